@@ -1,0 +1,117 @@
+// A place where kernels run: the CPU or one GPU.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kernels/core/dtype.h"
+
+namespace ddpm {
+
+// fp32: no rounding by tensor cores. tf32: fp32 storage, tensor-core products.
+// bf16: bf16 activations and products with fp32 master weights.
+enum class Precision { fp32, tf32, bf16 };
+
+// Queues of work that a GPU runs side by side. Work within one lane stays in order.
+enum class Lane {
+  main,
+  side,      // weight gradients, which nothing needs before the optimiser
+  exchange,  // sums over processes
+  transfer,  // uploads of streamed data
+};
+constexpr int kLaneCount = 4;
+
+// Choices that change speed but not, beyond rounding, results.
+struct Tuning {
+  // Take the kernels and rewrites that suit a GPU. Set on the CPU, it rehearses a GPU's program.
+  bool for_gpu = false;
+  // Let the side and exchange lanes run beside the main one.
+  bool overlap = true;
+  // Kernel name (or "all") to the variant to use where that variant can serve.
+  std::map<std::string, std::string> variants;
+};
+
+// A point in a lane's work.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Blocks the host until the point is reached.
+  virtual void synchronize() = 0;
+  // Both events must come from `mark(/*timed=*/true)`. Blocks until this one is reached.
+  virtual double milliseconds_since(const Event& earlier) = 0;
+};
+
+class Libraries;
+
+// Made by `open_device`. Later releases may add members, so do not derive from it.
+class Device {
+ public:
+  using Memory = std::shared_ptr<void>;
+
+  virtual ~Device() = default;
+
+  virtual bool is_cuda() const = 0;
+  // For people: "CPU (2 threads)", "NVIDIA H200 (cuda:0)".
+  virtual std::string name() const = 0;
+
+  // Aligned to 256 bytes and not cleared. It may outlive the device.
+  virtual Memory allocate(size_t bytes) = 0;
+  // Host memory that `upload_async` can read from: pinned on a GPU.
+  virtual Memory allocate_staging(size_t bytes) = 0;
+  // What can still be allocated. On the CPU it respects the control group's limit.
+  virtual size_t free_bytes() const = 0;
+  // The most that this process has held at once, libraries included.
+  virtual size_t peak_bytes() const = 0;
+
+  // These two follow the current lane's work and return when the bytes have arrived.
+  virtual void upload(void* to, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* from, size_t bytes) = 0;
+  // These three are queued on the current lane.
+  virtual void upload_async(void* to, const void* staging, size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void zero(void* to, size_t bytes) = 0;
+  // Waits for every lane.
+  virtual void synchronize() = 0;
+
+  // Later work goes to `lane`.
+  virtual void use_lane(Lane lane) = 0;
+  // The current lane's cudaStream_t; null on the CPU.
+  virtual void* stream() const = 0;
+  // The current end of the current lane.
+  virtual std::shared_ptr<Event> mark(bool timed) = 0;
+  // The current lane's later work waits for `event`. The host does not.
+  virtual void wait_for(const Event& event) = 0;
+
+  // Returns a function that repeats `work`, which is not run now: on a GPU it launches one CUDA
+  // graph. `work` starts and ends on the main lane, and leaves no other lane unjoined.
+  virtual std::function<void()> capture(std::function<void()> work) = 0;
+  // Runs `work` inside a range that Nsight shows under `name`.
+  virtual void annotate(const std::string& name, const std::function<void()>& work) = 0;
+
+  // Convolutions and matrix products: see kernels/core/libraries.h.
+  virtual Libraries& libraries() = 0;
+
+  DType activation_type() const { return precision == Precision::bf16 ? DType::bf16 : DType::f32; }
+
+  Precision precision = Precision::fp32;
+  Tuning tuning;
+  int threads = 1;                        // of the host, for CPU kernels
+  int multiprocessors = 132;              // the CPU keeps these two at an H200's values,
+  size_t shared_memory_bytes = 227 << 10;  // so that it rehearses that card's geometry
+};
+
+struct DeviceOptions {
+  std::string name = "auto";           // auto, cpu, cuda or cuda:N
+  std::optional<Precision> precision;  // default: bf16 on a GPU that has it, else fp32
+  int threads = 0;                     // 0: every core that this process may use
+  int local_rank = 0;                  // which GPU `auto` and `cuda` take among a machine's
+};
+
+// `auto` takes a GPU when the build has CUDA and the machine has one.
+std::shared_ptr<Device> open_device(const DeviceOptions& options = {});
+
+}  // namespace ddpm

@@ -1,0 +1,40 @@
+// What lets one function body compile for both the CPU and CUDA.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define DDPM_BOTH __host__ __device__ __forceinline__
+#else
+#define DDPM_BOTH inline __attribute__((always_inline))
+#endif
+
+#ifdef __CUDA_ARCH__
+#define DDPM_UNROLL _Pragma("unroll")
+#else
+#define DDPM_UNROLL
+#endif
+
+namespace ddpm {
+
+template <class T>
+DDPM_BOTH constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+DDPM_BOTH constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T, class U>
+DDPM_BOTH constexpr T ceil_div(T a, U b) {
+  return static_cast<T>((a + b - 1) / b);
+}
+
+template <class T, class U>
+DDPM_BOTH constexpr T round_up(T a, U multiple) {
+  return static_cast<T>(ceil_div(a, multiple) * multiple);
+}
+
+}  // namespace ddpm
