@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(ddpm VERSION 0.1.0 DESCRIPTION "Train and sample diffusion models on CUDA and on the CPU"
+        LANGUAGES CXX)
+
+include(cmake/Options.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Compiler.cmake)
+include(cmake/Sources.cmake)
+
+# One target for each layer. Includes run one way: apps -> models -> engine -> kernels.
+add_subdirectory(kernels)
+
+ddpm_add_layer(engine USES ddpm_kernels)
+ddpm_link_libraries(ddpm_engine ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_zip)
+target_link_libraries(ddpm_engine PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+if(DDPM_WITH_VIPS)
+  ddpm_link_libraries(ddpm_engine PkgConfig::ddpm_vips)
+endif()
+
+ddpm_add_layer(models USES ddpm_engine)
+ddpm_link_libraries(ddpm_models PkgConfig::ddpm_toml)
+
+if(DDPM_APPS)
+  add_subdirectory(apps)
+endif()
+if(DDPM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(DDPM_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Install.cmake OPTIONAL)
+endif()
+
+message(STATUS "ddpm: CUDA ${DDPM_WITH_CUDA}, NCCL ${DDPM_WITH_NCCL}, MPI ${DDPM_WITH_MPI}, "
+               "libvips ${DDPM_WITH_VIPS}")

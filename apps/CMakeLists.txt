@@ -1,0 +1,22 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(sources)
+  find_package(CLI11 2 REQUIRED)
+  add_executable(ddpm ${sources})
+  target_link_libraries(ddpm PRIVATE ddpm::models CLI11::CLI11)
+  set_target_properties(ddpm PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # Only flags are parsed here, and CLI11 is slow to optimise.
+  target_compile_options(ddpm PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+endif()
+
+# apps/examples/NAME.cpp or NAME.cu becomes examples/NAME, the target example_NAME.
+add_custom_target(ddpm_examples)
+file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp examples/*.cu)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name})
+  ddpm_add_sources(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE ddpm::models)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  add_dependencies(ddpm_examples example_${name})
+endforeach()

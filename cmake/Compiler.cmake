@@ -1,0 +1,71 @@
+# Compiler and linker flags. They apply to this project's folders, not to a project that uses it.
+
+include(CheckLinkerFlag)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+
+# Gives each flag to the compiler of host code, whether CMake or nvcc starts it.
+function(ddpm_add_host_flags)
+  foreach(flag IN LISTS ARGN)
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:${flag}>
+                        $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${flag}>)
+  endforeach()
+endfunction()
+
+# These let loops with sqrt or comparisons vectorise. Unlike -ffast-math, they change no value.
+ddpm_add_host_flags(-fno-math-errno -fno-trapping-math)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options(-O3)  # inside a project that chose no build type
+endif()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  ddpm_add_host_flags(-march=$<IF:$<BOOL:${DDPM_NATIVE}>,native,x86-64-v3>)
+elseif(DDPM_NATIVE)
+  ddpm_add_host_flags(-mcpu=native)
+endif()
+
+# Designated initialisers leave fields out on purpose.
+ddpm_add_host_flags(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(DDPM_WERROR)
+  ddpm_add_host_flags(-Werror)
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
+
+# Line numbers for Nsight and compute-sanitizer; they do not slow the code.
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
+
+if(DDPM_SANITIZE OR DDPM_FUZZ)
+  set(sanitizers -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+  if(DDPM_FUZZ)
+    if(NOT CMAKE_CXX_COMPILER_ID MATCHES Clang OR DDPM_WITH_CUDA)
+      message(FATAL_ERROR "DDPM_FUZZ needs -DCMAKE_CXX_COMPILER=clang++ and -DDDPM_CUDA=OFF.")
+    endif()
+    list(APPEND sanitizers -fsanitize=fuzzer-no-link)
+  endif()
+  ddpm_add_host_flags(${sanitizers} -fno-omit-frame-pointer -g1)
+  add_compile_options(-O1)  # higher levels take several times as long to compile
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+  find_program(DDPM_CCACHE ccache)
+  if(DDPM_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${DDPM_CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${DDPM_CCACHE})
+  endif()
+
+  foreach(linker mold lld)
+    check_linker_flag(CXX -fuse-ld=${linker} DDPM_HAS_${linker})
+    if(DDPM_HAS_${linker})
+      add_link_options(-fuse-ld=${linker})
+      break()
+    endif()
+  endforeach()
+endif()

@@ -1,0 +1,40 @@
+# How folders become targets. A new file needs no edit here: the build finds it.
+
+# A .cu file is single-source: without CUDA it is ordinary C++, and only its CPU side exists.
+function(ddpm_add_sources target)
+  target_sources(${target} PRIVATE ${ARGN})
+  list(FILTER ARGN INCLUDE REGEX "\\.cu$")
+  if(ARGN AND NOT DDPM_WITH_CUDA)
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  endif()
+endfunction()
+
+# The library ddpm::<layer>, from the folder <layer> less the files that match EXCLUDE.
+function(ddpm_add_layer layer)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" USES EXCLUDE)
+  set(folder ${PROJECT_SOURCE_DIR}/${layer})
+  file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
+  foreach(pattern IN LISTS arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${pattern})
+  endforeach()
+  list(TRANSFORM sources PREPEND ${folder}/)
+  if(NOT sources)
+    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
+    file(CONFIGURE OUTPUT ${sources} CONTENT "")
+  endif()
+
+  add_library(ddpm_${layer} STATIC)
+  add_library(ddpm::${layer} ALIAS ddpm_${layer})
+  ddpm_add_sources(ddpm_${layer} ${sources})
+  set_target_properties(ddpm_${layer} PROPERTIES EXPORT_NAME ${layer})
+  target_link_libraries(ddpm_${layer} PUBLIC ${arg_USES})
+endfunction()
+
+# Our own code may include these libraries' headers. The installed headers include none of them,
+# so the installed package only links them.
+function(ddpm_link_libraries target)
+  foreach(library IN LISTS ARGN)
+    target_link_libraries(${target} PUBLIC $<BUILD_INTERFACE:${library}>
+                          PRIVATE $<INSTALL_INTERFACE:${library}>)
+  endforeach()
+endfunction()

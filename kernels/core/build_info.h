@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace ddpm {
+
+// What `ddpm --version` prints: the version, then CUDA, cuDNN and the build's options.
+// It does not end in a newline.
+std::string build_description();
+
+}  // namespace ddpm

@@ -1,0 +1,89 @@
+// Work on the CPU is done by the time its call returns, so lanes, events and graphs are trivial.
+#include "kernels/cpu/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "kernels/core/check.h"
+#include "kernels/cpu/cpu_libraries.h"
+#include "kernels/cpu/host_limits.h"
+
+namespace ddpm::cpu {
+namespace {
+
+class CpuEvent final : public Event {
+ public:
+  void synchronize() override {}
+  double milliseconds_since(const Event& earlier) override {
+    const auto elapsed = time_ - dynamic_cast<const CpuEvent&>(earlier).time_;
+    return std::chrono::duration<double, std::milli>(elapsed).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+class CpuDevice final : public Device {
+ public:
+  bool is_cuda() const override { return false; }
+  std::string name() const override {
+    return fmt::format("CPU ({} thread{})", threads, threads == 1 ? "" : "s");
+  }
+
+  Memory allocate(size_t bytes) override {
+    constexpr size_t kHugePage = 2 << 20;
+    const bool large = bytes >= kHugePage;
+    // Linux grants memory that it does not have, and kills the process that then touches it.
+    const bool fits = !large || bytes <= free_bytes();
+    void* memory = nullptr;
+    if (!fits || posix_memalign(&memory, large ? kHugePage : 256, greater<size_t>(bytes, 1)) != 0) {
+      fail("out of memory: {} MiB are needed and {} MiB are free. Try a smaller batch", bytes >> 20,
+           free_bytes() >> 20);
+    }
+    // Only a hint. Kernels stride through the arena, and small pages make that miss the TLB.
+    if (large) madvise(memory, bytes, MADV_HUGEPAGE);
+    return {memory, std::free};
+  }
+  Memory allocate_staging(size_t bytes) override { return allocate(bytes); }
+  size_t free_bytes() const override { return available_memory(); }
+  size_t peak_bytes() const override { return peak_resident_bytes(); }
+
+  void upload(void* to, const void* host, size_t bytes) override { copy(to, host, bytes); }
+  void download(void* host, const void* from, size_t bytes) override { copy(host, from, bytes); }
+  void upload_async(void* to, const void* staging, size_t bytes) override {
+    copy(to, staging, bytes);
+  }
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  void zero(void* to, size_t bytes) override {
+    if (bytes > 0) std::memset(to, 0, bytes);
+  }
+  void synchronize() override {}
+
+  void use_lane(Lane /*lane*/) override {}
+  void* stream() const override { return nullptr; }
+  std::shared_ptr<Event> mark(bool /*timed*/) override { return std::make_shared<CpuEvent>(); }
+  void wait_for(const Event& /*event*/) override {}
+
+  std::function<void()> capture(std::function<void()> work) override { return work; }
+  void annotate(const std::string& /*name*/, const std::function<void()>& work) override { work(); }
+
+  Libraries& libraries() override { return libraries_; }
+
+ private:
+  CpuLibraries libraries_{*this};
+};
+
+}  // namespace
+
+std::shared_ptr<Device> make_device(std::optional<Precision> precision) {
+  auto device = std::make_shared<CpuDevice>();
+  device->precision = precision.value_or(Precision::fp32);
+  return device;
+}
+
+}  // namespace ddpm::cpu

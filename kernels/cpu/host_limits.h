@@ -1,0 +1,18 @@
+// What this process may use of its machine. A container often gets far less than the machine has.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+namespace ddpm::cpu {
+
+// `root` is where /proc and /sys are found; tests pass a folder of their own.
+
+// The cores of the affinity mask, or fewer under a control group's quota.
+int usable_cores(const std::filesystem::path& root = "/");
+// The machine's available memory, or less under a control group's limit.
+size_t available_memory(const std::filesystem::path& root = "/");
+
+size_t peak_resident_bytes();
+
+}  // namespace ddpm::cpu

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/core/libraries.h"
+
+namespace ddpm::cpu {
+
+std::shared_ptr<const MatmulPlan> plan_matmul(const MatmulProblem& problem, int threads);
+
+}  // namespace ddpm::cpu

@@ -1,0 +1,39 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+add_compile_definitions(DDPM_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                        DDPM_PROGRAM="${PROJECT_BINARY_DIR}/ddpm"
+                        DDPM_EXAMPLES_DIR="${PROJECT_BINARY_DIR}/examples")
+if(DDPM_WITH_MPI AND MPIEXEC_EXECUTABLE)
+  add_compile_definitions(DDPM_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+endif()
+# The tests take longer to compile than to run.
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
+
+# tests/<folder>/*_test.cpp becomes tests/<folder>_tests, with the ctest label <folder>.
+function(ddpm_add_tests folder layer)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*_test.cu)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_tests)
+  ddpm_add_sources(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE ${layer} GTest::gmock GTest::gtest_main rapidcheck)
+  gtest_discover_tests(${folder}_tests TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${folder} TIMEOUT 600)
+endfunction()
+
+ddpm_add_tests(backends ddpm::kernels)
+ddpm_add_tests(kernels ddpm::kernels)
+ddpm_add_tests(io ddpm::engine)
+ddpm_add_tests(data ddpm::engine)
+ddpm_add_tests(engine ddpm::engine)
+ddpm_add_tests(models ddpm::models)
+if(TARGET ddpm)
+  ddpm_add_tests(apps ddpm::models)
+endif()
+if(TARGET apps_tests)
+  add_dependencies(apps_tests ddpm ddpm_examples)
+endif()
