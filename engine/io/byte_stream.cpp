@@ -1,0 +1,163 @@
+#include "engine/io/byte_stream.h"
+
+#include <zip.h>
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "engine/io/file_kind.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+// Deflate's best case: a match of 258 bytes for every two bits.
+constexpr uint64_t max_deflate_ratio = 1032;
+
+class PlainStream : public ByteStream {
+ public:
+  explicit PlainStream(InputFile file)
+      : ByteStream(shown(file.path()), file.size(), true), file_(std::move(file)) {}
+
+ private:
+  size_t read_some(std::span<std::byte> to) override {
+    const size_t length = std::min<uint64_t>(to.size(), file_.size() - position());
+    file_.read(position(), to.first(length));
+    return length;
+  }
+
+  InputFile file_;
+};
+
+class GzipStream : public ByteStream {
+ public:
+  explicit GzipStream(const InputFile& file)
+      : ByteStream(shown(file.path()), file.size() * max_deflate_ratio, false),
+        file_(gzopen(file.path().c_str(), "rbe"), gzclose) {
+    if (!file_) fail_from_errno("open", file.path());
+  }
+
+ private:
+  size_t read_some(std::span<std::byte> to) override {
+    const int got = gzread(file_.get(), to.data(), std::min(to.size(), size_t{1} << 30));
+    int code = Z_OK;
+    const std::string_view cause = gzerror(file_.get(), &code);  // "PATH: CAUSE"
+    DDPM_REQUIRE(code == Z_OK, "{} is a {} gzip file ({}); fetch it again", name(),
+                 code == Z_BUF_ERROR ? "cut short" : "damaged",
+                 cause.substr(std::min(cause.rfind(": ") + 2, cause.size())));
+    return got;
+  }
+
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+using ZipArchive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
+
+ZipArchive open_zip_archive(const Path& path) {
+  int code = 0;
+  ZipArchive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+  if (archive) return archive;
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::string cause = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  fail("{} is a ZIP file that is cut short or damaged ({}); fetch or save it again", shown(path),
+       cause);
+}
+
+class ZipMemberStream : public ByteStream {
+ public:
+  ZipMemberStream(const std::string& label, ZipArchive archive, const zip_stat_t& member)
+      : ByteStream(label, member.size, true),
+        archive_(std::move(archive)),
+        file_(zip_fopen_index(archive_.get(), member.index, 0), zip_fclose) {
+    DDPM_REQUIRE(file_, "cannot read {}: {}", name(), zip_strerror(archive_.get()));
+  }
+
+ private:
+  size_t read_some(std::span<std::byte> to) override {
+    const zip_int64_t got = zip_fread(file_.get(), to.data(), to.size());
+    DDPM_REQUIRE(got >= 0, "{} is damaged ({}); fetch or save it again", name(),
+                 zip_file_strerror(file_.get()));
+    return got;
+  }
+
+  ZipArchive archive_;
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
+};
+
+}  // namespace
+
+size_t ByteStream::read(std::span<std::byte> to) {
+  size_t filled = 0;
+  while (filled < to.size()) {
+    const size_t got = read_some(to.subspan(filled));
+    if (got == 0) break;
+    filled += got;
+    position_ += got;
+  }
+  return filled;
+}
+
+std::string ByteStream::text(size_t length) {
+  std::string result(length, '\0');
+  result.resize(read(std::as_writable_bytes(std::span(result))));
+  return result;
+}
+
+void ByteStream::expect(uint64_t bytes, std::string contents) {
+  contents_ = std::move(contents);
+  expected_end_ = position_ + bytes;
+  if (size_is_exact_ && expected_end_ != most_bytes_) fail_on_length(std::to_string(most_bytes_));
+  if (expected_end_ > most_bytes_) fail_on_length(fmt::format("at most {}", most_bytes_));
+}
+
+void ByteStream::read_expected(std::span<std::byte> to) {
+  if (read(to) < to.size()) fail_on_length(std::to_string(position_));
+  if (position_ < expected_end_) return;
+  constexpr size_t most_counted = 1 << 16;
+  const size_t extra = text(most_counted).size();
+  if (extra == most_counted) fail_on_length(fmt::format("at least {}", position_));
+  if (extra > 0) fail_on_length(std::to_string(position_));
+}
+
+void ByteStream::fail_on_length(const std::string& actual) const {
+  fail(
+      "{} has the wrong length: {} needs {} bytes with the header, but there are {}; fetch or "
+      "save it again",
+      name_, contents_, expected_end_, actual);
+}
+
+std::unique_ptr<ByteStream> open_stream(const Path& path) {
+  InputFile file(path);
+  const std::string start = file.text(0, 64);
+  refuse_failed_download(start, path);
+  if (is_gzip(start)) return std::make_unique<GzipStream>(file);
+  return std::make_unique<PlainStream>(std::move(file));
+}
+
+std::vector<std::string> zip_member_names(const Path& path) {
+  const ZipArchive archive = open_zip_archive(path);
+  std::vector<std::string> names(zip_get_num_entries(archive.get(), 0));
+  for (size_t i = 0; i < names.size(); ++i) {
+    const char* name = zip_get_name(archive.get(), i, 0);
+    DDPM_REQUIRE(name != nullptr, "cannot list {}: {}", shown(path), zip_strerror(archive.get()));
+    names[i] = name;
+  }
+  return names;
+}
+
+std::unique_ptr<ByteStream> open_zip_member(const Path& path, const std::string& member) {
+  ZipArchive archive = open_zip_archive(path);
+  const std::string label = fmt::format("{} in {}", excerpt(member), shown(path));
+  zip_stat_t status;
+  DDPM_REQUIRE(zip_stat(archive.get(), member.c_str(), 0, &status) == 0, "cannot read {}: {}",
+               label, zip_strerror(archive.get()));
+  DDPM_REQUIRE(status.size / max_deflate_ratio <= InputFile(path).size(),
+               "{} is damaged: it claims {} bytes, more than the archive can hold", label,
+               status.size);
+  return std::make_unique<ZipMemberStream>(label, std::move(archive), status);
+}
+
+}  // namespace ddpm

@@ -1,0 +1,250 @@
+#include "engine/io/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <optional>
+#include <system_error>
+
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+constexpr std::string_view unfinished_ending = ".unfinished";
+
+void write_fully(const Descriptor& file, Bytes bytes, const Path& path,
+                 std::optional<uint64_t> offset = {}) {
+  while (!bytes.empty()) {
+    const ssize_t written = offset ? ::pwrite(file.number(), bytes.data(), bytes.size(), *offset)
+                                   : ::write(file.number(), bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_from_errno("write", path);
+    bytes = bytes.subspan(written);
+    if (offset) *offset += written;
+  }
+}
+
+void read_fully(const Descriptor& file, uint64_t offset, std::span<std::byte> to,
+                const Path& path) {
+  while (!to.empty()) {
+    const ssize_t got = ::pread(file.number(), to.data(), to.size(), offset);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_from_errno("read", path);
+    DDPM_REQUIRE(got > 0, "{} ends early, at byte {}: it is cut short or is being rewritten",
+                 shown(path), offset);
+    to = to.subspan(got);
+    offset += got;
+  }
+}
+
+Descriptor open_folder(const Path& folder) {
+  Descriptor file(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!file.is_open()) fail_from_errno("open the folder", folder);
+  return file;
+}
+
+// False where a living writer has `file`, or renamed it between our open and our lock.
+bool claim_temporary(const Descriptor& file, const Path& name) {
+  // Only EWOULDBLOCK tells of a rival. A file system without locks must still be writable.
+  if (::flock(file.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+  struct stat opened {};
+  struct stat named {};
+  if (::fstat(file.number(), &opened) != 0) fail_from_errno("inspect", name);
+  return ::stat(name.c_str(), &named) == 0 && named.st_ino == opened.st_ino;
+}
+
+}  // namespace
+
+std::string shown(const Path& path) { return printable(path.native()); }
+
+void fail_from_errno(const char* action, const Path& path) {
+  const int cause = errno;
+  fail("cannot {} {}: {}", action, shown(path), std::generic_category().message(cause));
+}
+
+Descriptor::~Descriptor() {
+  if (is_open()) ::close(number_);
+}
+
+InputFile::InputFile(Path path) : path_(std::move(path)) {
+  // Without O_NONBLOCK, opening a pipe waits for a writer.
+  file_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status {};
+  if (!file_.is_open() || ::fstat(file_.number(), &status) != 0) fail_from_errno("open", path_);
+  DDPM_REQUIRE(S_ISREG(status.st_mode), "{} is a {}, where a file is needed", shown(path_),
+               S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+  size_ = status.st_size;
+}
+
+void InputFile::read(uint64_t offset, std::span<std::byte> to) const {
+  read_fully(file_, offset, to, path_);
+}
+
+std::string InputFile::text(uint64_t offset, size_t length) const {
+  std::string result(std::min<uint64_t>(length, size_ - std::min(offset, size_)), '\0');
+  read(offset, std::as_writable_bytes(std::span(result)));
+  return result;
+}
+
+std::string read_text(const Path& path, size_t limit) {
+  const InputFile file(path);
+  DDPM_REQUIRE(file.size() <= limit, "{} is too large: it has {} bytes, and the limit is {}",
+               shown(path), file.size(), limit);
+  return file.text(0, limit);
+}
+
+AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
+  struct stat status {};
+  if (::stat(path_.c_str(), &status) == 0) {
+    DDPM_REQUIRE(S_ISREG(status.st_mode), "cannot write {}: it is a {}; name a file", shown(path_),
+                 S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+  } else if (errno != ENOENT) {
+    fail_from_errno("write", path_);
+  }
+  const std::string stem = path_.filename().string().substr(0, 200);  // names end at 255 bytes
+  for (int slot = 0;; ++slot) {
+    temporary_ = folder_of(path_) / fmt::format(".{}.{}{}", stem, slot, unfinished_ending);
+    file_ =
+        Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+    if (!file_.is_open()) {
+      DDPM_REQUIRE(errno != ENOENT, "cannot write {}: there is no folder {}; make it first",
+                   shown(path_), shown(folder_of(path_)));
+      fail_from_errno("write", path_);
+    }
+    if (claim_temporary(file_, temporary_)) break;
+  }
+  if (::ftruncate(file_.number(), 0) != 0) fail_from_errno("write", path_);
+}
+
+AtomicFile::~AtomicFile() {
+  if (file_.is_open()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(Bytes bytes) { write_fully(file_, bytes, path_); }
+
+void AtomicFile::write_at(uint64_t offset, Bytes bytes) {
+  write_fully(file_, bytes, path_, offset);
+}
+
+void AtomicFile::commit() {
+  if (::fsync(file_.number()) != 0) fail_from_errno("sync", path_);
+  commit_without_sync();
+  sync_folder(folder_of(path_));
+}
+
+void AtomicFile::commit_without_sync() {
+  // Closing comes last, because it ends the lock that keeps rivals off the temporary name.
+  if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_from_errno("rename to", path_);
+  if (::close(file_.release()) != 0) fail_from_errno("close", path_);
+}
+
+void write_atomically(const Path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(bytes_of(text));
+  file.commit();
+}
+
+void remove_unfinished_files(const Path& folder) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename().string();
+    if (!name.starts_with('.') || !name.ends_with(unfinished_ending)) continue;
+    // A sampler may be writing its output into the trainer's folder.
+    const Descriptor file(::open(entry->path().c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
+    if (file.is_open() && !claim_temporary(file, entry->path())) continue;
+    if (::unlink(entry->path().c_str()) != 0 && errno != ENOENT) {
+      fail_from_errno("remove", entry->path());
+    }
+  }
+  DDPM_REQUIRE(!error || error == std::errc::no_such_file_or_directory, "cannot list {}: {}",
+               shown(folder), error.message());
+}
+
+ScratchFile::ScratchFile(Path folder) : folder_(std::move(folder)) {
+  std::string name = (folder_ / ".scratch.XXXXXX").string();
+  file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+  if (!file_.is_open() || ::unlink(name.c_str()) != 0) fail_from_errno("write in", folder_);
+}
+
+void ScratchFile::write(Bytes bytes) { write_fully(file_, bytes, folder_); }
+
+void ScratchFile::read(uint64_t offset, std::span<std::byte> to) const {
+  read_fully(file_, offset, to, folder_);
+}
+
+AppendFile::AppendFile(Path path, size_t keep_bytes) : path_(std::move(path)) {
+  file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  struct stat status {};
+  if (!file_.is_open() || ::fstat(file_.number(), &status) != 0) fail_from_errno("write", path_);
+  size_ = std::min<size_t>(keep_bytes, status.st_size);
+  if (::ftruncate(file_.number(), size_) != 0) fail_from_errno("shorten", path_);
+}
+
+void AppendFile::write(std::string_view bytes) {
+  try {
+    write_fully(file_, bytes_of(bytes), path_);
+  } catch (const Error&) {
+    if (::ftruncate(file_.number(), size_) != 0) fail_from_errno("write", path_);
+    throw;
+  }
+  size_ += bytes.size();
+}
+
+void AppendFile::sync() {
+  if (::fsync(file_.number()) != 0) fail_from_errno("sync", path_);
+}
+
+FolderLock::FolderLock(const Path& folder) : folder_(open_folder(folder)) {
+  if (::flock(folder_.number(), LOCK_EX | LOCK_NB) == 0) return;
+  DDPM_REQUIRE(errno != EWOULDBLOCK,
+               "{} is in use by another process; stop that one or choose another folder",
+               shown(folder));
+  fail_from_errno("lock", folder);
+}
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+void make_folder(const Path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  DDPM_REQUIRE(!error, "cannot make the folder {}: {}", shown(folder), error.message());
+}
+
+void sync_folder(const Path& folder) {
+  // EINVAL is how a file system says that it has no such thing as syncing a folder.
+  const Descriptor opened = open_folder(folder);
+  if (::fsync(opened.number()) != 0 && errno != EINVAL) fail_from_errno("sync", folder);
+}
+
+void require_free_space(const Path& folder, double bytes, const std::string& purpose,
+                        const std::string& fix) {
+  struct statvfs disk {};
+  if (::statvfs(folder.c_str(), &disk) != 0) fail_from_errno("inspect", folder);
+  if (disk.f_blocks == 0) return;  // some mounted stores report no size at all
+  const double available = static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize);
+  DDPM_REQUIRE(bytes <= available, "{} needs {} of disk space, but {} has {} free; {}", purpose,
+               describe_bytes(bytes), shown(folder), describe_bytes(available), fix);
+}
+
+Path cache_folder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return Path(value != nullptr ? value : "");
+  };
+  if (Path chosen = variable("DDPM_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (const Path shared = variable("XDG_CACHE_HOME"); !shared.empty()) return shared / "ddpm";
+  const Path home = variable("HOME");
+  DDPM_REQUIRE(!home.empty(), "HOME is not set; set DDPM_CACHE_DIR to a folder for the cache");
+  return home / ".cache" / "ddpm";
+}
+
+}  // namespace ddpm

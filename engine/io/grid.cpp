@@ -1,0 +1,67 @@
+#include "engine/io/grid.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/core/check.h"
+#include "kernels/core/portable.h"
+
+namespace ddpm {
+namespace {
+
+constexpr int grid_gap = 2;
+constexpr double max_grid_side = 65535;  // GIF's limit
+constexpr double max_grid_pixels = 1 << 26;
+
+}  // namespace
+
+uint8_t to_pixel(float value) {
+  const float unit = value / 2 + 0.5F;
+  return unit > 0 ? static_cast<uint8_t>(std::nearbyint(255 * std::min(unit, 1.0F))) : 0;
+}
+
+Grid::Grid(ImageShape image, int64_t count, int columns) : image_(image) {
+  DDPM_REQUIRE(count > 0 && image.values() > 0, "a grid needs at least one image");
+  DDPM_REQUIRE(columns >= 0, "a grid cannot have {} columns", columns);
+  const bool colour = image.channels == 3;
+  tiles_per_image_ = colour ? 1 : image.channels;
+  const auto total = static_cast<double>(count);
+  const double across = columns > 0 ? std::min<double>(columns, total)
+                                    : std::ceil(std::sqrt(total / tiles_per_image_));
+  const double width = across * tiles_per_image_ * (image.width + grid_gap) - grid_gap;
+  const double height = std::ceil(total / across) * (image.height + grid_gap) - grid_gap;
+  DDPM_REQUIRE(std::max(width, height) <= max_grid_side && width * height <= max_grid_pixels,
+               "a grid of {} images would be {}x{} pixels, and the limits are {} a side and {} in "
+               "all; ask for fewer images, or write them to x.npz, x.npy or a folder/",
+               count, height, width, max_grid_side, max_grid_pixels);
+  columns_ = static_cast<int>(across);
+  shape_ = {static_cast<int>(height), static_cast<int>(width), colour ? 3 : 1};
+}
+
+Picture Grid::blank_picture() const { return {shape_, std::vector<uint8_t>(shape_.values(), 255)}; }
+
+void Grid::draw(int64_t index, std::span<const float> image, Picture& picture) const {
+  const int64_t top = index / columns_ * (image_.height + grid_gap);
+  for (int tile = 0; tile < tiles_per_image_; ++tile) {
+    const int64_t left = (index % columns_ * tiles_per_image_ + tile) * (image_.width + grid_gap);
+    for (int64_t y = 0; y < image_.height; ++y) {
+      const float* from = &image[y * image_.width * image_.channels + tile];
+      uint8_t* to = &picture.pixels[((top + y) * shape_.width + left) * shape_.channels];
+      for (int i = 0; i < image_.width * shape_.channels; ++i) {
+        to[i] = to_pixel(from[i * tiles_per_image_]);
+      }
+    }
+  }
+}
+
+Picture make_grid(const Images& images, int columns) {
+  const int64_t values = images.shape.values();
+  const Grid grid(images.shape, values > 0 ? images.count() : 0, columns);
+  Picture picture = grid.blank_picture();
+  for (int64_t i = 0; i < images.count(); ++i) {
+    grid.draw(i, std::span(images.values).subspan(i * values, values), picture);
+  }
+  return picture;
+}
+
+}  // namespace ddpm

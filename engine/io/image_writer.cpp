@@ -1,0 +1,212 @@
+#include <algorithm>
+#include <cmath>
+
+#include "engine/io/grid.h"
+#include "engine/io/images.h"
+#include "engine/io/npy.h"
+#include "engine/io/text.h"
+#include "engine/io/zip_writer.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+struct WritingJob {
+  Path path;
+  ImageShape shape;
+  int64_t count;
+
+  void require_space(const Path& folder, double bytes_per_pixel) const {
+    const double pixels = static_cast<double>(count) * shape.height * shape.width;
+    require_free_space(folder, pixels * bytes_per_pixel, "writing " + shown(path),
+                       "free some or write elsewhere");
+  }
+
+  void require_grey_or_colour() const {
+    DDPM_REQUIRE(shape.channels == 1 || shape.channels == 3,
+                 "{} can hold grey or RGB images, but these have {} channels; write x.npy or x.png",
+                 shown(path), shape.channels);
+  }
+
+  // Eight bits would turn NaN into black, and hide it.
+  void require_numbers(int64_t index, std::span<const float> image) const {
+    DDPM_REQUIRE(std::none_of(image.begin(), image.end(), [](float x) { return std::isnan(x); }),
+                 "cannot write {}: image {} holds NaN", shown(path), index);
+  }
+};
+
+class CountingWriter : public ImageWriter {
+ public:
+  explicit CountingWriter(WritingJob job) : job_(std::move(job)) {}
+
+  void append(std::span<const float> images) final {
+    const int64_t values = job_.shape.values();
+    DDPM_REQUIRE(
+        std::ssize(images) % values == 0 && std::ssize(images) / values <= job_.count - written_,
+        "{} has room for {} more images of {} values, and was given {} values", shown(job_.path),
+        job_.count - written_, values, images.size());
+    for (; !images.empty(); images = images.subspan(values)) {
+      write(written_, images.first(values));
+      ++written_;
+    }
+  }
+
+  void finish() final {
+    DDPM_REQUIRE(written_ == job_.count, "{} was given {} of its {} images", shown(job_.path),
+                 written_, job_.count);
+    close();
+  }
+
+ protected:
+  const WritingJob job_;
+
+ private:
+  virtual void write(int64_t index, std::span<const float> image) = 0;
+  virtual void close() = 0;
+
+  int64_t written_ = 0;
+};
+
+class GridWriter : public CountingWriter {
+ public:
+  GridWriter(const WritingJob& job, int columns)
+      : CountingWriter(job),
+        grid_(job.shape, job.count, columns),
+        file_(job.path),
+        picture_(grid_.blank_picture()) {}
+
+ private:
+  void write(int64_t index, std::span<const float> image) override {
+    job_.require_numbers(index, image);
+    grid_.draw(index, image, picture_);
+  }
+
+  void close() override {
+    file_.write(bytes_of(encode_png(picture_)));
+    file_.commit();
+  }
+
+  Grid grid_;
+  AtomicFile file_;
+  Picture picture_;
+};
+
+class NpyWriter : public CountingWriter {
+ public:
+  explicit NpyWriter(const WritingJob& job) : CountingWriter(job), file_(job.path) {
+    const auto [height, width, channels] = job.shape;
+    job.require_space(folder_of(job.path), 4.0 * channels);
+    file_.write(bytes_of(npy_header("<f4", {job.count, channels, height, width})));
+  }
+
+ private:
+  void write(int64_t /*index*/, std::span<const float> image) override {
+    std::vector<float> planes(image.size());
+    const int channels = job_.shape.channels;
+    transpose_values(image, std::ssize(image) / channels, channels, planes.data());
+    file_.write(std::as_bytes(std::span(planes)));
+  }
+
+  void close() override { file_.commit(); }
+
+  AtomicFile file_;
+};
+
+// libzip wants to pull a member's bytes, so they wait in a scratch file until all are there.
+class NpzWriter : public CountingWriter {
+ public:
+  explicit NpzWriter(const WritingJob& job)
+      : CountingWriter(job), file_(job.path), array_(folder_of(job.path)) {
+    job.require_grey_or_colour();
+    job.require_space(folder_of(job.path), 2 * 3);
+    add(bytes_of(npy_header("|u1", {job.count, job.shape.height, job.shape.width, 3})));
+  }
+
+ private:
+  void add(Bytes bytes) {
+    array_.write(bytes);
+    array_bytes_ += bytes.size();
+  }
+
+  void write(int64_t index, std::span<const float> image) override {
+    job_.require_numbers(index, image);
+    const size_t copies = 3 / job_.shape.channels;
+    std::vector<uint8_t> pixels(image.size() * copies);
+    for (size_t i = 0; i < image.size(); ++i) {
+      std::fill_n(&pixels[i * copies], copies, to_pixel(image[i]));
+    }
+    add(std::as_bytes(std::span(pixels)));
+  }
+
+  void close() override {
+    write_zip(file_, "arr_0.npy", array_, array_bytes_);
+    file_.commit();
+  }
+
+  AtomicFile file_;
+  ScratchFile array_;
+  uint64_t array_bytes_ = 0;
+};
+
+class FolderWriter : public CountingWriter {
+ public:
+  explicit FolderWriter(const WritingJob& job) : CountingWriter(job) {
+    job.require_grey_or_colour();
+    make_folder(job.path);
+    refuse_numbered_files();
+    const AtomicFile trial(file_name(0));  // a folder that cannot be written fails now
+  }
+
+ private:
+  // Even one that we would not overwrite would be scored together with the new images.
+  void refuse_numbered_files() const {
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(job_.path, error), end; !error && entry != end;
+         entry.increment(error)) {
+      const std::string name = lower_case(entry->path().filename().string());
+      DDPM_REQUIRE(
+          !name.ends_with(".png") || name.find_first_not_of("0123456789") != name.size() - 4,
+          "{} already holds numbered images, such as {}; remove them or choose another "
+          "folder",
+          shown(job_.path), shown(entry->path().filename()));
+    }
+    DDPM_REQUIRE(!error, "cannot list {}: {}", shown(job_.path), error.message());
+  }
+
+  Path file_name(int64_t index) const {
+    const size_t digits = std::max<size_t>(5, std::to_string(job_.count - 1).size());
+    return job_.path / fmt::format("{:0{}}.png", index, digits);
+  }
+
+  void write(int64_t index, std::span<const float> image) override {
+    job_.require_numbers(index, image);
+    Picture picture{job_.shape, std::vector<uint8_t>(image.size())};
+    std::transform(image.begin(), image.end(), picture.pixels.begin(), to_pixel);
+    AtomicFile file(file_name(index));
+    file.write(bytes_of(encode_png(picture)));
+    file.commit_without_sync();
+  }
+
+  void close() override { sync_folder(job_.path); }
+};
+
+}  // namespace
+
+std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
+                                               int grid_columns) {
+  DDPM_REQUIRE(!path.empty(), "the output path is empty; name x.png, x.npy, x.npz or a folder/");
+  DDPM_REQUIRE(count > 0 && shape.values() > 0, "there are no images to write to {}", shown(path));
+  const WritingJob job{path, shape, count};
+  const std::string ending = lower_case(path.extension().string());
+  if (ending == ".png") return std::make_unique<GridWriter>(job, grid_columns);
+  if (ending == ".npy") return std::make_unique<NpyWriter>(job);
+  if (ending == ".npz") return std::make_unique<NpzWriter>(job);
+  std::error_code missing;
+  DDPM_REQUIRE(!path.has_filename() || std::filesystem::is_directory(path, missing),
+               "cannot tell what to write to {}; end it with .png (a grid), .npy, .npz, or / for a "
+               "folder of PNG files",
+               shown(path));
+  return std::make_unique<FolderWriter>(job);
+}
+
+}  // namespace ddpm

@@ -1,0 +1,57 @@
+// Writing images. They arrive as floats, [N, H, W, C], with −1 for black and +1 for white.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/image_shape.h"
+#include "engine/io/file.h"
+
+namespace ddpm {
+
+struct Images {
+  ImageShape shape;
+  std::vector<float> values;
+
+  int64_t count() const { return static_cast<int64_t>(values.size()) / shape.values(); }
+};
+
+// 8-bit pixels, round(255·clamp(x/2 + 0.5, 0, 1)), grey or RGB.
+struct Picture {
+  ImageShape shape;
+  std::vector<uint8_t> pixels;
+};
+
+// `columns` 0 makes the grid about square. Images with neither 1 nor 3 channels show each channel
+// as a grey tile, side by side.
+Picture make_grid(const Images& images, int columns = 0);
+std::string encode_png(const Picture& picture);
+
+// Takes `count` images in any number of `append` calls, in memory that does not grow with
+// `count` (but for a grid, whose size is limited). The path says what is written:
+//   x.png  a grid                         dir/   numbered PNG files
+//   x.npz  uint8 [N, H, W, 3] as arr_0    x.npy  float32 [N, C, H, W], neither clamped nor rounded
+class ImageWriter {
+ public:
+  virtual ~ImageWriter() = default;
+  virtual void append(std::span<const float> images) = 0;
+  // A single file appears only now, and whole.
+  virtual void finish() = 0;
+};
+
+// Refuses now whatever would fail later: the ending, the place, the channels, the size.
+std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
+                                               int grid_columns = 0);
+
+// Frames of the same images over time: x.png is a strip with a row for each image, x.gif an
+// animated grid. `check_animation` refuses early what `write_animation` would.
+void check_animation(const Path& path, ImageShape shape, int64_t count, int frames);
+void write_animation(const Path& path, std::span<const Images> frames);
+
+// Reads what an x.npy above holds: finite floats, [N, C, H, W].
+Images read_npy_images(const Path& path);
+
+}  // namespace ddpm

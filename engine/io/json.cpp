@@ -1,0 +1,76 @@
+#include "engine/io/json.h"
+
+#include <algorithm>
+
+#include "engine/io/file_kind.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+// The length of the string or comment that `text` starts with, or else 1.
+size_t json_token_length(std::string_view text) {
+  if (text.starts_with("//")) return std::min(text.find_first_of("\r\n"), text.size());
+  if (text.starts_with("/*")) return std::min(text.find("*/", 2), text.size() - 2) + 2;
+  if (text[0] != '"') return 1;
+  size_t end = 1;
+  while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+  return std::min(end + 1, text.size());
+}
+
+// Limits the nesting before any tree is built, and spells out Python's Infinity.
+std::string checked_json_text(std::string_view text, const std::string& source) {
+  constexpr std::string_view infinity = "Infinity";
+  std::string result;
+  int depth = 0;
+  while (!text.empty()) {
+    if (text.starts_with(infinity)) {
+      result += "1.7976931348623157e308";
+      text.remove_prefix(infinity.size());
+      continue;
+    }
+    if (text[0] == '[' || text[0] == '{') ++depth;
+    if (text[0] == ']' || text[0] == '}') --depth;
+    DDPM_REQUIRE(depth <= max_json_depth, "{} is JSON nested more than {} levels deep", source,
+                 max_json_depth);
+    const size_t length = json_token_length(text);
+    result += text.substr(0, length);
+    text.remove_prefix(length);
+  }
+  return result;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, const std::string& source) {
+  const std::string name = printable(source);
+  DDPM_REQUIRE(text.size() <= max_json_bytes, "{} is too large: {} bytes, and the limit is {}",
+               name, text.size(), max_json_bytes);
+  // The parser would take a NUL for the end, and ignore all that follows.
+  DDPM_REQUIRE(text.find('\0') == std::string_view::npos,
+               "{} holds a NUL byte, so it is binary or UTF-16; JSON must be saved as UTF-8", name);
+  Json value;
+  try {
+    value = Json::parse(checked_json_text(text, name), nullptr, /*allow_exceptions=*/true,
+                        /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.KIND] CAUSE"
+    fail("{} is not valid JSON: {}", name, excerpt(message.substr(message.find(' ') + 1), 240));
+  }
+  DDPM_REQUIRE(value.is_object(), "{} must hold a JSON object, {{...}}, not a JSON {}", name,
+               value.type_name());
+  return value;
+}
+
+Json read_json(const Path& path) {
+  const std::string text = read_text(path, max_json_bytes);
+  refuse_failed_download(text, path);
+  return parse_json(text, path.string());
+}
+
+std::string to_text(const Json& value, int indent) {
+  return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+}  // namespace ddpm
