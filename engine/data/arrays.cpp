@@ -1,0 +1,218 @@
+#include "engine/data/arrays.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/data/fit.h"
+#include "engine/data/parallel.h"
+#include "engine/data/value_range.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+struct ArrayLayout {
+  ImageShape shape;
+  bool channels_first = false;
+
+  bool operator==(const ArrayLayout&) const = default;
+};
+
+// Of [N, first, middle, last]: true or false where the axes leave no doubt.
+std::optional<bool> has_channels_first(int64_t first, int64_t middle, int64_t last) {
+  constexpr int64_t most_usual_channels = 4;
+  if ((first <= most_usual_channels) != (last <= most_usual_channels)) return first < last;
+  if (middle == last && first < last) return true;  // square images, wider than deep
+  if (middle == first && last < first) return false;
+  return {};
+}
+
+ArrayLayout layout_of(const ArrayReader& array, const std::string& asked) {
+  std::vector<int64_t> axes = array.header().shape;
+  const std::string what =
+      fmt::format("{} has the shape {}", array.name(), describe_dimensions(axes));
+  DDPM_REQUIRE(axes.size() == 3 || axes.size() == 4,
+               "{}, but images are [N, H, W], [N, H, W, C] or [N, C, H, W]; {}", what,
+               axes.size() == 1 ? "if these are labels, name the images instead" : "reshape it");
+  const int64_t values = array_bytes(std::span(axes).subspan(1), 1).value_or(0);
+  DDPM_REQUIRE(axes[0] > 0 && values > 0, "{}, so it holds no images", what);
+  DDPM_REQUIRE(axes[0] <= max_image_count && values <= max_image_values,
+               "{}, and the limits are {} images of {} values", what, max_image_count,
+               max_image_values);
+  std::optional<bool> channels_first = asked == "nchw";
+  if (axes.size() == 3) {
+    DDPM_REQUIRE(
+        asked != "auto" || (axes[2] != 3 && axes[2] != 4) || axes[1] <= axes[2],
+        "{}, which is ambiguous: if it is one colour image, save it as [1, H, W, C]; if it "
+        "is narrow grey images, pass --data-layout nhwc",
+        what);
+    axes.push_back(1);
+    channels_first = false;
+  } else if (asked == "auto") {
+    channels_first = has_channels_first(axes[1], axes[2], axes[3]);
+    DDPM_REQUIRE(
+        channels_first,
+        "{}, which is ambiguous: pass --data-layout nhwc for {} channels, or --data-layout "
+        "nchw for {}",
+        what, axes[3], axes[1]);
+  }
+  if (*channels_first) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+  return {{static_cast<int>(axes[1]), static_cast<int>(axes[2]), static_cast<int>(axes[3])},
+          *channels_first};
+}
+
+// Hands `use` each image's index and values, in parallel, holding only one batch in memory.
+Extremes visit_array_images(ArrayReader array, int threads,
+                            const std::function<void(int64_t, std::vector<float>)>& use) {
+  const ArrayHeader& header = array.header();
+  const int64_t count = header.shape[0];
+  const int64_t values = array_bytes(header.shape, 1).value_or(0) / count;
+  const int64_t image_bytes = values * header.format.bytes;
+  // A Fortran batch costs one read for each value of an image, however many images it takes.
+  const int64_t batch_bytes = int64_t{header.fortran_order ? 64 : 8} << 20;
+  const int64_t batch = std::clamp<int64_t>(batch_bytes / image_bytes, 1, 1 << 16);
+  Extremes seen;
+  std::vector<std::byte> stored;
+  for (int64_t first = 0; first < count; first += batch) {
+    std::vector<Extremes> each(std::min(batch, count - first));
+    stored.resize(each.size() * image_bytes);
+    array.read_rows(stored);
+    for_each_in_parallel(std::ssize(each), threads, [&](int64_t i) {
+      std::vector<float> image(values);
+      decode_numbers(header.format, &stored[i * image_bytes], image);
+      DDPM_REQUIRE(each[i].include(image),
+                   "{}: image {} holds NaN or infinity; drop it, or replace them (np.nan_to_num)",
+                   array.name(), first + i);
+      if (use) use(first + i, std::move(image));
+    });
+    for (const Extremes& one : each) seen.include(one);
+  }
+  return seen;
+}
+
+void append_labels(ArrayReader array, const ArrayReader& images, std::vector<int32_t>& labels) {
+  const std::vector<int64_t>& shape = array.header().shape;
+  DDPM_REQUIRE(shape.size() == 1 || (shape.size() == 2 && shape[1] == 1),
+               "{} has the shape {}, but labels are one class number for each image; save them as "
+               "[N], or leave them out",
+               array.name(), describe_dimensions(shape));
+  const int64_t count = images.header().shape[0];
+  DDPM_REQUIRE(shape[0] == count, "{} has {} labels, but {} has {} images", array.name(), shape[0],
+               images.name(), count);
+  std::vector<float> numbers;
+  for (int64_t first = 0; first < count; first += std::ssize(numbers)) {
+    numbers.resize(std::min<int64_t>(count - first, 1 << 16));
+    std::vector<std::byte> stored(numbers.size() * array.header().format.bytes);
+    array.read_rows(stored);
+    decode_numbers(array.header().format, stored.data(), numbers);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      const float label = numbers[i];
+      DDPM_REQUIRE(label >= 0 && label <= max_class_number && label == std::floor(label),
+                   "{}: label {} is {}, but labels are whole numbers from 0 to {}", array.name(),
+                   first + i, label, max_class_number);
+      labels.push_back(static_cast<int32_t>(label));
+    }
+  }
+}
+
+// What the headers and labels say, before any pixel is read.
+struct ArraySurvey {
+  std::string name;
+  NumberFormat format;
+  ArrayLayout layout;
+  int64_t count = 0;
+  Catalogue catalogue;
+};
+
+ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataRequest& request) {
+  ArraySurvey survey;
+  for (const ArrayPair& split : splits) {
+    const ArrayReader images = split.images();
+    const ArrayLayout layout = layout_of(images, request.layout);
+    if (survey.count == 0) {
+      survey = {images.name(), images.header().format, layout, 0, {}};
+    } else {
+      DDPM_REQUIRE(layout == survey.layout && images.header().format == survey.format,
+                   "the images of {}, {}, differ in shape or type from those of {}", images.name(),
+                   describe_dimensions(images.header().shape), survey.name);
+      DDPM_REQUIRE(
+          !split.labels == !splits[0].labels,
+          "of {} and {}, only one has labels; add the missing labels, or remove the others",
+          survey.name, images.name());
+      survey.catalogue.test_count = images.header().shape[0];
+    }
+    if (split.labels) append_labels(split.labels(), images, survey.catalogue.labels);
+    survey.count += images.header().shape[0];
+  }
+  if (const std::vector<int32_t>& labels = survey.catalogue.labels; !labels.empty()) {
+    survey.catalogue.class_names =
+        numbered_classes(*std::max_element(labels.begin(), labels.end()) + 1);
+  }
+  return survey;
+}
+
+ValueRange choose_array_range(const std::vector<ArrayPair>& splits, const DataRequest& request,
+                              ArraySurvey& survey) {
+  if (const auto asked = parse_range(request.range)) return *asked;
+  if (const auto implied = range_of_format(survey.format)) return *implied;
+  Extremes seen;
+  for (const ArrayPair& split : splits) {
+    seen.include(visit_array_images(split.images(), request.threads, nullptr));
+  }
+  const ValueRange range = range_of_values(seen, survey.name);
+  survey.catalogue.notices.push_back(fmt::format(
+      "the values of {} run from {} to {}, so {} is black and {} white; --data-range changes that",
+      survey.name, seen.least, seen.greatest, range.low, range.high));
+  return range;
+}
+
+Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest& request,
+                        ImageSink& sink) {
+  ArraySurvey survey = survey_arrays(splits, request);
+  const ImageShape native = survey.layout.shape;
+  const ImageShape shape = fitted_shape(native, request, survey.name);
+  const ValueRange range = choose_array_range(splits, request, survey);
+  sink.start(shape, range.storage_for(survey.format), survey.count);
+
+  DecodeProgress progress(request, survey.count);
+  Extremes seen;
+  int64_t first = 0;
+  const auto store = [&](int64_t index, std::vector<float> image) {
+    range.normalise(image);
+    if (survey.layout.channels_first) {
+      const std::vector<float> planes = image;
+      transpose_values(planes, native.channels, native.height * native.width, image.data());
+    }
+    sink.put(first + index, fit_image(native, std::move(image), shape));
+    progress.advance(1);
+  };
+  for (const ArrayPair& split : splits) {
+    seen.include(visit_array_images(split.images(), request.threads, store));
+    first = survey.count - survey.catalogue.test_count;
+  }
+  if (const auto notice = range_notice(range, seen, survey.name)) {
+    survey.catalogue.notices.push_back(*notice);
+  }
+  return std::move(survey.catalogue);
+}
+
+}  // namespace
+
+Source array_source(std::vector<std::string> files, ArrayPair train,
+                    std::optional<ArrayPair> test) {
+  std::vector<ArrayPair> splits = {std::move(train)};
+  if (test) splits.push_back(std::move(*test));
+  return {
+      std::move(files), {}, [splits](const Source&, const DataRequest& request, ImageSink& sink) {
+        return decode_arrays(splits, request, sink);
+      }};
+}
+
+std::vector<std::string> numbered_classes(int count) {
+  std::vector<std::string> names(count);
+  for (int i = 0; i < count; ++i) names[i] = std::to_string(i);
+  return names;
+}
+
+}  // namespace ddpm

@@ -1,0 +1,182 @@
+// The binary CIFAR-10 and CIFAR-100: records of one or two label bytes, then 3 planes of 32×32.
+#include <algorithm>
+#include <array>
+#include <sstream>
+
+#include "engine/data/arrays.h"
+#include "engine/data/fit.h"
+#include "engine/data/parallel.h"
+#include "engine/data/value_range.h"
+#include "engine/io/file_kind.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+constexpr ImageShape cifar_shape{32, 32, 3};
+constexpr int cifar_values = 3072;
+
+struct CifarKind {
+  int classes;
+  int label_bytes;  // the last is the one that we use: CIFAR-100's fine label
+  const char* names_file;
+  std::vector<std::string> train_files;
+  std::string test_file;
+
+  int record_bytes() const { return label_bytes + cifar_values; }
+  bool has_file(const std::string& name) const {
+    return name == test_file || std::count(train_files.begin(), train_files.end(), name) > 0;
+  }
+};
+
+const std::array<CifarKind, 2>& cifar_kinds() {
+  static const std::array<CifarKind, 2> kinds = {
+      CifarKind{10,
+                1,
+                "batches.meta.txt",
+                {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
+                 "data_batch_5.bin"},
+                "test_batch.bin"},
+      CifarKind{100, 2, "fine_label_names.txt", {"train.bin"}, "test.bin"}};
+  return kinds;
+}
+
+struct CifarFiles {
+  const CifarKind* kind;
+  std::vector<Path> batches;
+  bool last_is_test = false;
+  Path class_names = {};  // empty where the file is missing
+};
+
+std::vector<std::string> cifar_class_names(const CifarFiles& files) {
+  if (files.class_names.empty()) return numbered_classes(files.kind->classes);
+  const std::string text = read_text(files.class_names, 1 << 16);
+  std::istringstream lines(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
+  std::vector<std::string> names;
+  for (std::string line; std::getline(lines >> std::ws, line);) {
+    names.push_back(valid_utf8(line.substr(0, line.find_last_not_of(" \t\r") + 1)));
+  }
+  DDPM_REQUIRE(
+      std::ssize(names) == files.kind->classes && text.find('\0') == std::string::npos,
+      "{} should name {} classes, one to a line in UTF-8, but has {} lines; mend or remove it",
+      shown(files.class_names), files.kind->classes, names.size());
+  return names;
+}
+
+int64_t count_cifar_records(const InputFile& file, const CifarKind& kind) {
+  refuse_failed_download(file.text(0, 64), file.path());
+  const int64_t records = file.size() / kind.record_bytes();
+  DDPM_REQUIRE(file.size() % kind.record_bytes() == 0,
+               "{} has the wrong length: {} bytes, but CIFAR-{} records take {} each, so {} or {} "
+               "were expected; fetch it again",
+               shown(file.path()), file.size(), kind.classes, kind.record_bytes(),
+               records * kind.record_bytes(), (records + 1) * kind.record_bytes());
+  DDPM_REQUIRE(records <= max_image_count, "{} holds {} images, and the limit is {}",
+               shown(file.path()), records, max_image_count);
+  return records;
+}
+
+Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, ImageSink& sink) {
+  const CifarKind& kind = *files.kind;
+  Catalogue catalogue;
+  catalogue.class_names = cifar_class_names(files);
+  std::vector<InputFile> batches;
+  int64_t count = 0;
+  for (const Path& path : files.batches) {
+    const int64_t records = count_cifar_records(batches.emplace_back(path), kind);
+    catalogue.test_count = files.last_is_test ? records : 0;
+    count += records;
+  }
+  const ImageShape shape = fitted_shape(cifar_shape, request, shown(request.path));
+  const ValueRange range = parse_range(request.range).value_or(ValueRange{0, 255});
+  sink.start(shape, range.storage_for(NumberFormat{}), count);
+  catalogue.labels.resize(count);
+
+  DecodeProgress progress(request, count);
+  int64_t first = 0;
+  for (const InputFile& batch : batches) {
+    const int64_t records = batch.size() / kind.record_bytes();
+    for_each_in_parallel(records, request.threads, [&](int64_t i) {
+      std::vector<std::byte> record(kind.record_bytes());
+      batch.read(i * kind.record_bytes(), record);
+      const auto label = static_cast<int32_t>(record[kind.label_bytes - 1]);
+      DDPM_REQUIRE(label < kind.classes,
+                   "{} is damaged or is not CIFAR-{}: record {} has the label {}, not 0 to {}",
+                   shown(batch.path()), kind.classes, i, label, kind.classes - 1);
+      catalogue.labels[first + i] = label;
+      std::vector<float> planes(cifar_values), image(cifar_values);
+      decode_numbers(NumberFormat{}, &record[kind.label_bytes], planes);
+      range.normalise(planes);
+      transpose_values(planes, 3, cifar_values / 3, image.data());
+      sink.put(first + i, fit_image(cifar_shape, std::move(image), shape));
+      progress.advance(1);
+    });
+    first += records;
+  }
+  return catalogue;
+}
+
+Source cifar_source(CifarFiles files) {
+  Source source;
+  source.files.assign(files.batches.begin(), files.batches.end());
+  const Path names = files.batches[0].parent_path() / files.kind->names_file;
+  if (std::error_code missing; std::filesystem::exists(names, missing)) {
+    files.class_names = names;
+    source.files.push_back(names);
+  }
+  source.decode = [files](const Source&, const DataRequest& request, ImageSink& sink) {
+    return decode_cifar(files, request, sink);
+  };
+  return source;
+}
+
+}  // namespace
+
+Source cifar_file_source(const Path& path) {
+  for (const CifarKind& kind : cifar_kinds()) {
+    if (kind.has_file(path.filename())) return cifar_source({&kind, {path}});
+  }
+  const uint64_t size = InputFile(path).size();
+  const auto& [ten, hundred] = cifar_kinds();
+  const bool fits_ten = size % ten.record_bytes() == 0;
+  DDPM_REQUIRE(fits_ten != (size % hundred.record_bytes() == 0),
+               "cannot tell what {} is: it has {} bytes, and CIFAR-10 records take {} each, those "
+               "of CIFAR-100 {}; if it is CIFAR, give it its original name",
+               shown(path), size, ten.record_bytes(), hundred.record_bytes());
+  return cifar_source({fits_ten ? &ten : &hundred, {path}});
+}
+
+std::optional<Source> cifar_folder_source(const Path& folder,
+                                          const std::vector<std::string>& names) {
+  const auto has = [&](const std::string& name) {
+    return std::binary_search(names.begin(), names.end(), name);
+  };
+  for (const CifarKind& kind : cifar_kinds()) {
+    CifarFiles files{&kind, {}};
+    for (const std::string& name : kind.train_files) {
+      if (has(name)) files.batches.push_back(folder / name);
+    }
+    const size_t train_batches = files.batches.size();
+    if (has(kind.test_file)) files.batches.push_back(folder / kind.test_file);
+    if (files.batches.empty()) continue;
+    files.last_is_test = train_batches > 0 && has(kind.test_file);
+    Source source = cifar_source(std::move(files));
+    if (train_batches < kind.train_files.size()) {
+      source.notices.push_back(fmt::format("{} holds only {} of CIFAR-{}'s {} training files",
+                                           shown(folder), train_batches, kind.classes,
+                                           kind.train_files.size()));
+    }
+    return source;
+  }
+  std::error_code missing;
+  DDPM_REQUIRE(!has("data_batch_1") && !has("test_batch") &&
+                   !(has("meta") && std::filesystem::is_regular_file(folder / "train", missing)),
+               "{} is the Python version of CIFAR, made of pickles, which are never opened; fetch "
+               "the binary version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz, from "
+               "https://www.cs.toronto.edu/~kriz/cifar.html",
+               shown(folder));
+  return {};
+}
+
+}  // namespace ddpm

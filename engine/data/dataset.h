@@ -1,0 +1,82 @@
+// Images of one shape, from any of the sources that `--data` accepts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/image_shape.h"
+#include "kernels/core/dtype.h"
+
+namespace ddpm {
+
+class PixelStore;
+
+// A cheap handle: copies and selections share the pixels.
+class Dataset {
+ public:
+  ImageShape shape;
+  // u8 spans 0…255, u16 spans 0…65535, and f32 is already in [−1, 1].
+  DType type = DType::u8;
+  // One for each image, in [0, class_names.size()); empty when the data has no labels.
+  std::vector<int32_t> labels;
+  std::vector<std::string> class_names;
+
+  Dataset() = default;
+  // Holds `pixels`, laid out [N, H, W, C], in memory.
+  Dataset(ImageShape image_shape, DType value_type, std::vector<std::byte> pixels);
+  Dataset(ImageShape image_shape, DType value_type, std::shared_ptr<const PixelStore> store);
+
+  int64_t count() const;
+  size_t image_bytes() const { return shape.values() * size_of(type); }
+
+  // Copies images as stored, [count, H, W, C]. Resident memory does not grow with what is read.
+  // Safe from several threads.
+  void copy_images(int64_t first, int64_t count, std::byte* to) const;
+  // The same images as floats in [−1, 1].
+  std::vector<float> floats(int64_t first, int64_t count) const;
+  // The first `count` images, or all if there are fewer.
+  Dataset head(int64_t count) const;
+  // Changes with the pixels, labels or order, and not with where the files lie or their dates.
+  std::string fingerprint() const;
+  // The images at these positions, in this order, with their labels.
+  Dataset select(const std::vector<int32_t>& positions) const;
+
+ private:
+  std::shared_ptr<const PixelStore> store_;
+  std::vector<int32_t> rows_;  // where each image lies in the store
+};
+
+// How images are brought to one shape. Zero: as the data has it.
+struct DataRequest {
+  std::filesystem::path path;
+  int height = 0, width = 0, channels = 0;
+  // For arrays whose axes or range of values cannot be told: --data-layout and --data-range.
+  std::string layout = "auto";  // auto, nhwc or nchw
+  std::string range = "auto";   // auto, or the ends as "LOW,HIGH", such as "0,1"
+  int threads = 1;
+  // Called from one thread at a time while files are decoded.
+  std::function<void(int64_t done, int64_t total)> on_progress;
+  // For what a user should know but that stops nothing.
+  std::function<void(const std::string&)> on_notice;
+};
+
+struct Data {
+  Dataset all;  // in data order: the training files, then the test files
+  Dataset train;
+  // The data's own test split, or else a small fixed part held out of `train`. Absent when the
+  // data is too small to spare one.
+  std::optional<Dataset> test;
+};
+
+Data load_data(const DataRequest& request);
+
+// One image file, as floats in [−1, 1], resized, cropped and converted as training data is.
+std::vector<float> load_image(const std::filesystem::path& path, ImageShape shape);
+
+}  // namespace ddpm

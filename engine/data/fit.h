@@ -1,0 +1,27 @@
+// Bringing an image to the shape that a model takes. Files and arrays all come through here, so
+// the same pixels give the same result in every format.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/data/dataset.h"
+
+namespace ddpm {
+
+// `native` with what the request overrides. Refuses a size past the limit, and any change of
+// channels but grey to RGB and back. `name` stands for the data in messages.
+ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std::string& name);
+
+// Fills `pixels` from row `y`, starting at column `x`, with floats in [−1, 1]. Rows are asked for
+// as they are needed, so that a large photo never has to exist as floats.
+using RowReader = std::function<void(int y, int x, std::span<float> pixels)>;
+
+// Scales the image until it just covers `to`, with an antialiased bicubic filter, and keeps the
+// centre.
+std::vector<float> fit_image(ImageShape from, const RowReader& read_row, ImageShape to);
+std::vector<float> fit_image(ImageShape from, std::vector<float> image, ImageShape to);
+
+}  // namespace ddpm

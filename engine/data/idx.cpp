@@ -1,0 +1,98 @@
+// IDX, the format of MNIST and its kin: a type, a rank, big-endian sizes, then the numbers.
+#include <algorithm>
+#include <map>
+
+#include "engine/data/arrays.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+ArrayReader open_idx(const Path& path) {
+  using Kind = NumberFormat::Kind;
+  static const std::map<char, NumberFormat> formats = {
+      {0x08, {Kind::unsigned_integer, 1, true}}, {0x09, {Kind::signed_integer, 1, true}},
+      {0x0b, {Kind::signed_integer, 2, true}},   {0x0c, {Kind::signed_integer, 4, true}},
+      {0x0d, {Kind::ieee_float, 4, true}},       {0x0e, {Kind::ieee_float, 8, true}}};
+  std::unique_ptr<ByteStream> stream = open_stream(path);
+  const std::string magic = stream->text(4);
+  DDPM_REQUIRE(magic.size() == 4 && magic[0] == 0 && magic[1] == 0 && formats.contains(magic[2]),
+               "{} is not an IDX file: it starts with \"{}\"", shown(path), printable(magic));
+  ArrayHeader header{formats.at(magic[2]), {}, false};
+  const int rank = static_cast<uint8_t>(magic[3]);
+  DDPM_REQUIRE(rank >= 1 && rank <= 4, "{} has {} axes; IDX labels have 1, and images 3 or 4",
+               shown(path), rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::string digits = stream->text(4);
+    DDPM_REQUIRE(digits.size() == 4, "{} is cut short: its header needs {} bytes, but there are {}",
+                 shown(path), 4 + 4 * rank, stream->position());
+    int64_t size = 0;
+    for (const char digit : digits) size = size << 8 | static_cast<uint8_t>(digit);
+    header.shape.push_back(size);
+  }
+  return {std::move(stream), std::move(header)};
+}
+
+// train-images-idx3-ubyte.gz, and its spellings such as train-images.idx3-ubyte.
+bool names_idx_images(std::string_view name) {
+  if (name.ends_with(".gz")) name.remove_suffix(3);
+  const size_t at = name.rfind("images");
+  if (name.starts_with('.') || at == std::string_view::npos) return false;
+  const std::string_view rest = name.substr(std::min(at + 7, name.size()));
+  return rest.starts_with("idx") && rest.find('.') == std::string_view::npos;
+}
+
+// Finds the labels beside the images, and adds both to `files`.
+ArrayPair idx_pair(const Path& images, std::vector<std::string>& files) {
+  files.push_back(images);
+  ArrayPair pair{[images] { return open_idx(images); }, nullptr};
+  const std::string name = images.filename();
+  if (!names_idx_images(name)) return pair;
+  const std::string stem = name.substr(0, name.rfind("images")) + "labels";
+  for (const char* ending : {"-idx1-ubyte", ".idx1-ubyte", "-idx1-ubyte.gz", ".idx1-ubyte.gz"}) {
+    const Path labels = images.parent_path() / (stem + ending);
+    if (std::error_code missing; !std::filesystem::is_regular_file(labels, missing)) continue;
+    files.push_back(labels);
+    pair.labels = [labels] { return open_idx(labels); };
+    break;
+  }
+  return pair;
+}
+
+}  // namespace
+
+Source idx_file_source(const Path& path) {
+  std::vector<std::string> files;
+  ArrayPair pair = idx_pair(path, files);
+  return array_source(std::move(files), std::move(pair), {});
+}
+
+std::optional<Source> idx_folder_source(const Path& folder, const std::vector<std::string>& names) {
+  // By what comes before "images". Downloaders keep the .gz beside the unpacked file, which sorts
+  // first and so is the one taken.
+  std::map<std::string, std::string> train, test;
+  for (const std::string& name : names) {
+    std::error_code missing;
+    if (!names_idx_images(name) || std::filesystem::is_directory(folder / name, missing)) continue;
+    const std::string set = name.substr(0, name.rfind("images"));
+    const std::string_view kind = std::string_view(set).substr(0, set.size() - 1);
+    (kind.ends_with("t10k") || kind.ends_with("test") ? test : train).emplace(set, name);
+  }
+  for (const auto* sets : {&train, &test}) {
+    DDPM_REQUIRE(sets->size() <= 1,
+                 "{} holds several IDX sets, such as {} and {}; name one file, or give each set a "
+                 "folder",
+                 shown(folder), printable(sets->begin()->second),
+                 printable(sets->rbegin()->second));
+  }
+  if (train.empty()) std::swap(train, test);
+  if (train.empty()) return {};
+  std::vector<std::string> files;
+  ArrayPair train_pair = idx_pair(folder / train.begin()->second, files);
+  std::optional<ArrayPair> test_pair;
+  if (!test.empty()) test_pair = idx_pair(folder / test.begin()->second, files);
+  return array_source(std::move(files), std::move(train_pair), std::move(test_pair));
+}
+
+}  // namespace ddpm

@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <numeric>
+
+#include "engine/data/cache.h"
+#include "engine/data/dataset.h"
+#include "engine/data/fit.h"
+#include "engine/data/image_file.h"
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+// One image in 20, at most 1,000, evenly spaced over the images as sorted by class. So each class
+// gives its share, and no seed is involved.
+std::vector<bool> choose_held_out(const Dataset& all) {
+  constexpr int64_t fewest_images = 100, share = 20, most_held_out = 1000;
+  const int64_t count = all.count();
+  std::vector<bool> held(count);
+  if (count < fewest_images) return held;
+  std::vector<int32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<int64_t> class_sizes(all.class_names.size());
+  for (const int32_t label : all.labels) ++class_sizes[label];
+  if (!all.labels.empty()) {
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int32_t a, int32_t b) { return all.labels[a] < all.labels[b]; });
+  }
+  const int64_t wanted = std::min(count / share, most_held_out);
+  for (int64_t i = 0; i < wanted; ++i) {
+    const int32_t image = order[(2 * i + 1) * count / (2 * wanted)];
+    held[image] = all.labels.empty() || class_sizes[all.labels[image]] > 1;
+  }
+  return held;
+}
+
+void check_data_request(const DataRequest& request) {
+  DDPM_REQUIRE(!request.path.empty(), "no data was named; pass --data PATH");
+  DDPM_REQUIRE(request.layout == "auto" || request.layout == "nhwc" || request.layout == "nchw",
+               "--data-layout takes auto, nhwc or nchw, not \"{}\"", excerpt(request.layout));
+  DDPM_REQUIRE(request.channels >= 0, "--channels must be positive, not {}", request.channels);
+  parse_range(request.range);
+  fitted_shape({1, 1, std::max(request.channels, 1)}, request, shown(request.path));
+}
+
+}  // namespace
+
+Data load_data(const DataRequest& request) {
+  check_data_request(request);
+  const auto announce = [&](const std::vector<std::string>& notices) {
+    if (request.on_notice) std::for_each(notices.begin(), notices.end(), request.on_notice);
+  };
+  const Source source = find_source(request.path);
+  CachedData cached = load_through_cache(source, request);
+  announce(source.notices);
+  announce(cached.notices);
+
+  Data data{std::move(cached.all), {}, {}};
+  const int64_t count = data.all.count();
+  std::vector<bool> is_test =
+      cached.test_count > 0 ? std::vector<bool>(count) : choose_held_out(data.all);
+  std::fill(is_test.end() - cached.test_count, is_test.end(), true);
+  std::vector<int32_t> train, test;
+  for (int32_t i = 0; i < count; ++i) (is_test[i] ? test : train).push_back(i);
+  data.train = data.all.select(train);
+  if (!test.empty()) data.test = data.all.select(test);
+  return data;
+}
+
+std::vector<float> load_image(const std::filesystem::path& path, ImageShape shape) {
+  DDPM_REQUIRE(shape.channels == 1 || shape.channels == 3,
+               "{} cannot give {} channels: an image file is read as grey or RGB", shown(path),
+               shape.channels);
+  DDPM_REQUIRE(shape.height > 0 && shape.width > 0 && shape.values() <= max_image_values,
+               "{} cannot be brought to {}x{} pixels", shown(path), shape.height, shape.width);
+  return decode_image_file(path, shape, {});
+}
+
+}  // namespace ddpm

@@ -1,0 +1,106 @@
+#include "engine/data/value_range.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+
+bool Extremes::include(std::span<const float> values) {
+  float low = least, high = greatest, poison = 0;
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : poison)
+  for (size_t i = 0; i < values.size(); ++i) {
+    low = values[i] < low ? values[i] : low;
+    high = values[i] > high ? values[i] : high;
+    poison += values[i] * 0;  // NaN for NaN and for infinity
+  }
+  least = low;
+  greatest = high;
+  return poison == 0;
+}
+
+void Extremes::include(const Extremes& other) {
+  least = std::min(least, other.least);
+  greatest = std::max(greatest, other.greatest);
+}
+
+void ValueRange::normalise(std::span<float> values) const {
+  const double scale = 2 / (high - low), middle = (low + high) / 2;
+#pragma omp simd
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto value = static_cast<float>((values[i] - middle) * scale);
+    const float above = value > -1 ? value : -1;
+    values[i] = above < 1 ? above : 1;
+  }
+}
+
+bool ValueRange::holds(const Extremes& seen) const {
+  const double slack = (high - low) * 1e-3;
+  return seen.least >= low - slack && seen.greatest <= high + slack;
+}
+
+DType ValueRange::storage_for(NumberFormat format) const {
+  if (format.is_float() || low != 0) return DType::f32;
+  if (high == 1 || high == 255) return DType::u8;
+  return high == 65535 ? DType::u16 : DType::f32;
+}
+
+std::optional<ValueRange> parse_range(const std::string& text) {
+  if (text == "auto") return {};
+  const auto number = [](const std::string& part) {
+    char* end = nullptr;
+    const double value = std::strtod(part.c_str(), &end);
+    return end != part.c_str() && *end == '\0' ? value : std::nan("");
+  };
+  const size_t comma = text.find(',');
+  const ValueRange range{number(text.substr(0, comma)), number(text.substr(comma + 1))};
+  DDPM_REQUIRE(range.low < range.high && std::isnormal(range.high - range.low),
+               "--data-range takes the values for black and white as LOW,HIGH, such as 0,1, or "
+               "auto; not \"{}\"",
+               excerpt(text));
+  return range;
+}
+
+std::optional<ValueRange> range_of_format(NumberFormat format) {
+  if (format.kind == NumberFormat::Kind::boolean) return ValueRange{0, 1};
+  if (format.kind != NumberFormat::Kind::unsigned_integer || format.bytes > 2) return {};
+  return ValueRange{0, format.bytes == 1 ? 255.0 : 65535.0};
+}
+
+ValueRange range_of_values(const Extremes& seen, const std::string& name) {
+  // Values that fill less than half of a range might as well be a part of another one.
+  const double spread = static_cast<double>(seen.greatest) - seen.least;
+  if (const ValueRange unit{0, 1}; unit.holds(seen)) {
+    if (spread > 0.5) return unit;
+  } else if (const ValueRange centred{-1, 1}; centred.holds(seen)) {
+    if (seen.least < -0.25) return centred;  // a little below 0 may be [0, 1] after a resize
+  } else if (const ValueRange bytes{0, 255}; bytes.holds(seen)) {
+    if (spread > 127.5) return bytes;
+  }
+  fail(
+      "the range of {} is ambiguous: its values run from {} to {}; say which values are black and "
+      "white, as in --data-range 0,1 or --data-range=-1,1 or --data-range 0,255",
+      name, seen.least, seen.greatest);
+}
+
+std::optional<std::string> range_notice(const ValueRange& range, const Extremes& seen,
+                                        const std::string& name) {
+  const std::string values =
+      fmt::format("the values of {} run from {} to {}", name, seen.least, seen.greatest);
+  if (!range.holds(seen)) {
+    return fmt::format("{}; those outside --data-range {},{} are clamped", values, range.low,
+                       range.high);
+  }
+  // Masks of 0 and 1 in bytes, or a 12-bit camera's values in 16 bits.
+  if (seen.greatest > range.low && seen.greatest - range.low < (range.high - range.low) / 16) {
+    return fmt::format(
+        "{}, but white is {}, so the images are nearly black; --data-range changes that", values,
+        range.high);
+  }
+  return {};
+}
+
+}  // namespace ddpm

@@ -1,0 +1,48 @@
+// Which stored value is black, and which is white.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "engine/io/numbers.h"
+#include "kernels/core/dtype.h"
+
+namespace ddpm {
+
+// The least and greatest of the values seen so far.
+struct Extremes {
+  float least = std::numeric_limits<float>::max(), greatest = std::numeric_limits<float>::lowest();
+
+  // False if one of `values` is NaN or infinite.
+  bool include(std::span<const float> values);
+  void include(const Extremes& other);
+};
+
+struct ValueRange {
+  double low = 0, high = 255;
+
+  // Maps [low, high] to [−1, 1], and clamps what lies outside.
+  void normalise(std::span<float> values) const;
+  // Whether `seen` lies inside, give or take a rounding error.
+  bool holds(const Extremes& seen) const;
+  // The narrowest type that keeps numbers of this format and range exactly.
+  DType storage_for(NumberFormat format) const;
+  bool operator==(const ValueRange&) const = default;
+};
+
+// Reads --data-range: nothing for "auto".
+std::optional<ValueRange> parse_range(const std::string& text);
+
+// Booleans and unsigned integers of 8 and 16 bits span their type. Other formats do not say.
+std::optional<ValueRange> range_of_format(NumberFormat format);
+
+// The one usual range that these values can be in. Refuses where that is in doubt.
+ValueRange range_of_values(const Extremes& seen, const std::string& name);
+
+// What a user should hear about reading values that reach `seen` as `range`, if anything.
+std::optional<std::string> range_notice(const ValueRange& range, const Extremes& seen,
+                                        const std::string& name);
+
+}  // namespace ddpm
