@@ -1,6 +1,10 @@
 // The widest vector of floats that the target has, through the vector extension of GCC and clang.
 #pragma once
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
 #include <array>
 #include <cstring>
 #include <type_traits>
@@ -40,6 +44,9 @@ DDPM_INLINE Floats load_lanes(const T* from, Count count = {}) {
   if constexpr (std::is_same_v<T, float> && std::is_same_v<Count, AllLanes>) {
     std::memcpy(&values, from, sizeof values);
   } else {
+#ifdef __AVX512F__
+    if constexpr (std::is_same_v<T, float>) return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+#endif
     for (int lane = 0; lane < count; ++lane) values[lane] = static_cast<float>(from[lane]);
   }
   return values;
@@ -50,6 +57,10 @@ DDPM_INLINE void store_lanes(T* to, Floats values, Count count = {}) {
   if constexpr (std::is_same_v<T, float> && std::is_same_v<Count, AllLanes>) {
     std::memcpy(to, &values, sizeof values);
   } else {
+#ifdef __AVX512F__
+    if constexpr (std::is_same_v<T, float>)
+      return _mm512_mask_storeu_ps(to, (1U << count) - 1, values);
+#endif
     for (int lane = 0; lane < count; ++lane) to[lane] = static_cast<T>(values[lane]);
   }
 }

@@ -20,7 +20,8 @@ inline int count_workers(int threads, int64_t tasks) {
   return static_cast<int>(lesser<int64_t>(lesser(threads, kMostWorkers), tasks));
 }
 
-// Calls `run(task, worker)` for every task, with worker < count_workers(threads, tasks).
+// Calls `run(task, worker)` for every task, with worker < count_workers(threads, tasks). Each
+// worker takes one run of consecutive tasks.
 template <class Run>
 void for_each_task(int threads, int64_t tasks, const Run& run) {
   const int workers = count_workers(threads, tasks);

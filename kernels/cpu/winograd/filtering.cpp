@@ -1,7 +1,5 @@
 // The forward pass and the data gradient. The second is the first applied to dy, with each filter
 // turned by 180° and the two channel axes swapped.
-#include <algorithm>
-
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/winograd/small_product.h"
 #include "kernels/cpu/winograd/tiles.h"
@@ -88,6 +86,10 @@ class Filtering : public ConvPlan {
     }
   }
 
+  Prefetcher::Bytes output_footprint(const void* images, Range tiles) const {
+    return grid_.rows_under<T>(images, output_, tiles, 0, kTileOutputs);
+  }
+
   ConvProblem problem_;
   bool forward_;
   Images input_, output_;
@@ -109,7 +111,7 @@ class Filtering : public ConvPlan {
   }
 };
 
-// For many tiles: transform all filters once. A task then takes a block of tiles through all
+// For many tiles: transform all filters first. A task then takes a block of tiles through all
 // three steps, so that the transformed tiles never leave the cache.
 template <class T>
 class FilteringByTiles final : public Filtering<T> {
@@ -117,44 +119,57 @@ class FilteringByTiles final : public Filtering<T> {
   FilteringByTiles(const ConvProblem& problem, const Images& input, const Images& output,
                    int threads)
       : Filtering<T>(problem, input, output, threads),
-        block_(kBlockRows * std::clamp<int64_t>(this->grid_.count / (16 * kBlockRows), 2, 4)),
-        blocks_(ceil_div(this->grid_.count, block_)),
-        filter_layout_(input.channels, lesser(kPanelWidth, output.channels)),
-        tile_layout_(block_, input.channels),
-        product_layout_(block_, lesser(kPanelWidth, output.channels)) {
-    filters_ = this->layout_.reserve(filter_layout_.floats(), this->panels_);
-    tiles_ = this->layout_.reserve(tile_layout_.floats(), count_workers(threads, blocks_));
-    products_ = this->layout_.reserve(product_layout_.floats(), count_workers(threads, blocks_));
+        filter_layout_(input.channels, lesser(kPanelWidth, output.channels)) {
+    // Small filters are cheaper to transform again than to fetch from another core's cache. Large
+    // ones come from memory for every block, so their blocks are longer.
+    const bool small_filters = this->panels_ * filter_layout_.floats() * sizeof(float) <= (2 << 20);
+    block_ = kBlockRows * (small_filters ? 2 : 4);
+    blocks_ = ceil_div(this->grid_.count, block_);
+    const int workers = count_workers(threads, blocks_);
+    filter_copies_ = small_filters ? workers : 1;
+
+    tile_layout_ = {block_, input.channels};
+    product_layout_ = {block_, lesser(kPanelWidth, output.channels)};
+    filters_ = this->layout_.reserve(filter_layout_.floats(), filter_copies_ * this->panels_);
+    tiles_ = this->layout_.reserve(tile_layout_.floats(), workers);
+    products_ = this->layout_.reserve(product_layout_.floats(), workers);
   }
 
   void run(const ConvOperands& operands) const override {
     const int channels = this->input_.channels;
     const int64_t groups = ceil_div(channels, kLanes);
-    for_each_task(this->threads_, this->panels_ * groups, [&](int64_t task, int /*worker*/) {
-      const int64_t panel = task / groups;
-      const Range inputs = Range::clipped(task % groups * kLanes, kLanes, channels);
-      this->transform_filters(
-          operands, inputs, this->panel_channels(panel), filter_layout_,
-          filters_.in(operands.workspace, panel) + inputs.begin * filter_layout_.row_stride);
-    });
+    for_each_task(
+        this->threads_, filter_copies_ * this->panels_ * groups, [&](int64_t task, int /*worker*/) {
+          const int64_t slot = task / groups;
+          const Range inputs = Range::clipped(task % groups * kLanes, kLanes, channels);
+          this->transform_filters(
+              operands, inputs, this->panel_channels(slot % this->panels_), filter_layout_,
+              filters_.in(operands.workspace, slot) + inputs.begin * filter_layout_.row_stride);
+        });
 
     for_each_task(this->threads_, blocks_, [&](int64_t task, int worker) {
       const Range block = Range::clipped(task * block_, block_, this->grid_.count);
+      const int64_t first_slot = worker % filter_copies_ * this->panels_;
       float* tiles = tiles_.in(operands.workspace, worker);
       float* products = products_.in(operands.workspace, worker);
       this->reader_.read(operands.first, block, {0, channels}, tile_layout_, tiles);
+      const Range next = Range::clipped(block.end, block_, this->grid_.count);
+      Prefetcher prefetcher({this->output_footprint(operands.result, block),
+                             this->output_footprint(operands.residual, block),
+                             this->reader_.footprint(operands.first, next)},
+                            count_blocks(block_, this->output_.channels));
       for (int64_t panel = 0; panel < this->panels_; ++panel) {
         const Range outputs = this->panel_channels(panel);
         multiply_positions(block.size(), outputs.size(), channels, {tiles, tile_layout_},
-                           {filters_.in(operands.workspace, panel), filter_layout_},
-                           {products, product_layout_}, /*accumulate=*/false);
+                           {filters_.in(operands.workspace, first_slot + panel), filter_layout_},
+                           {products, product_layout_}, /*accumulate=*/false, prefetcher);
         this->write_tiles(operands, block, outputs, product_layout_, products);
       }
     });
   }
 
  private:
-  int64_t block_, blocks_;
+  int64_t block_, blocks_, filter_copies_;
   PositionMatrices filter_layout_, tile_layout_, product_layout_;
   Buffer filters_, tiles_, products_;
 };
@@ -188,13 +203,14 @@ class FilteringByPanels final : public Filtering<T> {
       const Range outputs = this->panel_channels(panel);
       float* filters = filters_.in(operands.workspace, worker);
       float* products = products_.in(operands.workspace, worker);
+      Prefetcher nothing_to_fetch;
       for (int64_t step = 0; step < steps_; ++step) {
         const Range inputs = step_channels(step);
         this->transform_filters(operands, inputs, outputs, filter_layout_, filters);
         multiply_positions(all_tiles.size(), outputs.size(), inputs.size(),
                            {tiles_.in(operands.workspace, step), tile_layout_},
                            {filters, filter_layout_}, {products, product_layout_},
-                           /*accumulate=*/step > 0);
+                           /*accumulate=*/step > 0, nothing_to_fetch);
       }
       this->write_tiles(operands, all_tiles, outputs, product_layout_, products);
     });

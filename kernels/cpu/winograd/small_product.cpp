@@ -13,6 +13,7 @@ struct SmallProduct {
   float* c;
   int64_t c_row_stride;
   bool accumulate;
+  Prefetcher& prefetcher;
 };
 
 // Each step loads `vectors` of b and `rows` numbers of a, and makes rows × vectors multiply-adds.
@@ -53,6 +54,7 @@ DDPM_INLINE void multiply_block(const SmallProduct& product, int64_t row, int64_
 template <int rows, int vectors>
 void multiply_panel(const SmallProduct& product, int64_t row, int64_t column) {
   for (; row + rows <= product.rows; row += rows) {
+    product.prefetcher.step();
     multiply_block<rows, vectors>(product, row, column);
   }
   if constexpr (rows > 1) {
@@ -63,7 +65,8 @@ void multiply_panel(const SmallProduct& product, int64_t row, int64_t column) {
 }  // namespace
 
 void multiply_positions(int64_t rows, int64_t columns, int64_t depth, const PositionOperand& a,
-                        const PositionOperand& b, const PositionOperand& c, bool accumulate) {
+                        const PositionOperand& b, const PositionOperand& c, bool accumulate,
+                        Prefetcher& prefetcher) {
   for (int position = 0; position < kPositions; ++position) {
     const SmallProduct product{.rows = rows,
                                .depth = depth,
@@ -74,7 +77,8 @@ void multiply_positions(int64_t rows, int64_t columns, int64_t depth, const Posi
                                .b_row_stride = b.layout.row_stride,
                                .c = c.data + position * c.layout.position_stride,
                                .c_row_stride = c.layout.row_stride,
-                               .accumulate = accumulate};
+                               .accumulate = accumulate,
+                               .prefetcher = prefetcher};
     for (int64_t column = 0; column < columns; column += kPanelWidth) {
       if (columns - column > kLanes) {
         multiply_panel<kBlockRows, 2>(product, 0, column);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/winograd/prefetcher.h"
 #include "kernels/cpu/winograd/tiles.h"
 
 namespace ddpm::cpu::winograd {
@@ -21,6 +22,12 @@ struct PositionOperand {
 // At each position, c[rows × columns] = a[rows × depth] · b[depth × columns], added to the old c
 // if `accumulate`.
 void multiply_positions(int64_t rows, int64_t columns, int64_t depth, const PositionOperand& a,
-                        const PositionOperand& b, const PositionOperand& c, bool accumulate);
+                        const PositionOperand& b, const PositionOperand& c, bool accumulate,
+                        Prefetcher& prefetcher);
+
+// How often that calls `prefetcher.step()`.
+inline int64_t count_blocks(int64_t rows, int64_t columns) {
+  return kPositions * ceil_div(rows, kBlockRows) * ceil_div(columns, kPanelWidth);
+}
 
 }  // namespace ddpm::cpu::winograd

@@ -1,6 +1,8 @@
 // Cutting images into tiles, and how transformed tiles and filters lie in memory.
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <vector>
 
 #include "kernels/cpu/tasks.h"
@@ -49,6 +51,19 @@ struct TileGrid {
     return {tile / columns / rows, static_cast<int>(tile / columns % rows) * kTileOutputs,
             static_cast<int>(tile % columns) * kTileOutputs};
   }
+
+  // The rows of pixels, in `images`, from `above` over the tiles' corners to `below` under them.
+  template <class T>
+  std::span<const std::byte> rows_under(const void* data, const Images& images, Range tiles,
+                                        int above, int below) const {
+    if (data == nullptr || tiles.size() <= 0) return {};
+    const auto row_start = [&](const TileCorner& at, int down) {
+      const int64_t row = at.image * images.height + std::clamp(at.top + down, 0, images.height);
+      return static_cast<const T*>(data) + row * images.width * images.channels;
+    };
+    return std::as_bytes(
+        std::span(row_start(corner(tiles.begin), -above), row_start(corner(tiles.end - 1), below)));
+  }
 };
 
 // Transforms tiles of images. Each starts `padding` pixels above and left of its corner.
@@ -72,6 +87,11 @@ class TileReader {
             });
       });
     }
+  }
+
+  // The memory that `read` would touch.
+  std::span<const std::byte> footprint(const void* images, Range tiles) const {
+    return grid_.rows_under<T>(images, images_, tiles, padding_, Transform::kFrom - padding_);
   }
 
  private:

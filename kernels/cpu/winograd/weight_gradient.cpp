@@ -64,6 +64,7 @@ class WeightGradient final : public ConvPlan {
 
  private:
   // With these the sums and both sets of tiles come to about the size of an L2 cache.
+
   static constexpr int64_t kChannelBlock = 64;
   static constexpr int64_t kTileStep = 32;
   static constexpr int64_t kEnoughTasks = 16;
@@ -81,9 +82,13 @@ class WeightGradient final : public ConvPlan {
       const Range some{tiles.begin + part.begin, tiles.begin + part.end};
       input_reader_.read(operands.second, some, cs, input_layout_, inputs);
       gradient_reader_.read(operands.first, some, ks, gradient_layout_, gradients);
-      multiply_positions(ks.size(), cs.size(), some.size(),
-                         {gradients, gradient_layout_, /*transposed=*/true},
-                         {inputs, input_layout_}, {sums, sum_layout_}, /*accumulate=*/step > 0);
+      const Range next = Range::clipped(some.end, kTileStep, grid_.count);
+      Prefetcher prefetcher({input_reader_.footprint(operands.second, next),
+                             gradient_reader_.footprint(operands.first, next)},
+                            count_blocks(ks.size(), cs.size()));
+      multiply_positions(
+          ks.size(), cs.size(), some.size(), {gradients, gradient_layout_, /*transposed=*/true},
+          {inputs, input_layout_}, {sums, sum_layout_}, /*accumulate=*/step > 0, prefetcher);
     }
     return sums;
   }
