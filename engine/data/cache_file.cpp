@@ -36,7 +36,6 @@ std::vector<Integer> quantised(std::span<const float> image) {
   constexpr float middle = std::numeric_limits<Integer>::max() / 2.0F;
   std::vector<Integer> levels(image.size());
   Integer* to = levels.data();
-#pragma omp simd
   for (size_t i = 0; i < image.size(); ++i) {
     to[i] = static_cast<Integer>(image[i] * middle + (middle + 0.5F));
   }

@@ -98,7 +98,6 @@ std::vector<float> fit_image(ImageShape from, const RowReader& read_row, ImageSh
     for (int y = vertical.first; y < vertical.end(); ++y) {
       read_row(y, left, row);
       const float weight = vertical.weights[y - vertical.first];
-#pragma omp simd
       for (size_t i = 0; i < row.size(); ++i) blend[i] += weight * row[i];
     }
     for (const FilterTaps& horizontal : across) {

@@ -10,16 +10,14 @@
 namespace ddpm {
 
 bool Extremes::include(std::span<const float> values) {
-  float low = least, high = greatest, poison = 0;
-#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : poison)
-  for (size_t i = 0; i < values.size(); ++i) {
-    low = values[i] < low ? values[i] : low;
-    high = values[i] > high ? values[i] : high;
-    poison += values[i] * 0;  // NaN for NaN and for infinity
+  Extremes seen = *this;  // a local, which `values` cannot alias
+  for (const float value : values) {
+    if (!std::isfinite(value)) return false;
+    seen.least = std::min(seen.least, value);
+    seen.greatest = std::max(seen.greatest, value);
   }
-  least = low;
-  greatest = high;
-  return poison == 0;
+  *this = seen;
+  return true;
 }
 
 void Extremes::include(const Extremes& other) {
@@ -29,11 +27,8 @@ void Extremes::include(const Extremes& other) {
 
 void ValueRange::normalise(std::span<float> values) const {
   const double scale = 2 / (high - low), middle = (low + high) / 2;
-#pragma omp simd
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto value = static_cast<float>((values[i] - middle) * scale);
-    const float above = value > -1 ? value : -1;
-    values[i] = above < 1 ? above : 1;
+  for (float& value : values) {
+    value = std::min(std::max(static_cast<float>((value - middle) * scale), -1.0F), 1.0F);
   }
 }
 
