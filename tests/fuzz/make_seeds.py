@@ -1,0 +1,92 @@
+"""Writes valid inputs for the fuzzer NAME to start from: make_seeds.py NAME FOLDER.
+
+Each NAME_fuzzer.cpp says how it reads an input. Only the standard library is needed.
+"""
+
+import gzip
+import io
+import json
+import math
+import pathlib
+import struct
+import sys
+import zipfile
+
+
+def numbers(code, count, order="<"):
+    values = [i % 2 if code == "?" else i % 3 for i in range(count)]
+    return struct.pack(f"{order}{count}{code}", *values)
+
+
+def with_options(files):
+    return [bytes([options]) + file for file in files for options in (0, 1, 0b1111011)]
+
+
+def safetensors():
+    for dtype, size in [("F64", 8), ("F32", 4), ("F16", 2), ("BF16", 2), ("I8", 1)]:
+        header = json.dumps({
+            "__metadata__": {"format": "pt"},
+            "a": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6 * size]},
+            "b": {"dtype": "F32", "shape": [], "data_offsets": [6 * size, 6 * size + 4]},
+        }).encode()
+        data = bytes(range(6 * size + 4))
+        yield b"\0" + struct.pack("<Q", len(header)) + header + data
+        yield b"\1" + header + b"|||" + data
+    yield b'\1{/* c */ "a": [-Infinity, "\\u00e9"] // c\n}'
+
+
+def npy(descr, code, shape, fortran=False):
+    header = repr({"descr": descr, "fortran_order": fortran, "shape": shape}).encode() + b"\n"
+    data = numbers(code, math.prod(shape), descr[0].replace("|", "<"))
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + data
+
+
+def npz(method, **arrays):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", method) as archive:
+        for name, array in arrays.items():
+            archive.writestr(name + ".npy", array)
+    return file.getvalue()
+
+
+def numpy():
+    types = {"|u1": "B", "|b1": "?", ">u2": "H", "<i8": "q", "<f2": "e", "<f4": "f", ">f8": "d"}
+    files = [
+        npy(descr, code, shape, fortran)
+        for descr, code in types.items()
+        for shape, fortran in [((2, 5, 5), False), ((2, 3, 5, 6), True), ((1, 5, 6, 1), False)]
+    ]
+    images, labels = npy("|u1", "B", (2, 5, 5)), npy("<i4", "i", (2,))
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        files.append(npz(method, arr_0=images, arr_1=labels))
+        files.append(npz(method, x_train=images, y_train=labels, x_test=images, y_test=labels))
+    return with_options(files)
+
+
+def idx():
+    def file(kind, code, *shape):
+        header = struct.pack(f">2x2B{len(shape)}I", kind, len(shape), *shape)
+        return header + numbers(code, math.prod(shape), ">")
+
+    files = []
+    for kind, code in {8: "B", 9: "b", 11: "h", 12: "i", 13: "f", 14: "d"}.items():
+        pair = [file(kind, code, 2, 5, 5), file(kind, code, 2)]
+        files += [file(kind, code, 1, 5, 5, 3), b"|||".join(pair * 2)]
+        files.append(b"|||".join(map(gzip.compress, pair)))
+    return with_options(files)
+
+
+def cifar():
+    for top_bit, classes, labels in (0, 10, b"\7"), (128, 100, b"\3\x42"):
+        names = "".join(f"c{i}\n" for i in range(classes)).encode()
+        record = labels + numbers("B", 3072)
+        for options in 0, 0b1101001:
+            for parts in [names, record * 2, record], [b"", record]:
+                yield bytes([top_bit | options]) + b"|||".join(parts)
+
+
+if __name__ == "__main__":
+    name, folder = sys.argv[1], pathlib.Path(sys.argv[2])
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(globals()[name]()):
+        (folder / f"seed-{number}").write_bytes(seed)
