@@ -29,7 +29,7 @@ std::optional<bool> has_channels_first(int64_t first, int64_t middle, int64_t la
 }
 
 ArrayLayout layout_of(const ArrayReader& array, const std::string& asked) {
-  std::vector<int64_t> axes = array.header().shape;
+  const std::vector<int64_t>& axes = array.header().shape;
   const std::string what =
       fmt::format("{} has the shape {}", array.name(), describe_dimensions(axes));
   DDPM_REQUIRE(axes.size() == 3 || axes.size() == 4,
@@ -40,26 +40,23 @@ ArrayLayout layout_of(const ArrayReader& array, const std::string& asked) {
   DDPM_REQUIRE(axes[0] <= max_image_count && values <= max_image_values,
                "{}, and the limits are {} images of {} values", what, max_image_count,
                max_image_values);
-  std::optional<bool> channels_first = asked == "nchw";
+  const auto size = [&](int axis) { return static_cast<int>(axes[axis]); };
   if (axes.size() == 3) {
     DDPM_REQUIRE(
         asked != "auto" || (axes[2] != 3 && axes[2] != 4) || axes[1] <= axes[2],
         "{}, which is ambiguous: if it is one colour image, save it as [1, H, W, C]; if it "
         "is narrow grey images, pass --data-layout nhwc",
         what);
-    axes.push_back(1);
-    channels_first = false;
-  } else if (asked == "auto") {
-    channels_first = has_channels_first(axes[1], axes[2], axes[3]);
-    DDPM_REQUIRE(
-        channels_first,
-        "{}, which is ambiguous: pass --data-layout nhwc for {} channels, or --data-layout "
-        "nchw for {}",
-        what, axes[3], axes[1]);
+    return {{size(1), size(2), 1}, false};
   }
-  if (*channels_first) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
-  return {{static_cast<int>(axes[1]), static_cast<int>(axes[2]), static_cast<int>(axes[3])},
-          *channels_first};
+  const std::optional<bool> channels_first =
+      asked == "auto" ? has_channels_first(axes[1], axes[2], axes[3]) : asked == "nchw";
+  DDPM_REQUIRE(channels_first,
+               "{}, which is ambiguous: pass --data-layout nhwc for {} channels, or --data-layout "
+               "nchw for {}",
+               what, axes[3], axes[1]);
+  if (*channels_first) return {{size(2), size(3), size(1)}, true};
+  return {{size(1), size(2), size(3)}, false};
 }
 
 // Hands `use` each image's index and values, in parallel, holding only one batch in memory.

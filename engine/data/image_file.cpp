@@ -5,6 +5,7 @@
 #endif
 
 #include <algorithm>
+#include <cstdio>
 #include <mutex>
 #include <shared_mutex>
 
@@ -67,6 +68,19 @@ VImage open_with_vips(const Path& path, VipsFailOn strictness, int jpeg_shrink =
   return image;
 }
 
+// Some cameras write these into every file, and no pixel suffers. But many bytes left over at the
+// end of a scan mean that the decoder lost its place.
+bool is_harmless_jpeg_flaw(const std::string& warning) {
+  unsigned bytes = 0, marker = 0;
+  if (std::sscanf(warning.c_str(), "%*[^0-9]%u extraneous bytes before marker %x", &bytes,
+                  &marker) == 2) {
+    const bool ends_scan = marker >= 0xd0 && marker <= 0xd9;
+    return !ends_scan || bytes <= 16;
+  }
+  return warning.find("Invalid SOS parameters") != std::string::npos ||
+         warning.find("unknown JFIF revision") != std::string::npos;
+}
+
 // libvips keeps one error text for the whole process. So a file that fails is tried again with
 // no other thread at work, which gives the text that belongs to it.
 std::shared_mutex vips_error_mutex;
@@ -86,12 +100,9 @@ auto with_vips_errors(const Path& path, Work work) {
       return work(strictness);
     } catch (const vips::VError& error) {
       const std::string_view text = error.what();
-      // Some cameras write these flaws into every file, and no pixel suffers.
-      const bool harmless = text.find("extraneous bytes") != std::string_view::npos ||
-                            text.find("Invalid SOS parameters") != std::string_view::npos ||
-                            text.find("unknown JFIF revision") != std::string_view::npos;
-      DDPM_REQUIRE(harmless, "{} is cut short or damaged ({})", shown(path),
-                   excerpt(text.substr(0, text.find('\n')), 160));
+      const std::string cause = excerpt(text.substr(0, text.find('\n')), 160);
+      DDPM_REQUIRE(is_harmless_jpeg_flaw(cause), "{} is cut short or damaged{}", shown(path),
+                   cause.empty() ? "" : " (" + cause + ")");
     }
   }
   fail("{} is cut short or damaged", shown(path));
@@ -164,7 +175,11 @@ std::vector<float> fit_decoded(const VImage& image, const Path& path, ImageShape
   const size_t bands = image.bands(), channels = header.shape.channels;
   const std::optional<ValueRange> implied = range_of_format(header.format);
   if (!implied) check_float_pixels(pixels, header, image.bands(), asked.has_value(), path);
-  const ValueRange native = implied.value_or(ValueRange{0, 1}), range = asked.value_or(native);
+  ValueRange native = implied.value_or(ValueRange{0, 1});
+  if (image.get_typeof("ppm-max-value") != 0) {  // PGM and PPM name their own white
+    native.high = std::max(image.get_double("ppm-max-value"), 1.0);
+  }
+  const ValueRange range = asked.value_or(native);
 
   std::vector<float> with_alpha, opacity;
   const auto read_row = [&](int y, int x, std::span<float> row) {
@@ -193,7 +208,10 @@ std::vector<float> fit_decoded(const VImage& image, const Path& path, ImageShape
 
 ImageFileHeader read_image_header(const Path& path) {
   return with_vips_errors(path, [&](VipsFailOn strictness) {
-    return header_of(open_with_vips(path, strictness), path);
+    ImageFileHeader header = header_of(open_with_vips(path, strictness), path);
+    const std::string_view loader = loader_for(path);
+    header.may_be_grey = loader == "magickload" || loader == "webpload";
+    return header;
   });
 }
 

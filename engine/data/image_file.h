@@ -15,6 +15,7 @@ inline constexpr int64_t max_file_pixels = int64_t{1} << 28;
 struct ImageFileHeader {
   ImageShape shape;  // upright, with 1 or 3 channels: alpha is not counted
   NumberFormat format;
+  bool may_be_grey = false;  // BMP and WebP have no way to say so: only their pixels tell
 };
 
 // Reads no pixels.

@@ -144,6 +144,24 @@ bool has_colour(const std::vector<float>& rgb) {
   return false;
 }
 
+// Looks at pixels only where no header says RGB for sure, and stops at the first colour.
+bool is_grey_data(const std::vector<std::string>& files,
+                  const std::vector<ImageFileHeader>& headers, ImageShape shape,
+                  const DataRequest& request) {
+  std::atomic<bool> grey =
+      std::all_of(headers.begin(), headers.end(), [](const ImageFileHeader& header) {
+        return header.shape.channels == 1 || header.may_be_grey;
+      });
+  BadFiles named_later;
+  for_each_in_parallel(std::ssize(files), request.threads, [&](int64_t i) {
+    if (!grey || headers[i].shape.channels == 1) return;
+    named_later.attempt(i, [&] {
+      if (has_colour(decode_image_file(files[i], shape, {}))) grey = false;
+    });
+  });
+  return grey;
+}
+
 void decode_image_files(const std::vector<std::string>& files, const DataRequest& request,
                         ImageSink& sink, std::vector<std::string>& notices) {
   const std::string name = shown(request.path);
@@ -159,7 +177,8 @@ void decode_image_files(const std::vector<std::string>& files, const DataRequest
   });
   bad.refuse_if_any();
 
-  const ImageShape shape = fitted_shape(common_shape(headers, request, notices), request, name);
+  ImageShape shape = fitted_shape(common_shape(headers, request, notices), request, name);
+  if (request.channels == 0 && is_grey_data(files, headers, shape, request)) shape.channels = 1;
   const std::optional<ValueRange> range = parse_range(request.range);
   sink.start(shape, common_storage(headers, range), count);
   std::atomic<bool> all_look_grey = shape.channels == 3 && request.channels == 0;
