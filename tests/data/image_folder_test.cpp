@@ -1,0 +1,171 @@
+#include "tests/data/fixture.h"
+
+namespace ddpm::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using ImageFolder = DataTest;
+
+std::string one_pixel(int level) { return png_file(1, 1, {level}); }
+
+TEST_F(ImageFolder, OneWithoutImagesIsRefused) {
+  EXPECT_REFUSED(load(), "holds no images: it is empty");
+  put("raw/faces.npy", "");
+  EXPECT_REFUSED(load(), "raw/faces.npy; name an .npy or .npz file itself");
+}
+
+#ifndef DDPM_WITH_VIPS
+
+TEST_F(ImageFolder, SaysThatItNeedsLibvips) {
+  put("a.png", one_pixel(1));
+  EXPECT_REFUSED(load(), "install libvips-dev");
+  EXPECT_REFUSED(load_image(folder / "a.png", {1, 1, 1}), "install libvips-dev");
+}
+
+#else
+
+TEST_F(ImageFolder, GreyStaysGreyAndSixteenBitsStaySixteen) {
+  put("a.png", png_file(1, 2, {1, 255}));
+  put("b.png", png_file(1, 2, {1, 65535}, 16));
+  const Dataset grey = load().all;
+  EXPECT_EQ(grey.shape, (ImageShape{1, 2, 1}));
+  EXPECT_THAT(levels(grey, 65535), ElementsAre(257, 65535, 1, 65535));
+  EXPECT_EQ(grey.floats(1, 1)[1], 1);
+  put("c.png", png_file(1, 2, {1, 2, 3, 4, 5, 6}));
+  EXPECT_THAT(levels(load().all),
+              ElementsAre(1, 1, 1, 255, 255, 255, 0, 0, 0, 255, 255, 255, 1, 2, 3, 4, 5, 6));
+}
+
+TEST_F(ImageFolder, AlphaGoesOverWhite) {
+  EXPECT_THAT(levels(load("a.png", png_file(1, 2, {9, 9, 9, 0, 0, 55, 255, 51})).all),
+              ElementsAre(255, 255, 255, 204, 215, 255));
+  EXPECT_THAT(levels(load("b.png", png_file(1, 2, {7, 65535, 0, 3}, 16)).all, 65535),
+              ElementsAre(7, 65532));
+}
+
+TEST_F(ImageFolder, EveryExifOrientationIsMadeUpright) {
+  // Stored as  a b  and shown as the standard says.
+  //            c d
+  const char* shown_as[] = {"abcd", "badc", "dcba", "cdab", "acbd", "cadb", "dbca", "bdac"};
+  for (int orientation = 1; orientation <= 8; ++orientation) {
+    const std::vector<int> values =
+        levels(load("a.jpg", jpeg_file(2, {'a', 'b', 'c', 'd'}, orientation)).all);
+    const std::vector<int> corners = {values[0], values[15], values[240], values[255]};
+    EXPECT_EQ(packed<char>(corners), shown_as[orientation - 1]) << orientation;
+  }
+  EXPECT_EQ(load("a.jpg", jpeg_file(1, {0, 255}, 6)).all.shape, (ImageShape{16, 8, 1}));
+}
+
+TEST_F(ImageFolder, CmykFloatsBmpAndPgmAreRead) {
+  using testing::Gt, testing::Lt;
+  EXPECT_THAT(levels(load("a.tif", tiff_file<uint8_t>(5, 4, {0, 255, 255, 0, 0, 0, 0, 0})).all),
+              ElementsAre(Gt(200), Lt(60), Lt(60), Gt(250), Gt(250), Gt(250)));
+  EXPECT_THAT(load("a.tif", tiff_file<float>(1, 1, {0x1p-20F, 1})).all.floats(0, 1),
+              ElementsAre(0x1p-19F - 1, 1));
+  EXPECT_REFUSED(load("a.tif", tiff_file<float>(1, 1, {0, 7})), "--data-range");
+  EXPECT_THAT(levels(load("a.bmp", bmp_file({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 6})).all),
+              ElementsAre(1, 1, 1, 2, 2, 2, 3, 3, 3, 6, 5, 4));
+  EXPECT_THAT(levels(load("a.bmp", bmp_file({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4})).all),
+              ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(levels(load("a.pgm", "P5 2 1 15\n\x0f\x01").all), ElementsAre(255, 17));
+}
+
+TEST_F(ImageFolder, SubFoldersAreClassesAndJunkIsSkipped) {
+  put("é b/deep/er.png", one_pixel(4));
+  put("cats/b.png", one_pixel(2));
+  put("cats/A.JPG", one_pixel(1));  // the contents decide, not the ending
+  put("\xff\n/x[1].png", one_pixel(5));
+  for (const char* junk : {"LICENSE.txt", ".DS_Store", "cats/._a.jpg", "__MACOSX/cats/a.jpg",
+                           ".git/a.png", "empty/notes"}) {
+    put(junk, "junk");
+  }
+  const TempFolder elsewhere;
+  write_file(elsewhere / "a.png", one_pixel(3));
+  std::filesystem::create_symlink(elsewhere.path(), folder / "dogs");
+  std::filesystem::create_symlink("cats", folder / "alias");
+  std::filesystem::create_symlink("..", folder / "cats/loop");
+  std::filesystem::create_symlink("../..", folder / "cats/outside");
+  std::filesystem::create_symlink("self", folder / "self");
+  request.threads = 3;
+  const Dataset all = load().all;
+  EXPECT_THAT(levels(all), ElementsAre(1, 2, 3, 4, 5));
+  EXPECT_THAT(all.labels, ElementsAre(0, 0, 1, 2, 3));
+  EXPECT_THAT(all.class_names, ElementsAre("cats", "dogs", "é b", "\\xff\n"));
+  EXPECT_THAT(notices, HasSubstr("skipped 3 files"));
+
+  put("loose.png", one_pixel(6));
+  EXPECT_TRUE(load().all.labels.empty());
+  EXPECT_THAT(notices, HasSubstr("loose.png lies in no class folder"));
+}
+
+TEST_F(ImageFolder, TrainAndTestFoldersAreSplits) {
+  put("test/b/1.png", one_pixel(3));
+  put("train/a/1.png", one_pixel(1));
+  put("train/b/1.png", one_pixel(2));
+  put("val/b/1.png", one_pixel(4));
+  const Data data = load();
+  EXPECT_THAT(levels(data.all), ElementsAre(1, 2, 3));
+  EXPECT_THAT(data.all.labels, ElementsAre(0, 1, 1));
+  EXPECT_EQ(data.train.count(), 2);
+  EXPECT_THAT(notices, HasSubstr("val/ is not used"));
+  put("plane/1.png", one_pixel(5));
+  EXPECT_THAT(load().all.class_names, ElementsAre("plane", "test", "train", "val"));
+}
+
+TEST_F(ImageFolder, MixedSizesGetAStatedDefaultAndAreAntialiased) {
+  std::vector<int> stripes(48 * 72);
+  for (size_t i = 0; i < stripes.size(); ++i) stripes[i] = i % 2 * 200;
+  put("a.png", png_file(48, 72, stripes));
+  put("b.jpg", jpeg_file(5, std::vector(25, 100)));
+  for (int start = 0; start < 2; ++start) {
+    EXPECT_EQ(load().all.shape, (ImageShape{32, 32, 1}));
+    EXPECT_THAT(notices, HasSubstr("32x32; --size"));
+  }
+  request.height = request.width = 4;
+  const Dataset small = load().all;
+  EXPECT_EQ(levels(small), std::vector(32, 100));
+  EXPECT_THAT(load_image(folder / "a.png", small.shape),
+              testing::Pointwise(testing::FloatNear(0.004), small.floats(0, 1)));
+}
+
+TEST_F(ImageFolder, RenamingAFileRenewsTheCache) {
+  put("d/a.png", one_pixel(1));
+  put("d/b.png", one_pixel(2));
+  EXPECT_THAT(levels(load().all), ElementsAre(1, 2));
+  std::filesystem::rename(folder / "d", folder / "e");
+  EXPECT_THAT(load().all.class_names, ElementsAre("e"));
+  std::filesystem::rename(folder / "e/a.png", folder / "e/c.png");
+  EXPECT_THAT(levels(load().all), ElementsAre(2, 1));
+}
+
+TEST_F(ImageFolder, EveryBadFileIsNamedAndNoneIsHalfDecoded) {
+  std::vector<int> noise(1024);
+  for (size_t i = 0; i < noise.size(); ++i) noise[i] = i * i * 7 % 251;
+  const std::string png = png_file(32, 32, noise), jpeg = jpeg_file(32, noise);
+  put("a.png", png.substr(0, png.size() - 60));
+  put("b.jpg", jpeg.substr(0, jpeg.size() / 2));
+  put("c.jpg", jpeg.substr(0, jpeg.size() / 2) + "\xff\xd9");
+  put("good.jpg", jpeg);
+  request.threads = 2;
+  for (const char* part : {"3 images cannot be read", "a.png is cut short", "b.jpg is cut short",
+                           "c.jpg is cut short"}) {
+    EXPECT_REFUSED(load(), part);
+  }
+  EXPECT_REFUSED(load("x/a.png", ""), "a.png is empty");
+  EXPECT_REFUSED(load("x/a.png", "<svg/>"), "a.png is not an image");
+  std::string huge = jpeg;
+  huge.replace(huge.find("\xff\xc0") + 5, 4, packed<uint16_t>({20000, 20000}, true));
+  EXPECT_REFUSED(load("x/a.png", huge), "20000x20000 pixels, and the limit is");
+}
+
+TEST_F(ImageFolder, StrayBytesBetweenJpegSegmentsDoNoHarm) {
+  std::string jpeg = jpeg_file(1, {77});
+  jpeg.insert(jpeg.find("\xff\xdb"), 40, 'x');
+  EXPECT_EQ(levels(load("a.jpg", jpeg).all), std::vector(64, 77));
+}
+
+#endif
+
+}  // namespace
+}  // namespace ddpm::test
