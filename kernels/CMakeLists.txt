@@ -23,8 +23,10 @@ endforeach()
 
 # Public, because kernels are templates: a kernel written outside the library needs these too.
 target_link_libraries(ddpm_kernels PUBLIC OpenMP::OpenMP_CXX Threads::Threads)
-target_compile_options(ddpm_kernels PUBLIC
-                       "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xcompiler=-fopenmp>")
+# The standard is a plain flag because Debian 12's CMake does not know that nvcc has C++20.
+foreach(flag -std=c++20 --expt-relaxed-constexpr -Xcompiler=-fopenmp)
+  target_compile_options(ddpm_kernels PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:${flag}>)
+endforeach()
 
 ddpm_link_libraries(ddpm_kernels fmt::fmt)
 target_link_libraries(ddpm_kernels PRIVATE PkgConfig::ddpm_blas)

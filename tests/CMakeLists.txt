@@ -22,7 +22,8 @@ function(ddpm_add_tests folder layer)
   target_link_libraries(${folder}_tests PRIVATE ${layer} GTest::gmock GTest::gtest_main rapidcheck)
   gtest_discover_tests(${folder}_tests TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST
                        DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES LABELS ${folder} TIMEOUT 600)
+                       PROPERTIES LABELS ${folder} TIMEOUT 600
+                                  ENVIRONMENT DDPM_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
 ddpm_add_tests(backends ddpm::kernels)

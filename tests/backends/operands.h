@@ -88,11 +88,14 @@ inline ::testing::AssertionResult matches(const std::vector<double>& actual,
 }
 
 // The CPU rounds a bf16 result once. A GPU's libraries may also round before they add a residual
-// or a bias, or between the parts of a split sum.
+// or a bias, or between the parts of a split sum; and tensor cores truncate their fp32 sums. The
+// bound for those is still below the error of tf32, so that tf32 in place of fp32 fails.
 inline ::testing::AssertionResult matches_on(const Device& device, DType result_type,
                                              const std::vector<double>& actual,
                                              const std::vector<double>& expected) {
-  if (result_type == DType::f32) return matches(actual, expected, 0, kFloatError);
+  if (result_type == DType::f32) {
+    return matches(actual, expected, 0, device.is_cuda() ? 1e-4 : kFloatError);
+  }
   return matches(actual, expected, kBf16Rounding,
                  device.is_cuda() ? 6 * kBf16Rounding : kFloatError);
 }

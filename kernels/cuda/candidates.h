@@ -1,0 +1,78 @@
+// The algorithms that a library offers for one problem.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernels/core/libraries.h"
+
+namespace ddpm::cuda {
+
+template <class Operands>
+using PlanPointer = std::shared_ptr<const Plan<Operands>>;
+
+template <class Operands>
+struct Candidate {
+  // The algorithm and all its settings, on one line. This is what a stored choice holds.
+  std::string name;
+  // Throws Error when the library refuses after all.
+  std::function<PlanPointer<Operands>()> build;
+};
+
+template <class Operands>
+struct CandidateGroup {
+  std::function<std::vector<Candidate<Operands>>()> list;  // the most promising first
+  int wanted;                                              // how many of them are worth timing
+  bool last_resort = false;  // only for when no earlier group gave a plan
+};
+
+template <class Operands>
+using Candidates = std::vector<CandidateGroup<Operands>>;
+
+// Calls `use(name, plan)` for each candidate worth timing. One that cannot be built, or for which
+// `use` throws Error, does not count. Returns the last such refusal.
+template <class Operands, class Use>
+std::string try_candidates(const Candidates<Operands>& candidates, const Use& use) {
+  std::set<std::string> seen;
+  std::string refusal = "the library lists no deterministic algorithm";
+  bool any_works = false;
+  for (const CandidateGroup<Operands>& group : candidates) {
+    if (group.last_resort && any_works) continue;
+    int working = 0;
+    for (const Candidate<Operands>& candidate : group.list()) {
+      if (working == group.wanted) break;
+      if (!seen.insert(candidate.name).second) continue;
+      try {
+        use(candidate.name, candidate.build());
+        ++working;
+        any_works = true;
+      } catch (const Error& error) {
+        refusal = error.what();
+      }
+    }
+  }
+  return refusal;
+}
+
+// Looks a stored choice up among the candidates, instead of trusting it to describe an algorithm:
+// a damaged or stale choice is then simply not found. Returns null in that case.
+template <class Operands>
+PlanPointer<Operands> build_by_name(const Candidates<Operands>& candidates,
+                                    const std::string& name) {
+  for (const CandidateGroup<Operands>& group : candidates) {
+    for (const Candidate<Operands>& candidate : group.list()) {
+      if (candidate.name != name) continue;
+      try {
+        return candidate.build();
+      } catch (const Error&) {
+        return nullptr;
+      }
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace ddpm::cuda

@@ -1,0 +1,17 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include <cublasLt.h>
+
+#include "kernels/cuda/candidates.h"
+#include "kernels/cuda/lanes.h"
+
+namespace ddpm::cuda {
+
+using CublasHandles = LaneHandles<cublasLtContext>;
+std::shared_ptr<const CublasHandles> start_cublas(Device& device);
+
+Candidates<MatmulOperands> cublas_candidates(const MatmulProblem& problem, Precision precision,
+                                             const std::shared_ptr<const CublasHandles>& handles);
+
+}  // namespace ddpm::cuda

@@ -1,0 +1,272 @@
+// One GPU: a stream for each lane, events between them, and capture into a graph.
+#include "kernels/cuda/cuda_device.h"
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "kernels/cuda/cuda_libraries.h"
+#include "kernels/cuda/helper_kernels.h"
+#include "kernels/cuda/status.h"
+
+namespace ddpm::cuda {
+namespace {
+
+// Takes over a CUDA object, which `release` destroys.
+template <class Object>
+std::shared_ptr<Object> own(Object* object, cudaError_t (*release)(Object*)) {
+  return {object, [release](Object* owned) { check_release(release(owned)); }};
+}
+
+using EventPointer = std::shared_ptr<CUevent_st>;
+
+struct CudaEvent final : Event {
+  // Lanes wait for `order`; the host waits for `clock` and reads it. They are one event, except in
+  // a graph: there `order` becomes an edge, and `clock` a node that records the time of each
+  // replay.
+  EventPointer order, clock;
+
+  void synchronize() override { check(cudaEventSynchronize(clock.get()), "finish its work"); }
+  double milliseconds_since(const Event& earlier) override {
+    const auto& start = dynamic_cast<const CudaEvent&>(earlier);
+    check(cudaEventSynchronize(start.clock.get()), "finish its work");
+    synchronize();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.clock.get(), clock.get()), "read a timer");
+    return milliseconds;
+  }
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, const cudaDeviceProp& properties)
+      : name_(fmt::format("{} (cuda:{})", properties.name, index)),
+        libraries_(
+            make_libraries(*this, fmt::format("{} sm_{}{} x{}", properties.name, properties.major,
+                                              properties.minor, properties.multiProcessorCount))) {
+    check(cudaSetDevice(index), "select the GPU");
+    multiprocessors = properties.multiProcessorCount;
+    shared_memory_bytes = properties.sharedMemPerBlockOptin;
+    tuning.for_gpu = true;
+    free_at_start_ = CudaDevice::free_bytes();
+
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
+    for (int lane = 0; lane < kLaneCount; ++lane) {
+      // The main lane is the critical path, and other GPUs wait for the exchange lane.
+      const bool urgent = Lane{lane} == Lane::main || Lane{lane} == Lane::exchange;
+      cudaStream_t created = nullptr;
+      check(
+          cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, urgent ? highest : lowest),
+          "create a stream");
+      streams_[lane] = own(created, cudaStreamDestroy);
+    }
+  }
+
+  bool is_cuda() const override { return true; }
+  std::string name() const override { return name_; }
+
+  Memory allocate(size_t bytes) override {
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, greater<size_t>(bytes, 1));
+    if (status == cudaErrorMemoryAllocation) {
+      forget_last_error();
+      fail("out of memory on {}: {} MiB are needed and {} MiB are free. Try a smaller batch", name_,
+           bytes >> 20, free_bytes() >> 20);
+    }
+    check(status, "allocate memory");
+    Memory owned = own(memory, cudaFree);
+    note_peak();
+    return owned;
+  }
+  Memory allocate_staging(size_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, greater<size_t>(bytes, 1)), "allocate pinned host memory");
+    return own(memory, cudaFreeHost);
+  }
+  size_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "report its free memory");
+    return free;
+  }
+  size_t peak_bytes() const override {
+    note_peak();
+    return peak_;
+  }
+
+  void upload(void* to, const void* host, size_t bytes) override {
+    upload_async(to, host, bytes);
+    check(cudaStreamSynchronize(current()), "finish its work");
+  }
+  void download(void* host, const void* from, size_t bytes) override {
+    queue_copy(host, from, bytes, cudaMemcpyDeviceToHost);
+    check(cudaStreamSynchronize(current()), "finish its work");
+  }
+  void upload_async(void* to, const void* staging, size_t bytes) override {
+    queue_copy(to, staging, bytes, cudaMemcpyHostToDevice);
+  }
+  void copy(void* to, const void* from, size_t bytes) override {
+    queue_copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+  void zero(void* to, size_t bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(to, 0, bytes, current()), "clear memory");
+  }
+  void synchronize() override {
+    for (const auto& lane : streams_) check(cudaStreamSynchronize(lane.get()), "finish its work");
+  }
+
+  void use_lane(Lane lane) override { lane_ = lane; }
+  void* stream() const override { return current(); }
+
+  std::shared_ptr<Event> mark(bool timed) override {
+    auto event = std::make_shared<CudaEvent>();
+    const bool in_graph = timed && is_capturing();
+    event->order = event->clock = record(timed && !in_graph, cudaEventRecordDefault);
+    if (in_graph) graph_clocks_.push_back(event->clock = record(true, cudaEventRecordExternal));
+    return event;
+  }
+  // During a capture this is also how another lane forks from the main one, and joins it again.
+  void wait_for(const Event& event) override {
+    check(cudaStreamWaitEvent(current(), dynamic_cast<const CudaEvent&>(event).order.get(),
+                              cudaEventWaitDefault),
+          "make one stream wait for another");
+  }
+
+  std::function<void()> capture(std::function<void()> work) override {
+    DDPM_REQUIRE(lane_ == Lane::main, "a capture must start on the main lane");
+    const auto graph = record_graph(work);
+    cudaGraphExec_t instance = nullptr;
+    // Without the flag, every node would get the priority of the stream that launches the graph.
+    check(cudaGraphInstantiateWithFlags(&instance, graph.get(),
+                                        cudaGraphInstantiateFlagUseNodePriority),
+          "prepare a graph");
+    // The graph holds addresses, so it keeps `work`, and with it whatever that owns.
+    return [executable = own(instance, cudaGraphExecDestroy), main = streams_.front(),
+            work = std::move(work), clocks = std::exchange(graph_clocks_, {})] {
+      check(cudaGraphLaunch(executable.get(), main.get()), "launch a graph");
+    };
+  }
+
+  void annotate(const std::string& name, const std::function<void()>& work) override {
+    struct RangeEnd {
+      ~RangeEnd() { nvtxRangePop(); }
+    };
+    nvtxRangePushA(name.c_str());
+    const RangeEnd end;
+    work();
+  }
+
+  Libraries& libraries() override { return *libraries_; }
+
+ private:
+  cudaStream_t current() const { return streams_[static_cast<int>(lane_)].get(); }
+
+  // CUDA has no count of a process's memory, but the fall in free memory includes what libraries
+  // take. It misses the context itself, and counts other processes that grow meanwhile.
+  void note_peak() const {
+    peak_ = greater(peak_, free_at_start_ - lesser(free_bytes(), free_at_start_));
+  }
+
+  void queue_copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, current()), "copy memory");
+  }
+
+  bool is_capturing() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(current(), &status), "inspect a stream");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  EventPointer record(bool timed, unsigned flags) {
+    cudaEvent_t created = nullptr;
+    check(cudaEventCreateWithFlags(&created, timed ? cudaEventDefault : cudaEventDisableTiming),
+          "create an event");
+    EventPointer event = own(created, cudaEventDestroy);
+    check(cudaEventRecordWithFlags(created, current(), flags), "record an event");
+    return event;
+  }
+
+  std::shared_ptr<CUgraph_st> record_graph(const std::function<void()>& work) {
+    cudaStream_t main = current();
+    cudaGraph_t graph = nullptr;
+    graph_clocks_.clear();
+    // Thread-local, so that other threads, such as NCCL's, may go on calling CUDA.
+    check(cudaStreamBeginCapture(main, cudaStreamCaptureModeThreadLocal), "start a capture");
+    try {
+      work();
+    } catch (...) {
+      // The streams are usable again only when the capture has ended.
+      check_release(cudaStreamEndCapture(main, &graph));
+      if (graph != nullptr) check_release(cudaGraphDestroy(graph));
+      lane_ = Lane::main;
+      throw;
+    }
+    check(cudaStreamEndCapture(main, &graph), "end a capture");
+    return own(graph, cudaGraphDestroy);
+  }
+
+  std::string name_;
+  std::array<std::shared_ptr<CUstream_st>, kLaneCount> streams_;
+  Lane lane_ = Lane::main;
+  std::vector<EventPointer> graph_clocks_;
+  size_t free_at_start_ = 0;
+  mutable size_t peak_ = 0;
+  std::unique_ptr<Libraries> libraries_;  // last, so that its handles end before their streams
+};
+
+// Only a launch shows whether the build has code that the card can run.
+void require_code_for(Device& device, const cudaDeviceProp& properties) {
+  const Device::Memory value = device.allocate(sizeof(float));
+  try {
+    fill_with_noise(device, {value.get(), DType::f32}, 1);
+  } catch (const Error& error) {
+    fail("this build cannot run on {} ({}). Configure with -DCMAKE_CUDA_ARCHITECTURES={}{}",
+         device.name(), error.what(), properties.major, properties.minor);
+  }
+  device.synchronize();
+}
+
+}  // namespace
+
+GpuCensus count_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return {.count = count};
+  int driver = 0;  // stays 0 where there is none
+  check_release(cudaDriverGetVersion(&driver));
+  forget_last_error();
+
+  if (driver == 0 || status == cudaErrorStubLibrary) {
+    return {.why_none = "no NVIDIA driver is installed"};
+  }
+  if (status == cudaSuccess || status == cudaErrorNoDevice) {
+    return {.why_none = "the NVIDIA driver shows none"};
+  }
+  return {.why_none = fmt::format("{} (the driver is for CUDA {}.{}, this build for CUDA {})",
+                                  cudaGetErrorString(status), driver / 1000, driver % 1000 / 10,
+                                  CUDART_VERSION / 1000),
+          .driver_is_broken = true};
+}
+
+std::shared_ptr<Device> make_device(int index, std::optional<Precision> precision) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+  DDPM_REQUIRE(properties.major * 10 + properties.minor >= 75,
+               "{} is older than Turing (compute capability 7.5). Use --device cpu",
+               properties.name);
+  const bool ampere_or_later = properties.major >= 8;
+  DDPM_REQUIRE(ampere_or_later || precision.value_or(Precision::fp32) == Precision::fp32,
+               "{} has neither bf16 nor tf32, which came with Ampere. Use --precision fp32",
+               properties.name);
+
+  auto device = std::make_shared<CudaDevice>(index, properties);
+  device->precision = precision.value_or(ampere_or_later ? Precision::bf16 : Precision::fp32);
+  require_code_for(*device, properties);
+  return device;
+}
+
+}  // namespace ddpm::cuda

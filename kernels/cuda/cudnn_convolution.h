@@ -1,0 +1,30 @@
+// Convolutions through cuDNN's graph API.
+#pragma once
+
+#include <optional>
+
+#include "kernels/cuda/candidates.h"
+#include "kernels/cuda/cudnn_descriptor.h"
+#include "kernels/cuda/lanes.h"
+
+namespace ddpm::cuda {
+
+using CudnnHandles = LaneHandles<cudnnContext>;
+std::shared_ptr<const CudnnHandles> start_cudnn(Device& device);
+
+// What to plan for: a GPU, or only the description of one. Plans for a description cannot run.
+struct CudnnTarget {
+  std::shared_ptr<const CudnnHandles> handles;
+  std::optional<Descriptor> device_properties;
+};
+
+Candidates<ConvOperands> cudnn_candidates(const ConvProblem& problem, Precision precision,
+                                          const CudnnTarget& target);
+
+// The sizes of a pass's operands.
+struct ConvElements {
+  int64_t first, second, result;
+};
+ConvElements count_elements(const ConvProblem& problem);
+
+}  // namespace ddpm::cuda

@@ -1,0 +1,197 @@
+// The choosing of plans and the cache of choices, with made-up plans on the CPU.
+#include <gmock/gmock.h>
+
+#include "kernels/cuda/helper_kernels.h"
+#include "kernels/cuda/plan_chooser.h"
+#include "tests/backends/operands.h"
+#include "tests/backends/surroundings.h"
+
+namespace ddpm::test {
+namespace {
+
+#ifdef DDPM_WITH_CUDA
+
+// A CPU whose clock moves only when a made-up plan says so.
+class ClockedDevice final : public Device {
+ public:
+  struct Reading final : Event {
+    explicit Reading(double now) : time(now) {}
+    void synchronize() override {}
+    double milliseconds_since(const Event& earlier) override {
+      return time - dynamic_cast<const Reading&>(earlier).time;
+    }
+    double time;
+  };
+
+  bool is_cuda() const override { return false; }
+  std::string name() const override { return "clocked"; }
+  Memory allocate(size_t /*bytes*/) override { return nullptr; }
+  Memory allocate_staging(size_t /*bytes*/) override { return nullptr; }
+  size_t free_bytes() const override { return 0; }
+  size_t peak_bytes() const override { return 0; }
+  void upload(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void download(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void upload_async(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void zero(void* /*to*/, size_t /*bytes*/) override {}
+  void synchronize() override {}
+  void use_lane(Lane next) override { lane = next; }
+  void* stream() const override { return &streams[static_cast<int>(lane)]; }
+  std::shared_ptr<Event> mark(bool /*timed*/) override { return std::make_shared<Reading>(clock); }
+  void wait_for(const Event& /*event*/) override {}
+  std::function<void()> capture(std::function<void()> work) override { return work; }
+  void annotate(const std::string& /*name*/, const std::function<void()>& work) override { work(); }
+  Libraries& libraries() override { throw Error("no libraries"); }
+
+  double clock = 0;
+  Lane lane = Lane::main;
+  mutable char streams[kLaneCount] = {};
+};
+
+// A negative cost stands for a plan that the library refuses to run.
+struct MadeUpPlan final : MatmulPlan {
+  MadeUpPlan(ClockedDevice& on, double milliseconds) : device(on), cost(milliseconds) {}
+  size_t workspace_bytes() const override { return 0; }
+  void run(const MatmulOperands& /*operands*/) const override {
+    if (cost < 0) throw Error("cannot run");
+    device.clock += cost;
+    lanes.insert(device.lane);
+  }
+
+  ClockedDevice& device;
+  double cost;
+  mutable std::set<Lane> lanes;
+};
+
+class PlanChoice : public ::testing::Test {
+ protected:
+  using Costs = std::vector<std::pair<std::string, double>>;
+
+  cuda::CandidateGroup<MatmulOperands> group(const Costs& costs, int wanted = 8,
+                                             bool last_resort = false) {
+    std::vector<cuda::Candidate<MatmulOperands>> list;
+    for (const auto& entry : costs) {
+      list.push_back({entry.first, [this, entry] {
+                        return std::make_shared<MadeUpPlan>(device, entry.second);
+                      }});
+    }
+    return {[list] { return list; }, wanted, last_resort};
+  }
+
+  // As a new process would. Returns the name of the choice.
+  std::string choose(const cuda::Candidates<MatmulOperands>& candidates,
+                     const PlanChoices& preferred = {}) {
+    cuda::PlanChooser chooser(device, cache);
+    chooser.prefer(preferred);
+    plan = std::static_pointer_cast<const MadeUpPlan>(
+        chooser.choose("key", 1e6, candidates, MatmulOperands{}));
+    choices = chooser.choices();
+    return choices.at("key");
+  }
+
+  ClockedDevice device;
+  ScopedFolder folder;
+  cuda::ChoiceCache cache{folder.path() / "plans"};
+  std::shared_ptr<const MadeUpPlan> plan;
+  PlanChoices choices;
+};
+
+TEST_F(PlanChoice, TakesTheFastestOfTheFirstThatWork) {
+  EXPECT_EQ(choose({group({{"a", 3}, {"broken", -1}, {"b", 2}, {"too late", 1}}, 2),
+                    group({{"not needed", 1}}, 8, true)}),
+            "b");
+  EXPECT_EQ(plan->cost, 2);
+}
+
+TEST_F(PlanChoice, TurnsToTheLastResortAndThenFails) {
+  EXPECT_THAT(
+      [&] {
+        choose({group({{"broken", -1}})});
+      },
+      ::testing::ThrowsMessage<Error>(::testing::HasSubstr("cannot run")));
+  EXPECT_EQ(choose({group({{"broken", -1}}), group({{"slow", 9}}, 8, true)}), "slow");
+}
+
+TEST_F(PlanChoice, LaterRunKeepsTheCachedChoiceAndWarmsItOnEveryLane) {
+  EXPECT_EQ(choose({group({{"a", 1}, {"b", 2}})}), "a");
+  device.use_lane(Lane::side);
+  EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}})}), "a");
+  EXPECT_EQ(std::ssize(plan->lanes), kLaneCount);
+  EXPECT_EQ(device.lane, Lane::side);
+}
+
+TEST_F(PlanChoice, CheckpointOutranksTheCacheAndKeepsItsOtherChoices) {
+  cache.publish("key", "a");
+  const PlanChoices stored{{"key", "b"}, {"planned later", "c"}};
+  EXPECT_EQ(choose({group({{"a", 1}, {"b", 2}})}, stored), "b");
+  EXPECT_EQ(choices, stored);
+  EXPECT_EQ(cache.find("key"), "a");
+}
+
+TEST_F(PlanChoice, StaleChoicesAreReplacedWithAWarning) {
+  cache.publish("key", "gone");
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}})}, {{"key", "gone too"}}), "b");
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("rounding"));
+  EXPECT_EQ(cache.find("key"), "b");
+}
+
+TEST_F(PlanChoice, ProcessThatFinishesTimingSecondTakesTheFirstsChoice) {
+  const auto rival_finishes = [&] {
+    cache.publish("key", "b");
+    return std::vector<cuda::Candidate<MatmulOperands>>();
+  };
+  EXPECT_EQ(choose({group({{"a", 1}, {"b", 2}}), {rival_finishes, 1}}), "b");
+  EXPECT_EQ(plan->cost, 2);
+}
+
+TEST_F(PlanChoice, DamagedCacheFileIsReplaced) {
+  cache.publish("key", "a");
+  const std::vector<std::filesystem::path> files(
+      std::filesystem::directory_iterator(folder.path() / "plans"), {});
+  ASSERT_EQ(files.size(), 1U);
+  std::ofstream(files[0]) << "ke";
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  EXPECT_EQ(cache.publish("key", "b"), "b");
+  EXPECT_EQ(cache.find("key"), "b");
+}
+
+TEST_F(PlanChoice, CacheThatCannotBeWrittenWarnsOnce) {
+  folder.write("plans", "a file where the folder should be");
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(cache.publish("key", "a"), "a");
+  EXPECT_EQ(cache.publish("other", "b"), "b");
+  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(warnings, ::testing::HasSubstr("DDPM_CACHE_DIR"));
+  EXPECT_EQ(std::count(warnings.begin(), warnings.end(), '\n'), 1);
+}
+
+TEST_F(PlanChoice, CacheFolderFollowsTheEnvironment) {
+  const ScopedVariable home("HOME", "/home");
+  const ScopedVariable no_xdg("XDG_CACHE_HOME", "");
+  const ScopedVariable no_own("DDPM_CACHE_DIR", nullptr);
+  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/home/.cache/ddpm/plans");
+  const ScopedVariable xdg("XDG_CACHE_HOME", "/xdg");
+  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/xdg/ddpm/plans");
+  const ScopedVariable own("DDPM_CACHE_DIR", "/own");
+  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/own/plans");
+}
+
+TEST(UnfusedEpilogue, AddsBiasAndResidualAndSkipsGaps) {
+  const auto device = open_device();
+  const DeviceArray result(*device, DType::bf16, {1, 2, -1, 3, 4, -1, -1, 5, 6, -1, 7, 8});
+  const DeviceArray residual(*device, DType::bf16, result.values());
+  const DeviceArray bias(*device, DType::bf16, {10, 20});
+  cuda::add_epilogue(*device,
+                     {{result.data(), DType::bf16}, residual.data(), bias.data(), 2, 2, 2, {3, 7}});
+  EXPECT_EQ(result.values(), (std::vector<double>{12, 24, -1, 16, 28, -1, -1, 20, 32, -1, 24, 36}));
+}
+
+#else
+
+TEST(PlanChoice, Works) { GTEST_SKIP() << "a build without CUDA"; }
+
+#endif
+
+}  // namespace
+}  // namespace ddpm::test
