@@ -6,6 +6,8 @@ option(DDPM_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(DDPM_WERROR "Treat warnings as errors" OFF)
 option(DDPM_SANITIZE "Check at run time with AddressSanitizer and UBSan" OFF)
 option(DDPM_FUZZ "Build the fuzzers, and instrument everything for them (needs clang)" OFF)
+option(DDPM_LINT "Only list every source as C++ for clang-tidy, which cannot read CUDA" OFF)
+mark_as_advanced(DDPM_LINT)
 
 function(ddpm_optional_part name description)
   set(DDPM_${name} AUTO CACHE STRING "${description}: AUTO, ON or OFF")

@@ -4,7 +4,7 @@
 function(ddpm_add_sources target)
   target_sources(${target} PRIVATE ${ARGN})
   list(FILTER ARGN INCLUDE REGEX "\\.cu$")
-  if(ARGN AND NOT DDPM_WITH_CUDA)
+  if(ARGN AND (DDPM_LINT OR NOT DDPM_WITH_CUDA))
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
   endif()
 endfunction()
