@@ -63,8 +63,8 @@ VImage open_with_vips(const Path& path, VipsFailOn strictness, int jpeg_shrink =
   if (is_jpeg) options->set("shrink", jpeg_shrink);
   VImage::call(loader, options);
   DDPM_REQUIRE(int64_t{image.width()} * image.height() <= max_file_pixels,
-               "{} has {}x{} pixels, and the limit is {}; make it smaller", shown(path),
-               image.height(), image.width(), max_file_pixels);
+               "{} has {}x{} pixels, and the limit is {}", shown(path), image.height(),
+               image.width(), max_file_pixels);
   return image;
 }
 

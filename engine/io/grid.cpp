@@ -17,7 +17,7 @@ constexpr double max_grid_pixels = 1 << 26;
 
 uint8_t to_pixel(float value) {
   const float unit = value / 2 + 0.5F;
-  return unit > 0 ? static_cast<uint8_t>(std::nearbyint(255 * std::min(unit, 1.0F))) : 0;
+  return unit > 0 ? static_cast<uint8_t>(std::rint(255 * std::min(unit, 1.0F))) : 0;
 }
 
 Grid::Grid(ImageShape image, int64_t count, int columns) : image_(image) {

@@ -130,11 +130,9 @@ class NpzWriter : public CountingWriter {
 
   void write(int64_t index, std::span<const float> image) override {
     job_.require_numbers(index, image);
-    const size_t copies = 3 / job_.shape.channels;
-    std::vector<uint8_t> pixels(image.size() * copies);
-    for (size_t i = 0; i < image.size(); ++i) {
-      std::fill_n(&pixels[i * copies], copies, to_pixel(image[i]));
-    }
+    const bool grey = job_.shape.channels == 1;
+    std::vector<uint8_t> pixels(image.size() * (grey ? 3 : 1));
+    for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = to_pixel(image[grey ? i / 3 : i]);
     add(std::as_bytes(std::span(pixels)));
   }
 

@@ -39,7 +39,11 @@ template <class Work>
 void run_until_killed(Work work) {
   const pid_t child = fork();
   if (child == 0) {
-    [&]() noexcept { work(); }();
+    try {
+      work();
+    } catch (...) {  // the child must not go on to run the other tests
+      _exit(1);
+    }
     _exit(0);
   }
   int status = 0;
