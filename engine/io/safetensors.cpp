@@ -10,6 +10,7 @@
 #include "engine/io/numbers.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/portable.h"
 
 namespace ddpm {
 namespace {
