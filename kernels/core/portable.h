@@ -9,10 +9,21 @@
 #define DDPM_BOTH inline __attribute__((always_inline))
 #endif
 
-#ifdef __CUDA_ARCH__
+// For a short loop over a pack. A GPU unrolls it, so that arrays stay in registers; GCC keeps it
+// a loop, which it then turns into single vector instructions.
+#if defined(__CUDA_ARCH__)
 #define DDPM_UNROLL _Pragma("unroll")
+#elif defined(_OPENMP) && !defined(__clang__)
+#define DDPM_UNROLL _Pragma("omp simd")
 #else
 #define DDPM_UNROLL
+#endif
+
+// For a long loop over memory: a GPU thread then has several loads in flight.
+#ifdef __CUDA_ARCH__
+#define DDPM_LOADS_AHEAD _Pragma("unroll 4")
+#else
+#define DDPM_LOADS_AHEAD
 #endif
 
 namespace ddpm {

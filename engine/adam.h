@@ -1,0 +1,44 @@
+// Adam, with linear warm-up, clipping by the global norm, and a moving average of the weights.
+#pragma once
+
+#include "engine/nn.h"
+
+namespace ddpm {
+
+struct AdamOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
+  int warmup = 0;       // updates over which the rate rises from 0
+  double max_norm = 0;  // 0: no clipping
+  // After n updates the average decays by min(ema_decay, (1 + n) / (10 + n)).
+  double ema_decay = 0.9999;
+};
+
+class Adam {
+ public:
+  // The average starts as a copy of the parameters, so initialise or load those first.
+  explicit Adam(const Parameters& parameters, const AdamOptions& options = {});
+
+  // Applies the gradients, unless one is not finite, and has the next backward pass overwrite
+  // them. It can be recorded: the count of updates lives on the device.
+  void step() const;
+
+  // Flat arrays, laid out as the parameters are.
+  const Tensor& averages() const { return averages_; }
+  const Tensor& first_moments() const { return first_moments_; }
+  const Tensor& second_moments() const { return second_moments_; }
+
+  // Of the last step, before clipping.
+  float gradient_norm() const;
+  int updates() const;
+  void set_updates(int updates) const;
+
+ private:
+  friend struct AdamInternals;
+
+  const Parameters* parameters_;
+  AdamOptions options_;
+  Tensor averages_, first_moments_, second_moments_, state_;
+};
+
+}  // namespace ddpm

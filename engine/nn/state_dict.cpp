@@ -1,0 +1,47 @@
+#include "engine/nn/state_dict.h"
+
+#include <algorithm>
+
+namespace ddpm {
+namespace {
+
+// [count, rows, columns] to [count, columns, rows]
+void transpose_each(const float* from, float* to, int64_t count, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < count; ++i, from += rows * columns, to += rows * columns) {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < columns; ++c) to[c * rows + r] = from[r * columns + c];
+    }
+  }
+}
+
+}  // namespace
+
+Shape shape_in_file(const Parameters::Entry& entry) {
+  const Shape& s = entry.shape;
+  return s.size() == 4 ? Shape{s[0], s[3], s[1], s[2]} : s;
+}
+
+std::vector<NamedFloats> to_named(const Layout& layout, std::span<const float> flat,
+                                  const std::string& prefix) {
+  std::vector<NamedFloats> tensors;
+  for (const auto& entry : layout) {
+    const Shape& s = entry.shape;
+    const auto own = flat.subspan(entry.first, element_count(s));
+    std::vector<float> values(own.begin(), own.end());
+    if (s.size() == 4) transpose_each(own.data(), values.data(), s[0], s[1] * s[2], s[3]);
+    tensors.push_back({prefix + entry.name, shape_in_file(entry), std::move(values)});
+  }
+  return tensors;
+}
+
+void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_file,
+                   std::span<float> flat) {
+  const Shape& s = entry.shape;
+  if (s.size() == 4) {
+    transpose_each(from_file.data(), &flat[entry.first], s[0], s[3], s[1] * s[2]);
+  } else {
+    std::ranges::copy(from_file, &flat[entry.first]);
+  }
+}
+
+}  // namespace ddpm

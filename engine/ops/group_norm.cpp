@@ -1,0 +1,145 @@
+// GroupNorm, with the shift, SiLU and dropout around it.
+#include "kernels/nn/group_norm.h"
+
+#include <array>
+
+#include "engine/ops/launches.h"
+#include "engine/ops/randomness.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+// What forward and backward both read.
+struct NormCall {
+  kernels::GroupNormShape shape;
+  std::array<Tensor, 2> x;
+  Tensor gamma, beta;
+  float epsilon;
+  GroupNormOptions options;
+
+  size_t per_channel_bytes() const { return sizeof(float) * shape.batch * shape.channels; }
+
+  template <class Float>
+  static kernels::PerChannel<Float> per_channel(Float* matrix, const Columns& columns) {
+    if (matrix == nullptr) return {};
+    return {matrix + columns.first, columns.matrix.dim(1)};
+  }
+
+  kernels::GroupNormInputs bind(Operands& use) const {
+    const auto read = [&](const Columns& columns) {
+      return per_channel(use.read_part(columns.matrix, per_channel_bytes()).as<float>(), columns);
+    };
+    Dropout dropout;
+    if (options.randomness) {
+      dropout = {RandomnessInternals::key(use, options.randomness),
+                 Dropout::threshold_for(options.dropout)};
+    }
+    return {.shape = shape,
+            .x = {use.read(x[0]).data, use.read(x[1]).data},
+            .gamma = use.read(gamma).as<float>(),
+            .beta = use.read(beta).as<float>(),
+            .shift = read(options.shift),
+            .scale = read(options.scale),
+            .offset = read(options.offset),
+            .epsilon = epsilon,
+            .silu = options.silu,
+            .dropout = dropout};
+  }
+
+  Tensor workspace(int chunks) const { return workspace_of(chunks > 1 ? 2 * chunks * per_channel_bytes() : 0); }
+};
+
+void group_norm_backward(const NormCall& call, const Tensor& statistics, const Tensor& dy) {
+  const kernels::GroupNormShape& shape = call.shape;
+  const int chunks = kernels::group_norm_chunks(*current_device(), shape, true);
+  std::array<std::vector<Tensor>, 2> addends;
+  std::array<Gradient, 2> dx;
+  for (int source = 0; source < 2; ++source) {
+    const Tensor& x = call.x[source];
+    addends[source] = take_pending_gradients(x, 2);
+    addends[source].resize(2);
+    if (!x) continue;
+    dx[source].values = Tensor::empty(x.shape(), x.type());
+    dx[source].partial_sums = Tensor::empty({shape.batch * chunks, x.dim(-1)});
+  }
+  const Tensor d_gamma_beta = Tensor::empty({shape.batch, 2, shape.channels});
+  const Tensor d_shift = shared_gradient(call.options.shift.matrix);
+  const Tensor d_scale = shared_gradient(call.options.scale.matrix);
+  const Tensor d_offset = shared_gradient(call.options.offset.matrix);
+  const Tensor workspace = call.workspace(chunks);
+
+  launch(kernels::group_norm_backward, [=](Operands& use) {
+    const auto add_to = [&](const Tensor& matrix, const Columns& columns) {
+      return NormCall::per_channel(use.write_part(matrix, 2 * call.per_channel_bytes()).as<float>(),
+                                   columns);
+    };
+    kernels::GroupNormBackward args{call.bind(use)};
+    args.statistics = use.read(statistics).as<kernels::ChannelStatistics>();
+    args.dy = use.read(dy).data;
+    for (int source = 0; source < 2; ++source) {
+      for (int i = 0; i < 2; ++i) args.addends[source][i] = use.read(addends[source][i]).data;
+      args.dx[source] = use.write(dx[source].values).data;
+      args.dx_sums[source] = use.write(dx[source].partial_sums).as<float>();
+    }
+    args.d_gamma_beta = use.write(d_gamma_beta).as<float>();
+    args.d_shift = add_to(d_shift, call.options.shift);
+    args.d_scale = add_to(d_scale, call.options.scale);
+    args.d_offset = add_to(d_offset, call.options.offset);
+    args.workspace = static_cast<float*>(use.scratch(workspace));
+    return args;
+  });
+  for (int source = 0; source < 2; ++source) add_gradient(call.x[source], dx[source]);
+
+  if (!call.gamma.needs_grad() && !call.beta.needs_grad()) return;
+  const auto target = [](const Tensor& weight) {
+    return weight.needs_grad() ? gradient_target(weight) : GradientTarget{Tensor::empty(weight.shape())};
+  };
+  const GradientTarget d_gamma = target(call.gamma);
+  const GradientTarget d_beta = target(call.beta);
+  launch_column_sums(d_gamma_beta, 2 * shape.channels, 1, d_gamma, d_beta, Lane::side);
+}
+
+}  // namespace
+
+Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int groups,
+                  float epsilon, const GroupNormOptions& options) {
+  const int64_t channels = joined_width("group_norm", x), batch = x.first.dim(0);
+  DDPM_REQUIRE(x.first.rank() >= 2 && groups >= 1 && channels % groups == 0,
+               "group_norm: the {} channels of {} do not divide into {} groups", channels,
+               describe(x.first), groups);
+  for (const Tensor& weight : {gamma, beta}) {
+    require_real("group_norm", weight);
+    require_weight("group_norm", weight, {channels});
+  }
+  for (const auto& [matrix, first] : {options.shift, options.scale, options.offset}) {
+    DDPM_REQUIRE(!matrix || (matrix.type() == DType::f32 && matrix.rank() == 2 && first >= 0 &&
+                             matrix.dim(0) == batch && first + channels <= matrix.dim(1)),
+                 "group_norm: {} does not hold f32[{}, {}] from column {}", describe(matrix), batch,
+                 channels, first);
+  }
+  DDPM_REQUIRE(options.dropout >= 0 && options.dropout < 1,
+               "group_norm: the dropout rate {} is not in [0, 1)", options.dropout);
+
+  const Tensor y = Tensor::empty(with_last_axis(x.first.shape(), channels), x.first.type());
+  const kernels::GroupNormShape shape = {.batch = static_cast<int>(batch),
+                                         .pixels = static_cast<int>(y.count() / batch / channels),
+                                         .channels = static_cast<int>(channels),
+                                         .groups = groups,
+                                         .first_channels = static_cast<int>(x.first.dim(-1)),
+                                         .type = y.type()};
+  const NormCall call = {shape, {x.first, x.second}, gamma, beta, epsilon, options};
+  const Tensor statistics = Tensor::empty({batch, channels, 3});
+  const Tensor workspace = call.workspace(kernels::group_norm_chunks(*current_device(), shape, false));
+  launch(kernels::group_norm, [=](Operands& use) {
+    return kernels::GroupNorm{call.bind(use), use.write(y).data,
+                              use.write(statistics).as<kernels::ChannelStatistics>(),
+                              static_cast<float*>(use.scratch(workspace))};
+  });
+  return with_gradient(
+      y,
+      {x.first, x.second, gamma, beta, options.shift.matrix, options.scale.matrix, options.offset.matrix},
+      [=](const Gradient& dy) { group_norm_backward(call, statistics, dy.values); });
+}
+
+}  // namespace ddpm

@@ -1,0 +1,59 @@
+#include "engine/adam.h"
+
+#include "engine/program.h"
+#include "engine/storage.h"
+#include "kernels/optim/adam_ema.h"
+
+namespace ddpm {
+
+Adam::Adam(const Parameters& parameters, const AdamOptions& options)
+    : parameters_(&parameters),
+      options_(options),
+      averages_(Tensor::zeros({parameters.flat_size()})),
+      first_moments_(Tensor::zeros({parameters.flat_size()})),
+      second_moments_(Tensor::zeros({parameters.flat_size()})),
+      state_(zeroed_records<kernels::AdamState>(1)) {
+  std::byte* to = TensorInternals::address(averages_);
+  current_device()->copy(to, TensorInternals::address(parameters.values()), averages_.bytes());
+}
+
+void Adam::step() const {
+  parameters_->fill_missing_gradients();
+  parameters_->zero_grad();
+  const Tensor weights = parameters_->values(), gradients = parameters_->gradients();
+  const Tensor parts = Tensor::empty({kernels::kNormParts});
+  launch(kernels::grad_squares, [=](Operands& use) {
+    return kernels::GradSquares{gradients.count(), use.read(gradients).as<float>(),
+                                use.write(parts).as<float>()};
+  });
+  launch(kernels::adam_prepare, [o = options_, state = state_, parts](Operands& use) {
+    return kernels::AdamPrepare{
+        {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.max_norm, o.ema_decay, o.warmup},
+        use.read(parts).as<float>(),
+        use.update(state).as<kernels::AdamState>()};
+  });
+  launch(kernels::adam_ema, [=, adam = *this, rounded = parameters_->rounded()](Operands& use) {
+    return kernels::AdamEma{.count = weights.count(),
+                            .one_minus_beta1 = static_cast<float>(1 - adam.options_.beta1),
+                            .one_minus_beta2 = static_cast<float>(1 - adam.options_.beta2),
+                            .epsilon = static_cast<float>(adam.options_.epsilon),
+                            .state = use.read(adam.state_).as<kernels::AdamState>(),
+                            .gradients = use.read(gradients).as<float>(),
+                            .weights = use.update(weights).as<float>(),
+                            .first_moments = use.update(adam.first_moments_).as<float>(),
+                            .second_moments = use.update(adam.second_moments_).as<float>(),
+                            .averages = use.update(adam.averages_).as<float>(),
+                            .rounded_weights = use.write(rounded).as<bf16>()};
+  });
+}
+
+float Adam::gradient_norm() const { return download_records<kernels::AdamState>(state_)[0].norm; }
+
+int Adam::updates() const { return download_records<kernels::AdamState>(state_)[0].updates; }
+
+void Adam::set_updates(int updates) const {
+  const kernels::AdamState state = {.updates = updates};
+  state_.upload(&state);
+}
+
+}  // namespace ddpm

@@ -1,0 +1,111 @@
+// Record once, plan, replay.
+//
+// Outside a Program every op runs at once. Inside one, ops only append launches to a list; their
+// temporaries get places in one arena; and `run` replays the list, on a GPU as one CUDA graph,
+// with no allocation and no wait.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/tensor.h"
+#include "kernels/core/kernel.h"
+
+namespace ddpm {
+
+// The only way for a launch to get an address, so that it cannot use a tensor without saying so.
+// An absent tensor gives null.
+class Operands {
+ public:
+  virtual ~Operands() = default;
+
+  Input read(const Tensor& tensor) { return read_part(tensor, tensor.bytes()); }
+  Output write(const Tensor& tensor) { return write_part(tensor, tensor.bytes()); }
+  // Read and written.
+  Output update(const Tensor& tensor) { return write_part(tensor, 2 * tensor.bytes()); }
+  // For a launch that moves only about `bytes` of the tensor.
+  Input read_part(const Tensor& tensor, size_t bytes) {
+    return {use(tensor, kRead, bytes), tensor.type()};
+  }
+  Output write_part(const Tensor& tensor, size_t bytes) {
+    return {use(tensor, kWrite, bytes), tensor.type()};
+  }
+  // Scratch memory, which does not count as bytes moved.
+  void* scratch(const Tensor& tensor) { return use(tensor, kWrite, 0); }
+
+ protected:
+  enum Access { kRead, kWrite };
+  virtual void* use(const Tensor& tensor, Access access, size_t bytes_moved) = 0;
+};
+
+// What can be known about a launch without running it.
+struct LaunchInfo {
+  std::string name;
+  std::string variant;                // the one that the device's tuning chose when it was recorded
+  std::vector<std::string> variants;  // all that could serve; empty for a library's work
+  std::string shapes;
+  Lane lane = Lane::main;
+  double flops = 0;  // of convolutions and matrix products
+  double bytes = 0;
+};
+
+struct Launch {
+  using Work = std::function<void(Device&)>;
+
+  LaunchInfo info;
+  // Called twice: at once, with null addresses, to learn what it reads and writes; and again when
+  // the memory exists. So it must hold its tensors by value.
+  std::function<Work(Operands&)> bind;
+  // Move it up to just after the last launch that it depends on.
+  bool as_early_as_possible = false;
+};
+
+// Records the launch, or runs it now if no Program is recording.
+void submit(Launch launch);
+
+// `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program.
+template <class Args, class Arguments>
+void launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
+  struct NoAddresses : Operands {
+    void* use(const Tensor&, Access, size_t) override { return nullptr; }
+  } none;
+  const Args shapes = arguments(none);
+  LaunchInfo info{kernel.name, kernel.choose(*current_device(), shapes).name, {}, {}, lane};
+  for (const auto& variant : kernel.variants) {
+    if (variant.can_run(*current_device(), shapes)) info.variants.emplace_back(variant.name);
+  }
+  submit({std::move(info), [&kernel, arguments](Operands& use) -> Launch::Work {
+            return [&kernel, args = Args(arguments(use))](Device& device) { kernel(device, args); };
+          }});
+}
+
+class Program {
+ public:
+  // Calls `record` once, on the current device, and plans what it launched. Host values that it
+  // used are frozen: what must change between runs has to live in a tensor.
+  explicit Program(const std::function<void()>& record);
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+  ~Program();
+
+  // Allocates and captures, without running anything. The first `run` does this if need be.
+  void prepare();
+  // Queues the whole program, and on a GPU returns before it is done.
+  void run();
+  // One run without the graph, on the main lane. `visit` gets each launch in order, and must call
+  // `run` at least once.
+  void walk(const std::function<void(const LaunchInfo&, const std::function<void()>& run)>& visit);
+
+  std::vector<LaunchInfo> launches() const;
+  size_t arena_bytes() const;
+  // A line for each launch: lane, name, shapes, FLOPs, bytes and live memory.
+  std::string listing() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ddpm

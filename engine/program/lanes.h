@@ -1,0 +1,26 @@
+// Which launches wait for which, when some run beside the main lane.
+//
+// A launch off the main lane starts after all of the main lane's earlier work. Anything that
+// depends on it waits for it. The main lane also waits for side work a few launches later in any
+// case, because until then that work's temporaries cannot be reused.
+#pragma once
+
+#include <vector>
+
+#include "engine/program/recording.h"
+
+namespace ddpm {
+
+struct LanePlan {
+  // For each launch, and then for the program's end: the launches on other lanes to wait for.
+  std::vector<std::vector<int>> waits;
+  // For each launch, the last launch that may start while it is still running.
+  std::vector<int> runs_until;
+  // An order for one thread that puts off every side launch for as long as `waits` allows. The CPU
+  // uses it when it rehearses a GPU, so that a missing wait gives a wrong result there too.
+  std::vector<int> latest_order;
+};
+
+LanePlan plan_lanes(const std::vector<RecordedLaunch>& launches);
+
+}  // namespace ddpm

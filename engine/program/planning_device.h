@@ -1,0 +1,56 @@
+// A device that only counts. Programs are recorded and prepared on it as on a real one, at any
+// size and on any machine, to learn their launches and their memory. Nothing can run on it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/core/device.h"
+#include "kernels/core/libraries.h"
+
+namespace ddpm {
+
+class PlanningDevice final : public Device, private Libraries {
+ public:
+  // Plans as an H200 in bf16 would, less the workspaces that its libraries would ask for.
+  PlanningDevice();
+  // Plans as `real` would. On the CPU that includes the workspaces.
+  explicit PlanningDevice(std::shared_ptr<Device> real);
+
+  const std::vector<ConvProblem>& convolutions() const { return convolutions_; }
+
+  bool is_cuda() const override { return false; }
+  std::string name() const override { return "planning device"; }
+  Memory allocate(size_t bytes) override;
+  Memory allocate_staging(size_t) override { return {}; }
+  size_t free_bytes() const override { return SIZE_MAX; }
+  size_t peak_bytes() const override { return peak_bytes_; }
+  void upload(void*, const void*, size_t) override {}
+  void download(void*, const void*, size_t) override { refuse(); }
+  void upload_async(void*, const void*, size_t) override {}
+  void copy(void*, const void*, size_t) override {}
+  void zero(void*, size_t) override {}
+  void synchronize() override {}
+  void use_lane(Lane) override {}
+  void* stream() const override { return nullptr; }
+  std::shared_ptr<Event> mark(bool) override { refuse(); }
+  void wait_for(const Event&) override {}
+  std::function<void()> capture(std::function<void()>) override { return refuse; }
+  void annotate(const std::string&, const std::function<void()>&) override {}
+  Libraries& libraries() override { return *this; }
+
+ private:
+  [[noreturn]] static void refuse();
+
+  std::shared_ptr<const ConvPlan> plan(const ConvProblem& problem) override;
+  std::shared_ptr<const MatmulPlan> plan(const MatmulProblem& problem) override;
+  PlanChoices choices() const override { return {}; }
+  void prefer(const PlanChoices&) override {}
+
+  std::shared_ptr<Device> real_cpu_;
+  std::shared_ptr<size_t> held_bytes_ = std::make_shared<size_t>(0);
+  size_t peak_bytes_ = 0;
+  std::vector<ConvProblem> convolutions_;
+};
+
+}  // namespace ddpm

@@ -1,0 +1,139 @@
+#include "engine/program.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "engine/program/lanes.h"
+#include "engine/program/memory_plan.h"
+#include "engine/program/recording.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+
+// It is also where launches get their addresses, once the arena exists.
+struct Program::State : Operands {
+  std::shared_ptr<Device> device = current_device();
+  std::vector<RecordedLaunch> launches;
+  LanePlan lanes;
+  std::unordered_map<const Storage*, size_t> buffer_of;
+  std::vector<Lifetime> buffers;
+  MemoryPlan memory;
+
+  Device::Memory arena;
+  std::vector<Launch::Work> work;
+  std::function<void()> replay;
+
+  void find_lifetimes() {
+    for (int i = 0; i < std::ssize(launches); ++i) {
+      for (const Touch& touch : launches[i].touches) {
+        if (touch.storage->temporary_of == 0) continue;
+        const auto [entry, is_new] = buffer_of.try_emplace(touch.storage, buffers.size());
+        if (is_new) buffers.push_back({touch.storage->bytes, i, i});
+        int& last = buffers[entry->second].last;
+        last = std::max(last, lanes.runs_until[i]);
+      }
+    }
+  }
+
+  void* use(const Tensor& tensor, Access, size_t) override {
+    if (!tensor) return nullptr;
+    const auto buffer = buffer_of.find(TensorInternals::storage(tensor).get());
+    if (buffer == buffer_of.end()) return TensorInternals::address(tensor);
+    return static_cast<std::byte*>(arena.get()) + memory.offsets[buffer->second] +
+           TensorInternals::offset(tensor);
+  }
+
+  void start(int i) const {
+    device->annotate(launches[i].launch.info.name, [&] { work[i](*device); });
+  }
+
+  // What a GPU captures: each launch on its lane, with events as the graph's edges.
+  void run_on_lanes() const {
+    std::vector<std::shared_ptr<Event>> done(launches.size());
+    for (int i = 0; i < std::ssize(launches); ++i) {
+      const Lane lane = launches[i].launch.info.lane;
+      if (lane != Lane::main) {
+        const auto fork = device->mark(false);
+        device->use_lane(lane);
+        device->wait_for(*fork);
+      }
+      for (int awaited : lanes.waits[i]) device->wait_for(*done[awaited]);
+      start(i);
+      if (lane != Lane::main) {
+        done[i] = device->mark(false);
+        device->use_lane(Lane::main);
+      }
+    }
+    for (int awaited : lanes.waits.back()) device->wait_for(*done[awaited]);
+  }
+
+  void run_all() const {
+    if (device->is_cuda() || !device->tuning.for_gpu) return run_on_lanes();
+    for (int i : lanes.latest_order) start(i);
+  }
+};
+
+Program::Program(const std::function<void()>& record) : state_(std::make_unique<State>()) {
+  state_->launches = record_launches(record);
+  state_->lanes = plan_lanes(state_->launches);
+  state_->find_lifetimes();
+  state_->memory = plan_memory(state_->buffers);
+}
+
+Program::Program(Program&&) noexcept = default;
+Program& Program::operator=(Program&&) noexcept = default;
+Program::~Program() = default;
+
+void Program::prepare() {
+  State& state = *state_;
+  if (state.replay) return;
+  state.arena = state.device->allocate(std::max(state.memory.arena_bytes, kArenaAlignment));
+  state.work.clear();
+  for (const auto& recorded : state.launches) state.work.push_back(recorded.launch.bind(state));
+  state.replay = state.device->capture([&state] { state.run_all(); });
+}
+
+void Program::run() {
+  prepare();
+  state_->replay();
+}
+
+void Program::walk(
+    const std::function<void(const LaunchInfo&, const std::function<void()>& run)>& visit) {
+  prepare();
+  for (int i = 0; i < std::ssize(state_->launches); ++i) {
+    visit(state_->launches[i].launch.info, [&] { state_->start(i); });
+  }
+}
+
+std::vector<LaunchInfo> Program::launches() const {
+  std::vector<LaunchInfo> infos;
+  infos.reserve(state_->launches.size());
+  for (const auto& recorded : state_->launches) infos.push_back(recorded.launch.info);
+  return infos;
+}
+
+size_t Program::arena_bytes() const { return state_->memory.arena_bytes; }
+
+std::string Program::listing() const {
+  constexpr const char* kLaneNames[kLaneCount] = {"main", "side", "exchange", "transfer"};
+  std::vector<double> live_change(state_->launches.size() + 1);
+  for (const Lifetime& buffer : state_->buffers) {
+    live_change[buffer.first] += static_cast<double>(buffer.bytes);
+    live_change[buffer.last + 1] -= static_cast<double>(buffer.bytes);
+  }
+  std::string text = fmt::format("{:>5} {:<8} {:<28} {:>9} {:>9} {:>9}  {}\n", "#", "lane", "launch",
+                                 "GFLOP", "MB moved", "MB live", "shapes");
+  double live = 0;
+  for (size_t i = 0; i < state_->launches.size(); ++i) {
+    const LaunchInfo& info = state_->launches[i].launch.info;
+    live += live_change[i];
+    text += fmt::format("{:>5} {:<8} {:<28} {:>9.3f} {:>9.3f} {:>9.1f}  {}\n", i,
+                        kLaneNames[static_cast<int>(info.lane)],
+                        info.variant.empty() ? info.name : info.name + "/" + info.variant,
+                        info.flops / 1e9, info.bytes / 1e6, live / 1e6, info.shapes);
+  }
+  return text;
+}
+
+}  // namespace ddpm

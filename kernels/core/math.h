@@ -1,0 +1,48 @@
+// The few functions that kernels evaluate for every element.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/portable.h"
+
+namespace ddpm {
+
+// eˣ within a few units in the last place. The CPU's version has no branch or call, so that loops
+// over it vectorise; it saturates near e^±87 and keeps NaN.
+DDPM_BOTH float fast_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  x = lesser(greater(x, -87.0F), 87.0F);
+  // eˣ = 2ⁿ·eʳ with |r| ≤ ln 2 / 2. Adding 1.5·2²³ rounds to n and leaves it in the low bits.
+  const float shifted = x * 1.44269504F + 12582912.0F;
+  const float n = shifted - 12582912.0F;
+  const float r = (x - n * 0.693359375F) + n * 2.12194440e-4F;  // ln 2, in two parts
+  const float tail = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720));
+  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * tail)));
+  return series * same_bits<float>((same_bits<uint32_t>(shifted) + 127U) << 23);
+#endif
+}
+
+DDPM_BOTH float sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1.0F, 1.0F + fast_exp(-x));
+#else
+  return 1.0F / (1.0F + fast_exp(-x));
+#endif
+}
+
+DDPM_BOTH float silu_of(float x) { return x * sigmoid(x); }
+
+DDPM_BOTH float silu_slope(float x) {
+  const float s = sigmoid(x);
+  return s * (1 + x * (1 - s));
+}
+
+// Keeps NaN, so that a broken model is not mistaken for a saturated one.
+DDPM_BOTH float clamp_to(float x, float limit) { return lesser(greater(x, -limit), limit); }
+
+DDPM_BOTH bool is_finite(float x) { return (same_bits<uint32_t>(x) & 0x7f800000U) != 0x7f800000U; }
+
+}  // namespace ddpm

@@ -1,0 +1,20 @@
+// A kernel written once over packs of V values has two variants: "packed", and "plain" with V = 1.
+#pragma once
+
+#include "kernels/core/kernel.h"
+#include "kernels/core/pack.h"
+#include "kernels/core/parallel.h"
+
+namespace ddpm {
+
+// `Body<V>` derives from `Args`, and has `run(device)` and a `packable()` that says whether rows
+// and counts divide by V.
+template <class Args, template <int> class Body, int V = kPack>
+constexpr Kernel<Args> packed_kernel(const char* name) {
+  return {name,
+          {{{"packed", [](Device& device, const Args& args) { Body<V>{args}.run(device); },
+             [](const Device&, const Args& args) { return Body<V>{args}.packable(); }},
+            {"plain", [](Device& device, const Args& args) { Body<1>{args}.run(device); }}}}};
+}
+
+}  // namespace ddpm

@@ -1,0 +1,166 @@
+// Running one kernel body on either device. A body is a struct whose call operator is DDPM_BOTH.
+// Put it in a .cu file: nvcc builds both paths from it, a C++ compiler only the CPU's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/core/device.h"
+#include "kernels/core/portable.h"
+
+#ifdef __CUDACC__
+#include <cuda_runtime.h>
+#endif
+
+namespace ddpm {
+
+constexpr int kWarp = 32;
+constexpr int kMaxBlockThreads = 512;
+
+// Threads that share memory. On a GPU every thread runs the body, and code outside `phase`, `sum`
+// and `maximum` must come out the same for all of them. On the CPU the body runs once, and each
+// of those three is a loop over the threads, so sanitizers see the real index arithmetic.
+struct Block {
+  int64_t index;
+  int threads;
+  std::byte* shared;  // 16-byte aligned
+
+  // Calls `work(thread)` for every thread, then waits for all of them.
+  template <class Work>
+  DDPM_BOTH void phase(Work&& work) const {
+#ifdef __CUDA_ARCH__
+    work(static_cast<int>(threadIdx.x));
+    __syncthreads();
+#else
+    // Odd blocks run backwards, so that relying on the threads' order fails here too.
+    for (int i = 0; i < threads; ++i) work(index % 2 == 0 ? i : threads - 1 - i);
+#endif
+  }
+
+  // Σ value(thread), added in a fixed order. `threads` must be a multiple of kWarp.
+  template <class Value>
+  DDPM_BOTH float sum(Value&& value) const {
+    return reduce(value, [](float a, float b) { return a + b; });
+  }
+
+  template <class Value>
+  DDPM_BOTH float maximum(Value&& value) const {
+    return reduce(value, [](float a, float b) { return greater(a, b); });
+  }
+
+ private:
+  template <class Value, class Combine>
+  DDPM_BOTH float reduce(Value& value, Combine combine) const {
+#ifdef __CUDA_ARCH__
+    float result = value(static_cast<int>(threadIdx.x));
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      result = combine(result, __shfl_xor_sync(0xffffffffU, result, distance));
+    }
+    __shared__ float of_warp[kMaxBlockThreads / kWarp];
+    if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = result;
+    __syncthreads();
+    result = of_warp[0];
+    for (int warp = 1; warp < threads / kWarp; ++warp) result = combine(result, of_warp[warp]);
+    __syncthreads();
+#else
+    float result = value(0);
+    for (int thread = 1; thread < threads; ++thread) result = combine(result, value(thread));
+#endif
+    return result;
+  }
+};
+
+struct Grid {
+  int64_t blocks;
+  int threads = 256;  // at most kMaxBlockThreads
+  size_t shared_bytes = 0;
+};
+
+namespace detail {
+
+#ifdef __CUDACC__
+template <class Body>
+__global__ void __launch_bounds__(256) each_element(const __grid_constant__ Body body,
+                                                    int64_t count) {
+  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i < count) body(i);
+}
+
+template <class Body>
+__global__ void __launch_bounds__(kMaxBlockThreads) each_block(const __grid_constant__ Body body) {
+  extern __shared__ __align__(16) std::byte block_memory[];
+  body(Block{blockIdx.x, static_cast<int>(blockDim.x), block_memory});
+}
+
+inline void check_launch(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw Error(std::string("a CUDA kernel could not be launched: ") + cudaGetErrorString(status));
+}
+#else
+[[noreturn]] inline void not_built_for_gpu() {
+  throw Error("this kernel was compiled without nvcc, so it cannot run on a GPU");
+}
+#endif
+
+}  // namespace detail
+
+// Calls `body(i)` for every i in [0, count), in any order.
+template <class Body>
+void for_each(Device& device, int64_t count, const Body& body) {
+  if (count == 0) return;
+  if (device.is_cuda()) {
+#ifdef __CUDACC__
+    const auto blocks = static_cast<unsigned>(ceil_div(count, 256));
+    auto* stream = static_cast<cudaStream_t>(device.stream());
+    detail::each_element<<<blocks, 256, 0, stream>>>(body, count);
+    return detail::check_launch(cudaGetLastError());
+#else
+    detail::not_built_for_gpu();
+#endif
+  }
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(device.threads) if (count > 2048) firstprivate(body)
+#endif
+  for (int64_t i = 0; i < count; ++i) body(i);
+}
+
+// Calls `body(block)` for every block of the grid, in any order.
+template <class Body>
+void for_each_block(Device& device, const Grid& grid, const Body& body) {
+  if (grid.blocks == 0) return;
+  // The CPU checks these too, so that a grid which no GPU would take fails without one.
+  if (grid.threads < 1 || grid.threads > kMaxBlockThreads || grid.blocks > INT32_MAX) {
+    throw Error("a grid needs 1 to 512 threads a block and fewer than 2^31 blocks");
+  }
+  if (device.is_cuda()) {
+#ifdef __CUDACC__
+    if (grid.shared_bytes > (32 << 10)) {
+      // Always the card's limit, less `reduce`'s array, so no launch lowers another's allowance.
+      detail::check_launch(cudaFuncSetAttribute(
+          detail::each_block<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+          static_cast<int>(device.shared_memory_bytes) - 1024));
+    }
+    const auto blocks = static_cast<unsigned>(grid.blocks);
+    auto* stream = static_cast<cudaStream_t>(device.stream());
+    detail::each_block<<<blocks, grid.threads, grid.shared_bytes, stream>>>(body);
+    return detail::check_launch(cudaGetLastError());
+#else
+    detail::not_built_for_gpu();
+#endif
+  }
+#ifdef _OPENMP
+#pragma omp parallel num_threads(device.threads) if (grid.blocks > 1)
+#endif
+  {
+    // All ones is NaN: reading shared memory that nothing wrote spoils the result.
+    std::vector<std::byte> shared(grid.shared_bytes, std::byte{0xff});
+#ifdef _OPENMP
+#pragma omp for
+#endif
+    for (int64_t i = 0; i < grid.blocks; ++i) body(Block{i, grid.threads, shared.data()});
+  }
+}
+
+}  // namespace ddpm

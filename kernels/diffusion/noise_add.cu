@@ -1,0 +1,103 @@
+#include "kernels/diffusion/noise_add.h"
+
+#include "kernels/core/packed.h"
+
+namespace ddpm::kernels {
+namespace {
+
+// What is drawn once for a whole image.
+struct ImageChoice {
+  uint32_t stored;
+  int32_t t;
+  bool mirrored;
+};
+
+template <int V>
+struct NoiseAddBody : NoiseAdd {
+  static constexpr int kChunk = 16384;  // values a block: enough to hide the choice's latency
+
+  DDPM_BOTH int values() const { return height * width * channels; }
+  DDPM_BOTH int chunks() const { return ceil_div(values(), kChunk); }
+  bool packable() const { return values() % V == 0; }
+  void run(Device& device) const {
+    const int threads = lesser(256, round_up(values() / V, kWarp));
+    for_each_block(device, {int64_t{batch} * chunks(), threads, sizeof(ImageChoice)}, *this);
+  }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const int image = static_cast<int>(block.index / chunks());
+    const int begin = static_cast<int>(block.index % chunks()) * kChunk;
+    auto& choice = *reinterpret_cast<ImageChoice*>(block.shared);
+    block.phase([&](int thread) {
+      if (thread == 0) choice = choose(image, /*publish=*/begin == 0);
+    });
+    block.phase([&](int thread) {
+      const ImageChoice own = choice;
+      const ForwardRow row = table[own.t];
+      const Random random = key.of_image(image, kNoiseStream);
+      const int end = lesser(begin + kChunk, values());
+      for (int e = begin + thread * V; e < end; e += block.threads * V) {
+        const Pack<V> clean = read_pixels(own, e);
+        const Pack<V> noise = random.normal<V>(e);
+        const auto mix = [&](float a, float b) {
+          return pack_of<V>([&](int i) { return a * clean[i] + b * noise[i]; });
+        };
+        const int64_t at = int64_t{image} * values() + e;
+        store(x_t, at, mix(row.sqrt_alpha_bar, row.sqrt_one_minus_alpha_bar));
+        store(target + at, mix(row.target_per_x0, row.target_per_noise));
+        if (x0) store(x0 + at, clean);
+      }
+    });
+  }
+
+  DDPM_BOTH ImageChoice choose(int image, bool publish) const {
+    const RandomBits drawn = key.of_image(image, kChoiceStream).bits(0);
+    const uint64_t position = uint64_t{key.clock->step} * shuffled_batch + key.global_image(image);
+    const ImageChoice choice = {
+        shuffled_batch != 0
+            ? shuffled_index(key.seed, key.stream + kOrderStream, position, stored_images)
+            : first_stored + image,
+        given_t ? given_t[image] : static_cast<int32_t>(Random::below(drawn.word[0], timesteps)),
+        flip && drawn.word[1] % 2 == 1};
+    if (!publish) return choice;
+    t[image] = choice.t;
+    if (labels) {
+      const bool dropped = Random::unit(drawn.word[2]) <= label_dropout;
+      batch_labels[image] = dropped ? no_label : labels[choice.stored];
+    }
+    return choice;
+  }
+
+  DDPM_BOTH Pack<V> read_pixels(const ImageChoice& choice, int e) const {
+    if (pixels.type == DType::u8) return read_as<uint8_t>(choice, e, 2.0F / 255, -1);
+    if (pixels.type == DType::u16) return read_as<uint16_t>(choice, e, 2.0F / 65535, -1);
+    return read_as<float>(choice, e, 1, 0);
+  }
+
+  template <class Pixel>
+  DDPM_BOTH Pack<V> read_as(const ImageChoice& choice, int e, float scale, float offset) const {
+    const Pixel* from = pixels.as<Pixel>() + int64_t{choice.stored} * values();
+    Pack<V> stored;
+    if (choice.mirrored) {
+      int channel = e % channels, column = e / channels % width;
+      int row_start = e - column * channels - channel;
+      for (int i = 0; i < V; ++i) {  // counting on is cheaper than dividing again
+        stored[i] = from[row_start + (width - 1 - column) * channels + channel];
+        if (++channel < channels) continue;
+        channel = 0;
+        if (++column < width) continue;
+        column = 0;
+        row_start += width * channels;
+      }
+    } else {
+      stored = load<V>(from + e);
+    }
+    return pack_of<V>([&](int i) { return stored[i] * scale + offset; });
+  }
+};
+
+}  // namespace
+
+const Kernel<NoiseAdd> noise_add = packed_kernel<NoiseAdd, NoiseAddBody>("noise_add");
+
+}  // namespace ddpm::kernels

@@ -1,0 +1,49 @@
+// The forward process (Ho et al., eq. 4), from stored pixels to a training batch in one pass:
+//
+//   x_t = √ᾱ_t·x0 + √(1 − ᾱ_t)·ε        t uniform, ε ~ N(0, I)
+//
+// Whatever the network is to predict (ε, x0, v or the posterior mean) is a·x0 + b·ε, so the target
+// comes from the same table. Layout: [image, height, width, channels].
+// Bytes for each value: 1 read (8-bit data), 2 written for x_t in bf16, 4 for the target.
+#pragma once
+
+#include "kernels/core/kernel.h"
+#include "kernels/core/random.h"
+
+namespace ddpm::kernels {
+
+struct ForwardRow {
+  float sqrt_alpha_bar, sqrt_one_minus_alpha_bar;
+  float target_per_x0, target_per_noise;
+};
+
+// The streams that noise_add draws from, counted from its key's.
+enum ForwardStream : uint32_t { kNoiseStream, kChoiceStream, kOrderStream, kForwardStreams };
+
+struct NoiseAdd {
+  int batch, height, width, channels;
+  Input pixels;           // [stored_images, …]: u8 or u16 over their whole range, or f32 in [−1, 1]
+  const int32_t* labels;  // [stored_images], or null
+  uint32_t stored_images;
+  // 0: image n of the batch is stored image `first_stored` + n. Otherwise the images of a global
+  // batch, each step taking the next so many from an endless sequence of shuffles.
+  uint32_t shuffled_batch;
+  uint32_t first_stored;
+  bool flip;  // mirror half of the images
+  float label_dropout;
+  int32_t no_label;
+
+  const ForwardRow* table;
+  int timesteps;
+  const int32_t* given_t;  // [batch], or null to draw t
+  RandomKey key;
+
+  Output x_t;
+  float* target;
+  float* x0;  // or null
+  int32_t* t;
+  int32_t* batch_labels;  // if there are labels
+};
+extern const Kernel<NoiseAdd> noise_add;
+
+}  // namespace ddpm::kernels

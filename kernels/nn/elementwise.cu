@@ -1,0 +1,67 @@
+#include "kernels/nn/elementwise.h"
+
+#include "kernels/core/math.h"
+#include "kernels/core/packed.h"
+
+namespace ddpm::kernels {
+namespace {
+
+template <int V>
+struct CombineBody : Combine {
+  bool packable() const { return count % V == 0; }
+  void run(Device& device) const { for_each(device, count / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const Pack<V> xs = x.data ? load<V>(x, pack * V) : Pack<V>{};
+    const Pack<V> ys = y.data ? load<V>(y, pack * V) : Pack<V>{};
+    store(out, pack * V, pack_of<V>([&](int i) { return a * xs[i] + b * ys[i] + c; }));
+  }
+};
+
+template <int V>
+struct MultiplyBody : Multiply {
+  bool packable() const { return count % V == 0; }
+  void run(Device& device) const { for_each(device, count / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const Pack<V> xs = load<V>(x, pack * V), ys = load<V>(y, pack * V);
+    store(out, pack * V, pack_of<V>([&](int i) { return xs[i] * ys[i]; }));
+  }
+};
+
+template <int V>
+struct SiluBody : Silu {
+  bool packable() const { return count % V == 0; }
+  void run(Device& device) const { for_each(device, count / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const Pack<V> xs = load<V>(x, pack * V);
+    if (dy.data) {
+      const Pack<V> dys = load<V>(dy, pack * V);
+      store(out, pack * V, pack_of<V>([&](int i) { return dys[i] * silu_slope(xs[i]); }));
+    } else {
+      store(out, pack * V, pack_of<V>([&](int i) { return silu_of(xs[i]); }));
+    }
+  }
+};
+
+template <int V>
+struct AddRowBody : AddRow {
+  bool packable() const { return columns % V == 0; }
+  void run(Device& device) const { for_each(device, count / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const Pack<V> xs = x.data ? load<V>(x, pack * V) : Pack<V>{};
+    const Pack<V> added = load<V>(row, static_cast<uint32_t>(pack) % (columns / V) * V);
+    store(out, pack * V, pack_of<V>([&](int i) { return xs[i] + added[i]; }));
+  }
+};
+
+}  // namespace
+
+const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
+const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
+const Kernel<Silu> silu = packed_kernel<Silu, SiluBody>("silu");
+const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
+
+}  // namespace ddpm::kernels

@@ -1,0 +1,112 @@
+// GroupNorm's forward pass in one reading of x. See group_norm_tiling.h for the geometry.
+#include <cmath>
+
+#include "kernels/core/math.h"
+#include "kernels/nn/group_norm_tiling.h"
+
+namespace ddpm::kernels {
+namespace {
+
+template <class T, Stage kStage>
+struct TiledForward : GroupNorm {
+  Tiling tiling;
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const Tile tile(block, shape, tiling);
+    if constexpr (kStage != Stage::finish_chunks) {
+      block.phase([&](int thread) { sum_pixels(tile, thread); });
+    }
+    tile.collect_sums<kStage>(workspace);
+    if constexpr (kStage != Stage::sum_chunks) {
+      tile.each_channel([&](int c) { find_channel_moments(tile, c); });
+      tile.each_channel([&](int c) { find_coefficients(tile, c); });
+      block.phase([&](int thread) { write_pixels(tile, thread); });
+    }
+  }
+
+  // The image's first pixel, at a channel of the slab.
+  DDPM_BOTH const T* column(const Tile& tile, int c) const {
+    const int channel = tile.first_channel + c;
+    return static_cast<const T*>(x[shape.source_of(channel)]) +
+           shape.in_source(tile.first_row(), channel);
+  }
+
+  // Σ d and Σ d², where d is the distance from the channel's first pixel. Summing x² itself
+  // would lose the variance to a large mean.
+  DDPM_BOTH void sum_pixels(const Tile& tile, int thread) const {
+    const int c = tile.channel_of(thread), stride = shape.width_at(tile.first_channel + c);
+    const T* from = column(tile, c);
+    const Pack<kPack> pivot = load<kPack>(from);
+    Pack<kPack> sum{}, squares{};
+    DDPM_LOADS_AHEAD
+    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
+      const auto stored = fetch<kPack>(from + p * stride);
+      if constexpr (kStage == Stage::whole) put(tile.kept<T>() + p * tiling.slab + c, stored);
+      const Pack<kPack> xs = widen(stored);
+      DDPM_UNROLL
+      for (int i = 0; i < kPack; ++i) {
+        const float distance = xs[i] - pivot[i];
+        sum[i] += distance;
+        squares[i] += distance * distance;
+      }
+    }
+    store(tile.thread_sums(0) + thread * kPack, sum);
+    store(tile.thread_sums(1) + thread * kPack, squares);
+  }
+
+  // Replaces the two sums by the channel's mean, shift included, and its variance.
+  DDPM_BOTH void find_channel_moments(const Tile& tile, int c) const {
+    const float distance = tile.channel_sums(0)[c] / shape.pixels;
+    const float variance = tile.channel_sums(1)[c] / shape.pixels - distance * distance;
+    tile.channel_sums(0)[c] = static_cast<float>(*column(tile, c)) + distance +
+                              shift.at(tile.image, tile.first_channel + c);
+    tile.channel_sums(1)[c] = greater(variance, 0.0F);
+  }
+
+  // The whole normalisation becomes z = a·x + b.
+  DDPM_BOTH void find_coefficients(const Tile& tile, int c) const {
+    const float *means = tile.channel_sums(0), *variances = tile.channel_sums(1);
+    const float mean = tile.over_group(c, [&](int other) { return means[other]; });
+    const float variance = tile.over_group(c, [&](int other) {
+      return variances[other] + (means[other] - mean) * (means[other] - mean);
+    });
+    const int channel = tile.first_channel + c;
+    const float inverse_sigma = 1 / sqrtf(variance + epsilon);
+    const float center = mean - shift.at(tile.image, channel);
+    const float a = gain(tile.image, channel) * inverse_sigma;
+    tile.coefficients(0)[c] = a;
+    tile.coefficients(1)[c] = bias(tile.image, channel) - a * center;
+    if (tile.chunk != 0) return;
+    statistics[int64_t{tile.image} * shape.channels + channel] = {
+        center, inverse_sigma, (means[c] - mean) * inverse_sigma};
+  }
+
+  DDPM_BOTH void write_pixels(const Tile& tile, int thread) const {
+    const int c = tile.channel_of(thread), channel = tile.first_channel + c;
+    const T* from = kStage == Stage::whole ? tile.kept<T>() + c : column(tile, c);
+    const int stride = kStage == Stage::whole ? tiling.slab : shape.width_at(channel);
+    T* to = static_cast<T*>(y) + tile.first_row() * shape.channels + channel;
+    const Pack<kPack> a = load<kPack>(tile.coefficients(0) + c);
+    const Pack<kPack> b = load<kPack>(tile.coefficients(1) + c);
+    const Random random = dropout.threshold != 0 ? dropout.key.of_image(tile.image) : Random{};
+    DDPM_LOADS_AHEAD
+    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
+      const Pack<kPack> xs = load<kPack>(from + p * stride);
+      Pack<kPack> z = pack_of<kPack>([&](int i) { return a[i] * xs[i] + b[i]; });
+      if (silu) z = pack_of<kPack>([&](int i) { return silu_of(z[i]); });
+      if (dropout.threshold != 0) {
+        const Pack<kPack> kept = dropout.factors<kPack>(random, p * shape.channels + channel);
+        z = pack_of<kPack>([&](int i) { return z[i] * kept[i]; });
+      }
+      store(to + p * shape.channels, z);
+    }
+  }
+};
+
+}  // namespace
+
+void group_norm_tiled(Device& device, const GroupNorm& args) {
+  run_stages<TiledForward>(device, args, tile_group_norm(device, args.shape, false));
+}
+
+}  // namespace ddpm::kernels

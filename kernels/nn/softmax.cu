@@ -1,0 +1,79 @@
+#include "kernels/nn/softmax.h"
+
+#include <cfloat>
+
+#include "kernels/core/math.h"
+#include "kernels/core/packed.h"
+
+namespace ddpm::kernels {
+namespace {
+
+constexpr int kSoftmaxPack = 4;  // 16 bytes of scores
+
+// One warp takes one row.
+template <int V>
+struct SoftmaxBody : Softmax {
+  bool packable() const { return columns % V == 0; }
+  void run(Device& device) const { for_each_block(device, {rows, kWarp}, *this); }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const int64_t row = block.index * columns;
+    const float largest = block.maximum([&](int thread) {
+      float most = -FLT_MAX;
+      for (int c = thread * V; c < columns; c += kWarp * V) {
+        const Pack<V> s = load<V>(scores + row + c);
+        for (int i = 0; i < V; ++i) most = greater(most, s[i]);
+      }
+      return most;
+    });
+    const auto powers = [&](int c, float factor) {
+      const Pack<V> s = load<V>(scores + row + c);
+      return pack_of<V>([&](int i) { return factor * fast_exp(s[i] - largest); });
+    };
+    const float total = block.sum([&](int thread) {
+      float sum = 0;
+      for (int c = thread * V; c < columns; c += kWarp * V) {
+        const Pack<V> e = powers(c, 1);
+        for (int i = 0; i < V; ++i) sum += e[i];
+      }
+      return sum;
+    });
+    block.phase([&](int thread) {
+      for (int c = thread * V; c < columns; c += kWarp * V) {
+        store(probabilities, row + c, powers(c, 1 / total));
+      }
+    });
+  }
+};
+
+template <int V>
+struct SoftmaxBackwardBody : SoftmaxBackward {
+  bool packable() const { return columns % V == 0; }
+  void run(Device& device) const { for_each_block(device, {rows, kWarp}, *this); }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const int64_t row = block.index * columns;
+    const float expected = block.sum([&](int thread) {
+      float sum = 0;
+      for (int c = thread * V; c < columns; c += kWarp * V) {
+        const Pack<V> p = load<V>(probabilities, row + c), dp = load<V>(d_probabilities + row + c);
+        for (int i = 0; i < V; ++i) sum += p[i] * dp[i];
+      }
+      return sum;
+    });
+    block.phase([&](int thread) {
+      for (int c = thread * V; c < columns; c += kWarp * V) {
+        const Pack<V> p = load<V>(probabilities, row + c), dp = load<V>(d_probabilities + row + c);
+        store(d_scores, row + c, pack_of<V>([&](int i) { return p[i] * (dp[i] - expected); }));
+      }
+    });
+  }
+};
+
+}  // namespace
+
+const Kernel<Softmax> softmax = packed_kernel<Softmax, SoftmaxBody, kSoftmaxPack>("softmax");
+const Kernel<SoftmaxBackward> softmax_backward =
+    packed_kernel<SoftmaxBackward, SoftmaxBackwardBody, kSoftmaxPack>("softmax_backward");
+
+}  // namespace ddpm::kernels

@@ -1,0 +1,99 @@
+#include "kernels/optim/adam_ema.h"
+
+#include <cmath>
+
+#include "kernels/core/math.h"
+#include "kernels/core/packed.h"
+
+namespace ddpm::kernels {
+namespace {
+
+constexpr int kFloatPack = 4;  // 16 bytes
+
+template <int V>
+struct GradSquaresBody : GradSquares {
+  bool packable() const { return count % V == 0; }
+  void run(Device& device) const {
+    for_each_block(device, {kNormParts, device.tuning.for_gpu ? 256 : kWarp}, *this);
+  }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const int64_t length = round_up(ceil_div(count, kNormParts), kWarp * V);
+    const int64_t begin = block.index * length, end = lesser(begin + length, count);
+    const float total = block.sum([&](int thread) {
+      float sum = 0;
+      DDPM_LOADS_AHEAD
+      for (int64_t at = begin + thread * V; at < end; at += block.threads * V) {
+        const Pack<V> g = load<V>(gradients + at);
+        for (int i = 0; i < V; ++i) sum += g[i] * g[i];
+      }
+      return sum;
+    });
+    block.phase([&](int thread) {
+      if (thread == 0) parts[block.index] = total;
+    });
+  }
+};
+
+struct AdamPrepareBody : AdamPrepare {
+  static void run(Device& device, const AdamPrepare& args) {
+    for_each_block(device, {1}, AdamPrepareBody{args});
+  }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const float norm = sqrtf(block.sum([&](int thread) {
+      float sum = 0;
+      for (int i = thread; i < kNormParts; i += block.threads) sum += parts[i];
+      return sum;
+    }));
+    block.phase([&](int thread) {
+      if (thread != 0) return;
+      state->norm = norm;
+      if (!is_finite(norm)) return;
+      const double n = ++state->updates;
+      const double rate = recipe.learning_rate * (n < recipe.warmup ? n / recipe.warmup : 1);
+      state->learning_rate = rate;
+      state->clip = recipe.max_norm > 0 ? lesser(1.0, recipe.max_norm / (norm + 1e-6)) : 1;
+      state->step_size = rate / (1 - pow(recipe.beta1, n));
+      state->inverse_root_correction = 1 / sqrt(1 - pow(recipe.beta2, n));
+      state->ema_weight = 1 - lesser(recipe.ema_decay, (1 + n) / (10 + n));
+    });
+  }
+};
+
+template <int V>
+struct AdamEmaBody : AdamEma {
+  bool packable() const { return count % V == 0; }
+  void run(Device& device) const { for_each(device, count / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const AdamState now = *state;
+    if (!is_finite(now.norm)) return;
+    const int64_t at = pack * V;
+    const Pack<V> raw = load<V>(gradients + at);
+    Pack<V> w = load<V>(weights + at), average = load<V>(averages + at);
+    Pack<V> m = load<V>(first_moments + at), v = load<V>(second_moments + at);
+    DDPM_UNROLL
+    for (int i = 0; i < V; ++i) {
+      const float g = now.clip * raw[i];
+      m[i] += one_minus_beta1 * (g - m[i]);
+      v[i] += one_minus_beta2 * (g * g - v[i]);
+      w[i] -= now.step_size * m[i] / (sqrtf(v[i]) * now.inverse_root_correction + epsilon);
+      average[i] += now.ema_weight * (w[i] - average[i]);
+    }
+    store(weights + at, w);
+    store(averages + at, average);
+    store(first_moments + at, m);
+    store(second_moments + at, v);
+    if (rounded_weights) store(rounded_weights + at, w);
+  }
+};
+
+}  // namespace
+
+const Kernel<GradSquares> grad_squares =
+    packed_kernel<GradSquares, GradSquaresBody, kFloatPack>("grad_squares");
+const Kernel<AdamPrepare> adam_prepare = {"adam_prepare", {{{"plain", AdamPrepareBody::run}}}};
+const Kernel<AdamEma> adam_ema = packed_kernel<AdamEma, AdamEmaBody, kFloatPack>("adam_ema");
+
+}  // namespace ddpm::kernels

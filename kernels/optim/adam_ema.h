@@ -1,0 +1,57 @@
+// The optimiser, over all parameters as one flat array, in three launches. Whatever changes from
+// step to step is computed on the device, so that the launches can be replayed.
+#pragma once
+
+#include "kernels/core/kernel.h"
+
+namespace ddpm::kernels {
+
+constexpr int kNormParts = 1024;
+
+// parts[i] = Σ g² over the i-th of kNormParts ranges. Bytes: 4 a parameter.
+struct GradSquares {
+  int64_t count;
+  const float* gradients;
+  float* parts;
+};
+extern const Kernel<GradSquares> grad_squares;
+
+struct AdamRecipe {
+  double learning_rate, beta1, beta2, epsilon;
+  double max_norm;   // 0: no clipping
+  double ema_decay;  // its ceiling
+  int warmup;
+};
+
+struct AdamState {
+  int32_t updates;  // applied so far
+  float norm;       // of the last gradient, before clipping; not finite if it was skipped
+  float learning_rate;
+  float clip, step_size, inverse_root_correction, ema_weight;
+};
+
+// From the gradient's norm and the count n of updates, this one included:
+//   clip = min(1, max_norm / norm)         rate = learning_rate · min(1, n / warmup)
+//   step_size = rate / (1 − β₁ⁿ)           ema_weight = 1 − min(ema_decay, (1 + n) / (10 + n))
+struct AdamPrepare {
+  AdamRecipe recipe;
+  const float* parts;
+  AdamState* state;
+};
+extern const Kernel<AdamPrepare> adam_prepare;
+
+//   g ← clip·g      m ← β₁·m + (1 − β₁)·g      v ← β₂·v + (1 − β₂)·g²
+//   w ← w − step_size · m / (√(v / (1 − β₂ⁿ)) + epsilon)       ema ← ema + ema_weight·(w − ema)
+// Nothing is written if the norm was not finite.
+// Bytes: 20 read and 16 written a parameter, and 2 more for the bf16 copy.
+struct AdamEma {
+  int64_t count;
+  float one_minus_beta1, one_minus_beta2, epsilon;
+  const AdamState* state;
+  const float* gradients;
+  float *weights, *first_moments, *second_moments, *averages;
+  bf16* rounded_weights;  // or null
+};
+extern const Kernel<AdamEma> adam_ema;
+
+}  // namespace ddpm::kernels
