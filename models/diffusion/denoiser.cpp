@@ -1,0 +1,39 @@
+#include "models/diffusion/denoiser.h"
+
+#include <algorithm>
+
+#include "kernels/core/check.h"
+
+namespace ddpm {
+
+PredictionForm Diffusion::form(int t) const {
+  const auto [signal, noise] = schedule.forward(t);
+  double a = 0, b = 1;
+  if (prediction == Prediction::x0) {
+    a = 1;
+    b = 0;
+  } else if (prediction == Prediction::v) {
+    a = -noise;
+    b = signal;
+  } else if (prediction == Prediction::mean) {
+    const Posterior posterior = schedule.posterior(t);
+    a = posterior.per_x0 + posterior.per_x_t * signal;
+    b = posterior.per_x_t * noise;
+  }
+  // Solves  x_t = signal·x0 + noise·ε  and  m = a·x0 + b·ε.
+  const double determinant = signal * b - noise * a;
+  return {a, b, b / determinant, -noise / determinant, -a / determinant, signal / determinant};
+}
+
+double Diffusion::bound_variance(int t, Variance kind) const {
+  if (kind == Variance::large && t > 0) return schedule.beta(t);
+  return schedule.posterior(std::max(t, 1)).variance;
+}
+
+void Diffusion::check() const {
+  DDPM_REQUIRE(!schedule.options().zero_snr || prediction != Prediction::eps,
+               "with zero terminal SNR the last x_t is the noise itself, so predicting the noise "
+               "says nothing of the image: predict v instead");
+}
+
+}  // namespace ddpm

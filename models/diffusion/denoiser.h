@@ -1,0 +1,58 @@
+// A denoiser, and what its output means.
+#pragma once
+
+#include <functional>
+
+#include "engine/ops.h"
+#include "models/diffusion/schedule.h"
+
+namespace ddpm {
+
+struct DenoiserInput {
+  Tensor x;                    // [batch, height, width, channels], f32 or bf16
+  Tensor t;                    // i32 [batch]
+  Tensor labels = {};          // i32 [batch], or absent
+  Randomness randomness = {};  // for dropout; absent unless training
+};
+
+// Any function built from ops. Its result is shaped as x, or has twice the channels when the
+// second half gives a variance.
+using Denoiser = std::function<Tensor(const DenoiserInput&)>;
+
+enum class Prediction {
+  eps,   // the noise in x_t
+  x0,    // the image
+  v,     // √ᾱ·ε − √(1 − ᾱ)·x0 (Salimans and Ho 2022)
+  mean,  // the mean of q(x_{t−1} | x_t, x0)
+};
+
+// σ_t² of a reverse step.
+enum class Variance {
+  small,    // β̃_t
+  large,    // β_t
+  learned,  // between the two, as the network says (Nichol and Dhariwal 2021)
+};
+
+// Every kind of prediction m is a mixture of x0 and ε. So is x_t, and so the two give both back.
+struct PredictionForm {
+  double per_x0, per_noise;        // m = per_x0·x0 + per_noise·ε
+  double x0_per_x, x0_per_m;       // x0 = x0_per_x·x_t + x0_per_m·m
+  double noise_per_x, noise_per_m;  // ε likewise
+};
+
+// What a network was trained to do.
+struct Diffusion {
+  Schedule schedule = Schedule();
+  Prediction prediction = Prediction::eps;
+  Variance variance = Variance::small;
+  // A learned variance is the output itself (diffusers' `learned`), not a place in the range.
+  bool direct_variance = false;
+
+  PredictionForm form(int t) const;
+  // σ_t² as the bound uses it. At t = 0, where β̃ is 0, both kinds borrow β̃ of t = 1.
+  double bound_variance(int t, Variance kind) const;
+  // Refuses what cannot work.
+  void check() const;
+};
+
+}  // namespace ddpm

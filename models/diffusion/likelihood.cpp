@@ -1,0 +1,133 @@
+#include "models/diffusion/likelihood.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "engine/autograd.h"
+#include "engine/storage.h"
+#include "kernels/core/check.h"
+#include "models/diffusion/launches.h"
+
+namespace ddpm {
+
+Scorer::Scorer(const Denoiser& denoiser, const Diffusion& diffusion, Dataset data,
+               const ScoringOptions& options)
+    : diffusion_(diffusion),
+      data_(std::move(data)),
+      options_(options),
+      randomness_(options.seed),
+      images_{Tensor::empty({options.batch, data_.shape.height, data_.shape.width, data_.shape.channels},
+                            data_.type),
+              options.with_labels ? Tensor::zeros({options.batch}, DType::i32) : Tensor{}},
+      t_(Tensor::zeros({options.batch}, DType::i32)),
+      program_([&] { record(denoiser); }) {}
+
+void Scorer::record(const Denoiser& denoiser) {
+  diffusion_.check();
+  const bool bound = options_.metric == Metric::bpd;
+  DDPM_REQUIRE(!bound || data_.type == DType::u8,
+               "bits per dimension are defined for 8-bit data, and this data is {}",
+               name_of(data_.type));
+  const NoGrad no_grad;
+  Randomness randomness = randomness_;
+  const NoisedBatch batch = noise_add(forward_table(diffusion_), images_,
+                                      {.batch = options_.batch, .shuffle = false}, t_, true, randomness);
+  const auto variance = variance_output(diffusion_, bound ? options_.variance : Variance::small);
+  const Tensor output = denoise(denoiser, {batch.x_t, batch.t, batch.labels},
+                                variance != kernels::VarianceOutput::none);
+  // One kernel gives either the bound's term or the squared error, beside a variance or not.
+  const Tensor table = bound_table(diffusion_, options_.variance, bound ? 0 : 1);
+  sums_ = bound_term(output, batch, table,
+                     {.variance = variance, .clamp_x0 = true, .bound_weight = bound ? 1.0F : 0.0F})
+              .sums.keep();
+}
+
+// For each draw in [first, end), the mean over its image's values.
+std::vector<double> Scorer::score_batch(int64_t first, int64_t end,
+                                        const std::function<Draw(int64_t)>& draw) {
+  if (first >= end) return {};
+  std::vector<std::byte> pixels(images_.pixels.bytes());
+  std::vector<int32_t> t(options_.batch), labels(options_.batch);
+  for (int n = 0; n < end - first; ++n) {
+    const Draw own = draw(first + n);
+    data_.copy_images(own.image, 1, &pixels[n * data_.image_bytes()]);
+    t[n] = own.t;
+    if (options_.with_labels) labels[n] = options_.one_label ? *options_.one_label : data_.labels.at(own.image);
+  }
+  images_.pixels.upload(pixels.data());
+  if (options_.with_labels) images_.labels.upload(labels.data());
+  t_.upload(t.data());
+  // Training counts its steps up from 0, so this counts down and never shares its noise.
+  randomness_.set_clock(UINT32_MAX - 1 - static_cast<uint32_t>(first >> 32), static_cast<uint32_t>(first));
+  program_.run();
+
+  const std::vector<float> sums = sums_.to_vector();
+  std::vector<double> means(end - first);
+  for (int64_t i = 0; i < std::ssize(means) * sums_.dim(1); ++i) {
+    means[i / sums_.dim(1)] += sums[i] / static_cast<double>(data_.shape.values());
+  }
+  return means;
+}
+
+std::vector<double> Scorer::mean_by_timestep(int64_t draws, const std::function<Draw(int64_t)>& draw,
+                                             ProcessGroup& group, const OnProgress& on_progress) {
+  std::vector<double> sums(diffusion_.schedule.timesteps()), counts(sums.size());
+  const int64_t round = int64_t{options_.batch} * group.size();
+  for (int64_t done = 0; done < draws; done += round) {
+    const int64_t first = done + int64_t{options_.batch} * group.rank();
+    const auto all = gather_values(group, score_batch(first, std::min(first + options_.batch, draws), draw));
+    for (int64_t i = 0; i < std::ssize(all); ++i) {
+      const int t = draw(done + i).t;
+      sums[t] += all[i];
+      counts[t] += 1;
+    }
+    if (on_progress) on_progress(std::min(done + round, draws), draws);
+  }
+  for (size_t t = 0; t < sums.size(); ++t) sums[t] = counts[t] > 0 ? sums[t] / counts[t] : NAN;
+  return sums;
+}
+
+Score Scorer::loss(int64_t draws, ProcessGroup& group, const OnProgress& on_progress) {
+  const int timesteps = diffusion_.schedule.timesteps();
+  // Shuffled, because data sorted by class would otherwise tie t to the class.
+  const auto draw = [&](int64_t number) {
+    const int64_t place = shuffled_image(options_.seed, number, draws);
+    return Draw{number % data_.count(), static_cast<int>((2 * place + 1) * timesteps / (2 * draws))};
+  };
+  Score score{mean_by_timestep(draws, draw, group, on_progress)};
+  std::vector<bool> drawn(timesteps);
+  for (int64_t place = 0; place < draws; ++place) drawn[(2 * place + 1) * timesteps / (2 * draws)] = true;
+  for (int t = 0; t < timesteps; ++t) {
+    score.by_timestep[t] *= std::pow(diffusion_.form(t).noise_per_m, 2);  // whatever is predicted
+    if (drawn[t]) score.total += score.by_timestep[t];
+  }
+  score.total /= static_cast<double>(std::min<int64_t>(draws, timesteps));
+  return score;
+}
+
+// KL(q(x_T | x0) ‖ N(0, I)), in nats a value.
+double Scorer::prior_term() const {
+  double squares = 0;
+  for (int64_t image = 0; image < data_.count(); ++image) {
+    for (float x0 : data_.floats(image, 1)) squares += double{x0} * x0;
+  }
+  const double mean_square = squares / static_cast<double>(data_.count() * data_.shape.values());
+  const double alpha_bar = diffusion_.schedule.alpha_bar(diffusion_.schedule.timesteps() - 1);
+  return (alpha_bar * (mean_square - 1) - std::log1p(-alpha_bar)) / 2;
+}
+
+Score Scorer::bound(ProcessGroup& group, const OnProgress& on_progress) {
+  const int timesteps = diffusion_.schedule.timesteps();
+  const auto draw = [&](int64_t number) { return Draw{number / timesteps, static_cast<int>(number % timesteps)}; };
+  Score score{mean_by_timestep(data_.count() * timesteps, draw, group, on_progress)};
+  for (double& term : score.by_timestep) term /= std::numbers::ln2;
+  score.prior = prior_term() / std::numbers::ln2;
+  score.decoder = score.by_timestep[0];
+  score.steps = std::accumulate(score.by_timestep.begin() + 1, score.by_timestep.end(), 0.0);
+  score.total = score.prior + score.steps + score.decoder;
+  return score;
+}
+
+}  // namespace ddpm

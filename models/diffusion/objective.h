@@ -1,0 +1,55 @@
+// The training loss: Algorithm 1 of Ho et al. 2020, and its relatives.
+#pragma once
+
+#include "models/diffusion/denoiser.h"
+
+namespace ddpm {
+
+enum class Loss {
+  simple,   // the mean squared error of the prediction, eq. 14
+  vlb,      // the variational bound's own term at t, in nats a value, eq. 12
+  min_snr,  // the squared error of x0, weighted by min(SNR, 5) (Hang et al. 2023)
+  hybrid,   // simple + 0.001·(the whole bound in bits), which trains only the variance
+};
+
+// What the prediction's squared error at t is multiplied by, when the variance is fixed.
+double loss_weight(const Diffusion& diffusion, Loss loss, int t);
+
+// Refuses a loss that does not suit the diffusion's variance.
+void check_loss(const Diffusion& diffusion, Loss loss);
+
+struct TrainingImages {
+  // [count, height, width, channels]: u8 or u16 over their whole range, or f32, used as it is.
+  Tensor pixels;
+  Tensor labels = {};  // i32 [count], or absent
+};
+
+struct BatchOptions {
+  int batch = 32;
+  // When this batch is part of a larger one, that one's size: the loss is then this part's share.
+  int global_batch = 0;
+  // Each step takes the next images of an endless sequence of shuffles. Otherwise the batch is
+  // the images from `first_image` on.
+  bool shuffle = true;
+  int64_t first_image = 0;
+  bool flip = false;
+  float label_dropout = 0;  // the share of labels replaced by `no_label`
+  int no_label = 0;
+};
+
+class Objective {
+ public:
+  explicit Objective(const Diffusion& diffusion, Loss loss = Loss::simple);
+
+  // Draws a batch, t and ε for the clock's step, and returns the denoiser's loss as a scalar.
+  Tensor operator()(const Denoiser& denoiser, const TrainingImages& images,
+                    const BatchOptions& options, Randomness randomness) const;
+
+ private:
+  Loss loss_;
+  bool learns_variance_;
+  float bound_weight_ = 1;
+  Tensor forward_table_, loss_table_;
+};
+
+}  // namespace ddpm

@@ -1,0 +1,157 @@
+#include "models/diffusion/sampler.h"
+
+#include <span>
+
+#include "engine/autograd.h"
+#include "engine/ops/randomness.h"
+#include "engine/storage.h"
+#include "kernels/core/check.h"
+#include "models/diffusion/launches.h"
+#include "models/diffusion/reverse_table.h"
+
+namespace ddpm {
+
+struct Sampler::State {
+  ImageShape shape;
+  int batch;
+  SamplerOptions options;
+  bool guided;  // then the network's batch is doubled: labelled, then unlabelled
+  std::vector<kernels::ReverseRow> rows;
+  Mixture start;  // of the image and the noise
+  Randomness randomness;
+  Tensor table, x, t, labels;
+  std::optional<Program> program;
+
+  int network_batch() const { return guided ? 2 * batch : batch; }
+  Shape batch_shape(int count) const { return {count, shape.height, shape.width, shape.channels}; }
+
+  Tensor one_image(const std::vector<float>& values) const {
+    return values.empty() ? Tensor{} : Tensor::from(values, batch_shape(1));
+  }
+
+  void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
+    const NoGrad no_grad;
+    const Tensor output = denoise(denoiser, {x, t, labels}, variance != kernels::VarianceOutput::none);
+    const auto denoised = [this, output](Operands& use) {
+      return kernels::Denoised{.batch = batch,
+                               .values = static_cast<int>(shape.values()),
+                               .channels = shape.channels,
+                               .output_channels = static_cast<int>(output.dim(-1)),
+                               .guided = guided,
+                               .guidance = static_cast<float>(options.guidance),
+                               .x = use.update(x).as<float>(),
+                               .output = use.read(output),
+                               .table = use.read_part(table, 0).as<kernels::ReverseRow>(),
+                               .key = RandomnessInternals::key(use, randomness)};
+    };
+
+    const Tensor thresholds = options.threshold_ratio > 0 ? Tensor::empty({batch}) : Tensor{};
+    if (thresholds) {
+      launch(kernels::find_thresholds, [=, this](Operands& use) {
+        return kernels::FindThresholds{denoised(use), static_cast<float>(options.threshold_ratio),
+                                       static_cast<float>(options.threshold_most),
+                                       use.write(thresholds).as<float>()};
+      });
+    }
+    const bool multistep = options.kind == SamplerKind::dpm_solver;
+    const Tensor previous_x0 = multistep ? Tensor::zeros(batch_shape(batch)) : Tensor{};
+    const Tensor mask = one_image(options.mask), known = mask ? one_image(options.image) : Tensor{};
+    launch(kernels::reverse_step, [=, this](Operands& use) {
+      return kernels::ReverseStep{denoised(use),
+                                  variance,
+                                  options.clip == Clip::none ? 0 : static_cast<float>(options.clip_range),
+                                  use.read(thresholds).as<float>(),
+                                  use.update(previous_x0).as<float>(),
+                                  use.read(known).as<float>(),
+                                  use.read(mask).as<float>()};
+    });
+    launch(kernels::next_row, [this](Operands& use) {
+      return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
+                              RandomnessInternals::clock(use, randomness), use.write(t).as<int32_t>()};
+    });
+  }
+};
+
+Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShape shape, int batch,
+                 const SamplerOptions& options, bool with_labels)
+    : state_(std::make_unique<State>(State{shape, batch, options, options.guidance != 1,
+                                           reverse_table(diffusion, options), {0, 1},
+                                           Randomness(options.seed)})) {
+  State& s = *state_;
+  DDPM_REQUIRE(with_labels || !s.guided, "guidance needs labels");
+  DDPM_REQUIRE(options.image.empty() || std::ssize(options.image) == shape.values(),
+               "the image has {} values, not {}", options.image.size(), shape.values());
+  if (!options.image.empty()) s.start = diffusion.schedule.forward(s.rows[0].t);
+
+  std::vector<kernels::ReverseRow> with_spare = s.rows;
+  with_spare.push_back({});
+  s.table = upload_records(with_spare);
+  s.x = Tensor::empty(s.batch_shape(s.network_batch()));
+  s.t = Tensor::zeros({s.network_batch()}, DType::i32);
+  if (with_labels) s.labels = Tensor::from_ints(std::vector(s.network_batch(), options.no_label));
+  const Variance variance = options.kind == SamplerKind::ddpm
+                                ? options.variance.value_or(diffusion.variance)
+                                : Variance::small;
+  s.program.emplace([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
+}
+
+Sampler::Sampler(Sampler&&) noexcept = default;
+Sampler& Sampler::operator=(Sampler&&) noexcept = default;
+Sampler::~Sampler() = default;
+
+int Sampler::steps() const { return static_cast<int>(state_->rows.size()); }
+
+Program& Sampler::program() { return *state_->program; }
+
+void Sampler::set_labels(const std::vector<int32_t>& labels) {
+  DDPM_REQUIRE(state_->labels && std::ssize(labels) == state_->batch,
+               "this sampler takes {} labels, not {}", state_->labels ? state_->batch : 0, labels.size());
+  state_->labels.view(0, {state_->batch}).upload(labels.data());
+}
+
+std::vector<float> Sampler::starting_point(int64_t first_image) const {
+  const State& s = *state_;
+  const int64_t values = s.shape.values();
+  std::vector<float> x(s.batch * values);
+  for (int n = 0; n < s.batch; ++n) {
+    const std::span<float> image = std::span(x).subspan(n * values, values);
+    const auto index = static_cast<uint32_t>(first_image + n);
+    Random{s.options.seed, 0, kernels::kReverseStreams, index}.fill_normal(image);
+    for (size_t i = 0; i < s.options.image.size(); ++i) {
+      image[i] = s.start.signal * s.options.image[i] + s.start.noise * image[i];
+    }
+  }
+  return x;
+}
+
+void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
+  const State& s = *state_;
+  DDPM_REQUIRE(std::ssize(start) == s.batch * s.shape.values(),
+               "a starting point of {} values does not fill {}", start.size(),
+               describe(s.batch_shape(s.batch)));
+  std::vector<float> x = start;
+  if (s.guided) x.insert(x.end(), start.begin(), start.end());
+  s.x.upload(x.data());
+  s.t.upload(std::vector(s.network_batch(), s.rows[0].t).data());
+  s.randomness.set_clock(0, static_cast<uint32_t>(first_image));
+}
+
+std::vector<float> Sampler::state() const {
+  return state_->x.view(0, state_->batch_shape(state_->batch)).to_vector();
+}
+
+std::vector<float> Sampler::draw_from(const std::vector<float>& start, int64_t first_image,
+                                      const OnStep& on_step) {
+  restart(start, first_image);
+  for (int step = 1; step <= steps(); ++step) {
+    program().run();
+    if (on_step) on_step(step);
+  }
+  return state();
+}
+
+std::vector<float> Sampler::draw(int64_t first_image, const OnStep& on_step) {
+  return draw_from(starting_point(first_image), first_image, on_step);
+}
+
+}  // namespace ddpm

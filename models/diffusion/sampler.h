@@ -1,0 +1,97 @@
+// Drawing images: Algorithm 2 of Ho et al. 2020, DDIM and DPM-Solver++, for any denoiser.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/image_shape.h"
+#include "engine/program.h"
+#include "models/diffusion/denoiser.h"
+
+namespace ddpm {
+
+enum class SamplerKind {
+  ddpm,        // ancestral sampling
+  ddim,        // Song et al. 2021
+  dpm_solver,  // DPM-Solver++ (2M), Lu et al. 2022
+};
+
+enum class Spacing { leading, linspace, trailing, quadratic };
+
+enum class Clip {
+  none,
+  x0,        // clamp the predicted image, and keep the noise estimate from before
+  rederive,  // clamp it, and work the noise out again from the result
+};
+
+struct SamplerOptions {
+  SamplerKind kind = SamplerKind::ddpm;
+  // Default: every timestep for ddpm, 50 for ddim, 20 for dpm_solver.
+  std::optional<int> steps = {};
+  Spacing spacing = Spacing::leading;
+  int steps_offset = 0;                   // added to leading timesteps
+  double eta = 0;                         // ddim: from 0 (no fresh noise) to 1 (as ddpm)
+  std::optional<Variance> variance = {};  // ddpm; default: the diffusion's
+  bool end_at_image = true;               // ddim; false ends at t = 0 instead
+
+  Clip clip = Clip::none;
+  double clip_range = 1;
+  // Above 0, clipping is dynamic: to this quantile of |x0|, kept in [1, threshold_most].
+  double threshold_ratio = 0, threshold_most = 1;
+
+  // With labels: prediction = unlabelled + guidance·(labelled − unlabelled).
+  double guidance = 1;
+  int no_label = 0;
+
+  // Editing. `image` is noised to this share of the steps, and only those are taken.
+  std::vector<float> image = {};
+  double strength = 1;
+  // Inpainting: shaped as `image`, 1 where to draw and 0 where to keep it.
+  std::vector<float> mask = {};
+
+  // Runs ddim with η = 0 backwards, from an image to the noise that draws it.
+  bool invert = false;
+  uint64_t seed = 0;
+};
+
+// Exactly `steps` strictly falling timesteps in [0, timesteps).
+std::vector<int> spaced_timesteps(int timesteps, int steps, Spacing spacing, int steps_offset = 0);
+
+// One reverse step, recorded once and replayed. Batches are [batch, height, width, channels].
+// Image i's noise depends on the seed and i alone.
+class Sampler {
+ public:
+  // Called after each step with the number taken so far. It may call `state`.
+  using OnStep = std::function<void(int)>;
+
+  Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShape shape, int batch,
+          const SamplerOptions& options = {}, bool with_labels = false);
+  Sampler(Sampler&&) noexcept;
+  Sampler& operator=(Sampler&&) noexcept;
+  ~Sampler();
+
+  int steps() const;
+  // One for each image of the batch, until set again.
+  void set_labels(const std::vector<int32_t>& labels);
+
+  // The images numbered from `first_image`, neither clamped nor rounded.
+  std::vector<float> draw(int64_t first_image = 0, const OnStep& on_step = {});
+  // The same from a given starting point.
+  std::vector<float> draw_from(const std::vector<float>& start, int64_t first_image = 0,
+                               const OnStep& on_step = {});
+  // Where `draw` starts: noise, or the options' image with noise added.
+  std::vector<float> starting_point(int64_t first_image) const;
+
+  // For taking the steps oneself: `restart`, then run `program` at most `steps` times.
+  void restart(const std::vector<float>& start, int64_t first_image = 0);
+  Program& program();
+  std::vector<float> state() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ddpm

@@ -1,0 +1,100 @@
+#include "models/diffusion/scheduler_json.h"
+
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+// In the order of our enums, whose first values are diffusers' defaults.
+const std::vector<std::string> kSchedulerClasses = {"DDPMScheduler", "DDIMScheduler"};
+const std::vector<std::string> kBetaSchedules = {"linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"};
+// diffusers has no name for the last, and stops at this one instead of taking it for noise.
+const std::vector<std::string> kPredictionTypes = {"epsilon", "sample", "v_prediction", "posterior_mean"};
+const std::vector<std::string> kTimestepSpacings = {"leading", "linspace", "trailing"};
+// Two names for each Variance.
+const std::vector<std::string> kVarianceTypes = {"fixed_small",     "fixed_small_log", "fixed_large",
+                                                 "fixed_large_log", "learned_range",   "learned"};
+
+ScheduleOptions read_schedule_options(ConfigReader& in) {
+  ScheduleOptions o;
+  o.timesteps = in.integer("num_train_timesteps", o.timesteps, 2, Schedule::kMostTimesteps);
+  o.kind = static_cast<BetaSchedule>(in.choice("beta_schedule", kBetaSchedules));
+  o.beta_start = in.number("beta_start", o.beta_start, 0, 1);
+  o.beta_end = in.number("beta_end", o.beta_end, 0, 1);
+  o.zero_snr = in.flag("rescale_betas_zero_snr", false);
+  for (const Json& beta : in.list("trained_betas", Schedule::kMostTimesteps)) {
+    o.betas.push_back(in.as_number("trained_betas", beta, 0, 1));
+  }
+  if (!o.betas.empty() && std::ssize(o.betas) != o.timesteps) {
+    in.refuse("num_train_timesteps", o.timesteps, fmt::format("{}, the length of trained_betas", o.betas.size()));
+  }
+  return o;
+}
+
+SamplerOptions read_sampling_defaults(ConfigReader& in) {
+  SamplerOptions o;
+  o.kind = static_cast<SamplerKind>(in.choice("_class_name", kSchedulerClasses));
+  o.spacing = static_cast<Spacing>(in.choice("timestep_spacing", kTimestepSpacings));
+  o.steps_offset = in.integer("steps_offset", 0, 0, Schedule::kMostTimesteps);
+  o.end_at_image = in.flag("set_alpha_to_one", true);
+  const bool clips = in.flag("clip_sample", true), thresholds = in.flag("thresholding", false);
+  o.clip = clips || thresholds ? Clip::rederive : Clip::none;
+  o.clip_range = in.number("clip_sample_range", 1, 1e-6, 1e30);
+  const double ratio = in.number("dynamic_thresholding_ratio", 0.995, 1e-6, 1);
+  o.threshold_ratio = thresholds ? ratio : 0;
+  o.threshold_most = in.number("sample_max_value", 1, 1, 1e30);
+  return o;
+}
+
+}  // namespace
+
+SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
+                                      const OnNotice& on_notice) {
+  ConfigReader in(json, source);
+  SchedulerConfig config = {.sampling = read_sampling_defaults(in)};
+  Diffusion& diffusion = config.diffusion;
+  const ScheduleOptions schedule = read_schedule_options(in);
+  diffusion.prediction = static_cast<Prediction>(in.choice("prediction_type", kPredictionTypes));
+  if (!in.flag("predict_epsilon", true)) diffusion.prediction = Prediction::x0;  // its old name
+  const size_t variance = in.choice("variance_type", kVarianceTypes);
+  diffusion.variance = static_cast<Variance>(variance / 2);
+  diffusion.direct_variance = kVarianceTypes[variance] == "learned";
+  in.report_unknown_keys(on_notice);
+  try {
+    diffusion.schedule = Schedule(schedule);
+    diffusion.check();
+  } catch (const Error& error) {
+    fail("{}: {}", source, error.what());
+  }
+  return config;
+}
+
+Json scheduler_config_json(const SchedulerConfig& config) {
+  const auto& [diffusion, sampling] = config;
+  const ScheduleOptions& schedule = diffusion.schedule.options();
+  const auto name = [](const std::vector<std::string>& names, auto value) {
+    return names.at(static_cast<size_t>(value));
+  };
+  Json json;
+  json["_class_name"] = name(kSchedulerClasses, sampling.kind);
+  json["num_train_timesteps"] = schedule.timesteps;
+  json["beta_schedule"] = name(kBetaSchedules, schedule.kind);
+  json["beta_start"] = schedule.beta_start;
+  json["beta_end"] = schedule.beta_end;
+  json["trained_betas"] = schedule.betas.empty() ? Json() : Json(schedule.betas);
+  json["rescale_betas_zero_snr"] = schedule.zero_snr;
+  json["prediction_type"] = name(kPredictionTypes, diffusion.prediction);
+  json["variance_type"] =
+      name(kVarianceTypes, 2 * static_cast<int>(diffusion.variance) + (diffusion.direct_variance ? 1 : 0));
+  json["timestep_spacing"] = name(kTimestepSpacings, sampling.spacing);
+  json["steps_offset"] = sampling.steps_offset;
+  if (!sampling.end_at_image) json["set_alpha_to_one"] = false;
+  json["clip_sample"] = sampling.clip != Clip::none;
+  json["clip_sample_range"] = sampling.clip_range;
+  json["thresholding"] = sampling.threshold_ratio > 0;
+  if (sampling.threshold_ratio > 0) json["dynamic_thresholding_ratio"] = sampling.threshold_ratio;
+  json["sample_max_value"] = sampling.threshold_most;
+  return json;
+}
+
+}  // namespace ddpm

@@ -1,0 +1,18 @@
+// A diffusion and its sampling defaults as diffusers' scheduler_config.json.
+#pragma once
+
+#include "models/config_reader.h"
+#include "models/diffusion/sampler.h"
+
+namespace ddpm {
+
+struct SchedulerConfig {
+  Diffusion diffusion;
+  SamplerOptions sampling = {.clip = Clip::rederive};
+};
+
+SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
+                                      const OnNotice& on_notice);
+Json scheduler_config_json(const SchedulerConfig& config);
+
+}  // namespace ddpm

@@ -1,0 +1,64 @@
+#include "models/model.h"
+
+#include "kernels/core/check.h"
+#include "models/pipeline_folder.h"
+#include "models/presets.h"
+#include "models/unet/unet.h"
+
+namespace ddpm {
+
+struct Model::State {
+  explicit State(ModelSpec given) : spec(std::move(given)), unet(parameters, spec.unet, spec.initialisation) {}
+
+  ModelSpec spec;
+  Parameters parameters;
+  UNet unet;
+};
+
+Model::Model(const ModelSpec& spec) : state_(std::make_shared<State>(spec)) {}
+
+Model Model::load(const std::filesystem::path& folder, const OnNotice& on_notice) {
+  Model model(read_pipeline_spec(folder, on_notice));
+  assign_pipeline_weights(folder, model.parameters());
+  return model;
+}
+
+Model Model::from_preset(const std::string& name, ImageShape shape, uint64_t seed) {
+  const std::optional<Preset> preset = find_preset(name);
+  DDPM_REQUIRE(preset, "there is no preset \"{}\": use {}", name, kPresetNames);
+  ModelSpec spec = preset->spec;
+  fit_to_images(spec, shape);
+  Model model(spec);
+  model.parameters().initialize(seed);
+  return model;
+}
+
+void Model::save(const std::filesystem::path& folder) const {
+  write_pipeline(folder, spec(), parameters().entries(), parameters().values().to_vector());
+}
+
+Denoiser Model::denoiser() const {
+  return [state = state_](const DenoiserInput& input) { return state->unet(input); };
+}
+
+Parameters& Model::parameters() const { return state_->parameters; }
+
+const Diffusion& Model::diffusion() const { return spec().scheduler.diffusion; }
+
+SamplerOptions Model::sampler_defaults() const {
+  SamplerOptions options = spec().scheduler.sampling;
+  options.no_label = spec().no_label();
+  return options;
+}
+
+ImageShape Model::image_shape() const { return spec().unet.image_shape(); }
+
+std::vector<std::string> Model::class_names() const {
+  std::vector<std::string> names = spec().class_names;
+  while (std::ssize(names) < spec().no_label()) names.push_back(std::to_string(names.size()));
+  return names;
+}
+
+const ModelSpec& Model::spec() const { return state_->spec; }
+
+}  // namespace ddpm

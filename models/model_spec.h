@@ -1,0 +1,35 @@
+// Everything about a model but its weights.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/diffusion/scheduler_json.h"
+#include "models/unet/blocks.h"
+#include "models/unet/config.h"
+
+namespace ddpm {
+
+struct ModelSpec {
+  UNetConfig unet;
+  SchedulerConfig scheduler;
+  // One for each row of the label table but the last; empty if the folder has none.
+  std::vector<std::string> class_names;
+  bool knows_no_label = true;  // false if it was trained without label dropout
+  Initialisation initialisation = Initialisation::pytorch;
+
+  bool takes_labels() const { return unet.classes.has_value(); }
+  int no_label() const { return unet.classes.value_or(1) - 1; }
+  // A class's name, or else a row's number.
+  int label_named(const std::string& name) const;
+};
+
+// What diffusers has no key for, as the pipeline folder's ddpm.json.
+Json label_notes_json(const ModelSpec& spec);
+void read_label_notes(const Json& json, const std::string& source, ModelSpec& spec);
+
+// The three configs in one object, for a checkpoint.
+Json model_spec_json(const ModelSpec& spec);
+ModelSpec read_model_spec(const Json& json, const std::string& source);
+
+}  // namespace ddpm

@@ -1,0 +1,83 @@
+#include "models/presets.h"
+
+#include "kernels/core/check.h"
+#include "models/pipeline_folder.h"
+#include "models/unet/config_json.h"
+
+namespace ddpm {
+namespace {
+
+// `attention_level` is −1 for none but the middle's.
+ModelSpec plain_unet(int size, int channels, const std::vector<int>& widths, int attention_level) {
+  ModelSpec spec;
+  UNetConfig& unet = spec.unet;
+  unet.height = unet.width = size;
+  unet.in_channels = unet.out_channels = channels;
+  unet.head_width = std::nullopt;
+  unet.levels.clear();
+  for (int i = 0; i < std::ssize(widths); ++i) {
+    unet.levels.push_back({widths[i], i == attention_level, i == attention_level});
+  }
+  return spec;
+}
+
+// The settings in which Ho's TensorFlow model differs from diffusers' defaults.
+ModelSpec ho_unet(int size, const std::vector<int>& widths, int attention_level) {
+  ModelSpec spec = plain_unet(size, 3, widths, attention_level);
+  spec.unet.downsample_padding = 0;
+  spec.unet.cosines_first = false;
+  spec.unet.frequency_shift = 1;
+  spec.unet.norm_epsilon = 1e-6;
+  spec.initialisation = Initialisation::ho;
+  return spec;
+}
+
+}  // namespace
+
+std::optional<Preset> find_preset(const std::string& name) {
+  if (name == "tiny") {
+    ModelSpec spec = plain_unet(28, 1, {32, 64, 64}, -1);
+    spec.unet.layers_per_block = 1;
+    spec.unet.groups = 8;
+    return Preset{spec, {.steps = 2000, .batch = 32, .learning_rate = 1e-3}};
+  }
+  if (name == "small") {
+    return Preset{plain_unet(28, 1, {64, 128, 128}, 1), {.steps = 20'000, .batch = 128, .learning_rate = 5e-4}};
+  }
+  if (name == "cifar10") {
+    ModelSpec spec = ho_unet(32, {128, 256, 256, 256}, 1);
+    spec.unet.dropout = 0.1;
+    spec.scheduler.diffusion.variance = Variance::large;
+    return Preset{spec, {.steps = 800'000, .batch = 128, .learning_rate = 2e-4, .warmup = 5000, .flip = true}};
+  }
+  if (name == "celebahq256") {
+    return Preset{ho_unet(256, {128, 128, 256, 256, 512, 512}, 4),
+                  {.steps = 500'000, .batch = 64, .learning_rate = 2e-5, .warmup = 5000, .flip = true}};
+  }
+  return std::nullopt;
+}
+
+bool is_model_folder(const std::string& name_or_path) {
+  return !find_preset(name_or_path) && std::filesystem::is_directory(name_or_path);
+}
+
+Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice) {
+  if (const auto preset = find_preset(name_or_path)) return *preset;
+  if (is_model_folder(name_or_path)) return {read_pipeline_spec(name_or_path, on_notice)};
+  DDPM_REQUIRE(std::filesystem::exists(name_or_path),
+               "--model {} is not a preset ({}), a config.json or a model folder", name_or_path, kPresetNames);
+  ModelSpec spec = {read_unet_config(read_json(name_or_path), name_or_path, on_notice)};
+  if (spec.unet.out_channels != spec.unet.in_channels) spec.scheduler.diffusion.variance = Variance::learned;
+  return {spec};
+}
+
+void fit_to_images(ModelSpec& spec, ImageShape shape) {
+  UNetConfig& unet = spec.unet;
+  unet.check_image_size(shape.height, shape.width);
+  unet.height = shape.height;
+  unet.width = shape.width;
+  unet.in_channels = shape.channels;
+  unet.out_channels = shape.channels * (spec.scheduler.diffusion.variance == Variance::learned ? 2 : 1);
+}
+
+}  // namespace ddpm

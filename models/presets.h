@@ -1,0 +1,36 @@
+// The networks that have names, each with the recipe that suits it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "models/model_spec.h"
+
+namespace ddpm {
+
+constexpr const char* kPresetNames = "tiny|small|cifar10|celebahq256";
+
+// The defaults are for a network that comes from a file.
+struct Recipe {
+  int steps = 10'000;
+  int batch = 32;
+  double learning_rate = 1e-4;
+  int warmup = 100;
+  bool flip = false;
+};
+
+struct Preset {
+  ModelSpec spec;  // sized for the data that it is known from
+  Recipe recipe;
+};
+
+std::optional<Preset> find_preset(const std::string& name);
+
+// A preset's name, a UNet2DModel config.json, or a model folder.
+Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice);
+bool is_model_folder(const std::string& name_or_path);
+
+// Sets the network's size and channels for these images and for its variance.
+void fit_to_images(ModelSpec& spec, ImageShape shape);
+
+}  // namespace ddpm

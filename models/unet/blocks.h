@@ -1,0 +1,85 @@
+// The parts of the U-Net. Parameter names are diffusers'.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/nn.h"
+#include "models/unet/config.h"
+
+namespace ddpm {
+
+enum class Initialisation {
+  pytorch,
+  ho,  // Glorot's, with the last layer of every branch all but zero
+};
+
+// What every block needs while the network is being made.
+struct UNetBuilder {
+  Parameters& parameters;
+  const UNetConfig& config;
+  LayerInit usual, last;
+  // Each residual block's projection of the time embedding. They are all computed by one product.
+  std::vector<Linear::Part> time_projections = {};
+  int64_t time_columns = 0;
+
+  UNetBuilder(Parameters& into, const UNetConfig& shape, Initialisation initialisation);
+  GroupNorm norm(const std::string& name, int channels, int groups) const;
+  // Returns the first of the `width` columns that it gets.
+  int64_t add_time_projection(const std::string& name, int width);
+};
+
+// What every block needs during one forward pass.
+struct Conditioning {
+  Tensor time;  // [batch, UNetBuilder::time_columns]
+  Randomness randomness;
+};
+
+enum class Resampling { none, down, up };
+
+class ResBlock {
+ public:
+  ResBlock(UNetBuilder& builder, const std::string& name, int inputs, int outputs,
+           Resampling resampling = Resampling::none);
+  Tensor operator()(const Joined& x, Conditioning& conditioning) const;
+
+ private:
+  GroupNorm norm1_;
+  Conv2d conv1_;
+  GroupNorm norm2_;
+  Conv2d conv2_;
+  std::optional<Conv2d> shortcut_;
+  int64_t time_column_;
+  bool scale_shift_;
+  float dropout_;
+  Resampling resampling_;
+};
+
+class AttentionBlock {
+ public:
+  // Without `groups` there is no norm.
+  AttentionBlock(UNetBuilder& builder, const std::string& name, int channels, std::optional<int> groups);
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  int head_width_, heads_;
+  std::optional<GroupNorm> norm_;
+  Linear qkv_, out_;
+};
+
+// Halves or doubles the map, by a convolution or by a residual block.
+class Resampler {
+ public:
+  Resampler(UNetBuilder& builder, const std::string& name, int channels, Resampling direction,
+            bool as_res_block);
+  Tensor operator()(const Tensor& x, Conditioning& conditioning) const;
+
+ private:
+  Resampling direction_;
+  int pad_before_;
+  std::optional<Conv2d> conv_;
+  std::optional<ResBlock> block_;
+};
+
+}  // namespace ddpm

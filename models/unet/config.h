@@ -1,0 +1,49 @@
+// The shape of a U-Net. Defaults and meanings are those of diffusers' UNet2DModel.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/image_shape.h"
+
+namespace ddpm {
+
+struct UNetLevel {
+  int width;
+  bool attention_down = false, attention_up = false;
+};
+
+struct UNetConfig {
+  int height = 0, width = 0;  // of the images that it was trained on; 0 if unknown
+  int in_channels = 3, out_channels = 3;
+  bool center_input = false;
+
+  std::vector<UNetLevel> levels = {
+      {224}, {448, true, true}, {672, true, true}, {896, true, true}};  // from the largest maps down
+  int layers_per_block = 2;
+  bool has_mid_block = true, mid_attention = true;
+  double mid_scale = 1;
+  int downsample_padding = 1;  // 0 pads below and right only
+  bool resnet_downsample = false, resnet_upsample = false;  // at levels with attention only
+
+  std::optional<int> time_width;  // default: four times the first level's
+  double frequency_shift = 0;
+  bool cosines_first = true;
+  bool scale_shift = false;  // time scales and shifts after the norm, instead of shifting before
+  std::optional<int> classes;  // rows of the label table; the last stands for "no label"
+
+  std::optional<int> head_width = 8;  // none: a single head
+  int groups = 32;
+  std::optional<int> mid_attention_groups;
+  double norm_epsilon = 1e-5;
+  double dropout = 0;
+
+  ImageShape image_shape() const { return {height, width, in_channels}; }
+  int embedding_width() const { return time_width.value_or(4 * levels[0].width); }
+  // Refuses a network that cannot be built.
+  void check() const;
+  // Refuses images that cannot be halved at every level, and suggests a size that can.
+  void check_image_size(int image_height, int image_width) const;
+};
+
+}  // namespace ddpm
