@@ -122,15 +122,16 @@ int64_t Tensor::count() const { return storage_ ? element_count(shape_) : 0; }
 Tensor Tensor::detach() const { return TensorInternals::with_node(*this, nullptr); }
 
 Tensor Tensor::view(int64_t first, Shape shape) const {
-  DDPM_REQUIRE(first >= 0 && first + element_count(shape) <= count() && first * size_of(type_) % 16 == 0,
-               "no aligned view {} starts at element {} of {}", describe(shape), first,
-               describe(shape_));
+  DDPM_REQUIRE(
+      first >= 0 && first + element_count(shape) <= count() && first * size_of(type_) % 16 == 0,
+      "no aligned view {} starts at element {} of {}", describe(shape), first, describe(shape_));
   return TensorInternals::make(storage_, offset_ + first * size_of(type_), std::move(shape), type_);
 }
 
 Tensor Tensor::keep() const {
-  DDPM_REQUIRE(storage_ && (!storage_->temporary_of || storage_->temporary_of == active_recording()),
-               "keep() must be called on a tensor while its program records");
+  DDPM_REQUIRE(
+      storage_ && (!storage_->temporary_of || storage_->temporary_of == active_recording()),
+      "keep() must be called on a tensor while its program records");
   storage_->temporary_of = 0;
   return *this;
 }

@@ -18,7 +18,8 @@ bool ConfigReader::is_null(const std::string& key) {
   return value != nullptr && value->is_null();
 }
 
-void ConfigReader::refuse(const std::string& key, const Json& value, const std::string& wanted) const {
+void ConfigReader::refuse(const std::string& key, const Json& value,
+                          const std::string& wanted) const {
   fail("{}: {} is {:.80}, but must be {}", source_, key, to_text(value), wanted);
 }
 
@@ -28,7 +29,8 @@ bool ConfigReader::flag(const std::string& key, bool absent) {
   return value ? value->get<bool>() : absent;
 }
 
-double ConfigReader::as_number(const std::string& key, const Json& value, double least, double most) const {
+double ConfigReader::as_number(const std::string& key, const Json& value, double least,
+                               double most) const {
   if (!value.is_number() || !(value.get<double>() >= least && value.get<double>() <= most)) {
     refuse(key, value, fmt::format("a number from {} to {}", least, most));
   }
@@ -87,7 +89,8 @@ std::vector<Json> ConfigReader::list(const std::string& key, size_t longest) {
 void ConfigReader::report_unknown_keys(const OnNotice& on_notice) const {
   for (const auto& entry : config_.items()) {
     if (entry.key().starts_with('_') || asked_.contains(entry.key()) || !on_notice) continue;
-    on_notice(fmt::format("{}: the key \"{:.80}\" is unknown and has no effect", source_, entry.key()));
+    on_notice(
+        fmt::format("{}: the key \"{:.80}\" is unknown and has no effect", source_, entry.key()));
   }
 }
 

@@ -17,7 +17,8 @@ using OnNotice = std::function<void(const std::string&)>;
 // A missing key gives `absent`. A value of the wrong type or out of range is refused by name.
 class ConfigReader {
  public:
-  ConfigReader(const Json& config, std::string source) : config_(config), source_(std::move(source)) {}
+  ConfigReader(const Json& config, std::string source)
+      : config_(config), source_(std::move(source)) {}
 
   // Null if the key is missing.
   const Json* find(const std::string& key);
@@ -39,7 +40,8 @@ class ConfigReader {
   double as_number(const std::string& key, const Json& value, double least, double most) const;
   std::string as_text(const std::string& key, const Json& value) const;
 
-  [[noreturn]] void refuse(const std::string& key, const Json& value, const std::string& wanted) const;
+  [[noreturn]] void refuse(const std::string& key, const Json& value,
+                           const std::string& wanted) const;
   // Names each key that was never asked for, except diffusers' own notes, which start with "_".
   void report_unknown_keys(const OnNotice& on_notice) const;
 

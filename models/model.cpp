@@ -8,7 +8,8 @@
 namespace ddpm {
 
 struct Model::State {
-  explicit State(ModelSpec given) : spec(std::move(given)), unet(parameters, spec.unet, spec.initialisation) {}
+  explicit State(ModelSpec given)
+      : spec(std::move(given)), unet(parameters, spec.unet, spec.initialisation) {}
 
   ModelSpec spec;
   Parameters parameters;

@@ -9,14 +9,22 @@
 namespace ddpm {
 
 int ModelSpec::label_named(const std::string& name) const {
-  DDPM_REQUIRE(takes_labels(), "this model was trained without labels, so it cannot draw \"{}\"", name);
+  DDPM_REQUIRE(takes_labels(), "this model was trained without labels, so it cannot draw \"{}\"",
+               name);
   const auto named = std::ranges::find(class_names, name);
   if (named != class_names.end()) return static_cast<int>(named - class_names.begin());
   int row = -1;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), row);
-  if (error == std::errc() && end == name.data() + name.size() && row >= 0 && row <= no_label()) return row;
+  if (error == std::errc() && end == name.data() + name.size() && row >= 0 && row <= no_label())
+    return row;
   fail("this model has no label \"{}\": use a number from 0 to {}{:.400}", name, no_label() - 1,
        class_names.empty() ? "" : ", or one of " + to_text(class_names));
+}
+
+std::vector<int32_t> labels_in_turn(int64_t first, int count, int classes) {
+  std::vector<int32_t> labels(count);
+  for (int n = 0; n < count; ++n) labels[n] = static_cast<int32_t>((first + n) % classes);
+  return labels;
 }
 
 Json label_notes_json(const ModelSpec& spec) {
@@ -28,7 +36,8 @@ Json label_notes_json(const ModelSpec& spec) {
 void read_label_notes(const Json& json, const std::string& source, ModelSpec& spec) {
   ConfigReader in(json, source);
   const int version = in.integer("version", 1, 1, INT32_MAX);
-  DDPM_REQUIRE(version == 1, "{} has version {}, from a later release: upgrade ddpm", source, version);
+  DDPM_REQUIRE(version == 1, "{} has version {}, from a later release: upgrade ddpm", source,
+               version);
   spec.knows_no_label = in.flag("knows_no_label", true);
   for (const Json& name : in.list("class_names", kMostClasses)) {
     spec.class_names.push_back(in.as_text("class_names", name));

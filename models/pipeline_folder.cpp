@@ -43,27 +43,33 @@ std::vector<Path> weight_files(const Path& folder) {
   for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
     const Path whole = folder / fmt::format("{}{}.safetensors", kWeightsStem, variant);
     if (fs::exists(whole)) return {whole};
-    for (const std::string& index : {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
-                                     fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)}) {
+    for (const std::string& index :
+         {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
+          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)}) {
       if (fs::exists(folder / index)) return shards_of(folder / index);
     }
   }
   for (const char* ending : {".bin", ".fp16.bin", ".bin.index.json"}) {
     const Path pickle = folder / (std::string(kWeightsStem) + ending);
-    DDPM_REQUIRE(!fs::exists(pickle),
-                 "{} is a PyTorch pickle, which can run code and is not read here. Convert it with: "
-                 "python3 -c \"import diffusers; diffusers.DDPMPipeline.from_pretrained('MODEL')"
-                 ".save_pretrained('CONVERTED')\"",
-                 pickle.string());
+    DDPM_REQUIRE(
+        !fs::exists(pickle),
+        "{} is a PyTorch pickle, which can run code and is not read here. Convert it with: "
+        "python3 -c \"import diffusers; diffusers.DDPMPipeline.from_pretrained('MODEL')"
+        ".save_pretrained('CONVERTED')\"",
+        pickle.string());
   }
   fail("{} holds no {}.safetensors", folder.string(), kWeightsStem);
 }
 
 std::string current_tensor_name(std::string name) {
   constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
-      {".query.", ".to_q."}, {".key.", ".to_k."}, {".value.", ".to_v."}, {".proj_attn.", ".to_out.0."}};
+      {".query.", ".to_q."},
+      {".key.", ".to_k."},
+      {".value.", ".to_v."},
+      {".proj_attn.", ".to_out.0."}};
   for (const auto& [before, now] : kRenamed) {
-    if (const size_t at = name.find(before); at != std::string::npos) name.replace(at, before.size(), now);
+    if (const size_t at = name.find(before); at != std::string::npos)
+      name.replace(at, before.size(), now);
   }
   return name;
 }
@@ -81,10 +87,11 @@ ModelSpec read_pipeline_spec(const Path& folder, const OnNotice& on_notice) {
   const Path root = component_folder(folder, ".");
   DDPM_REQUIRE(fs::exists(unet), "{} holds no model: there is no config.json in it or in unet/",
                folder.string());
-  DDPM_REQUIRE(fs::exists(scheduler),
-               "{} holds no scheduler_config.json, so its noise schedule is unknown: name the whole "
-               "pipeline folder, or add one that holds {{}} for the usual schedule",
-               folder.string());
+  DDPM_REQUIRE(
+      fs::exists(scheduler),
+      "{} holds no scheduler_config.json, so its noise schedule is unknown: name the whole "
+      "pipeline folder, or add one that holds {{}} for the usual schedule",
+      folder.string());
   ModelSpec spec = {read_unet_config(read_json(unet), unet.string(), on_notice),
                     read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice)};
   if (const Path notes = root / "ddpm.json"; fs::exists(notes)) {
@@ -112,16 +119,19 @@ void assign_pipeline_weights(const Path& folder, Parameters& parameters) {
   for (const Path& path : paths) {
     for (const auto& [name, shape] : files.emplace_back(path).shapes()) {
       const auto entry = wanted.find(current_tensor_name(name));
-      DDPM_REQUIRE(entry != wanted.end(), "{} holds the tensor {}, which its config.json has no place for",
-                   path.string(), name);
-      DDPM_REQUIRE(shape == shape_in_file(*entry->second), "{}: the tensor {} is {}, but config.json needs {}",
-                   path.string(), name, describe(shape), describe(shape_in_file(*entry->second)));
+      DDPM_REQUIRE(entry != wanted.end(),
+                   "{} holds the tensor {}, which its config.json has no place for", path.string(),
+                   name);
+      DDPM_REQUIRE(shape == shape_in_file(*entry->second),
+                   "{}: the tensor {} is {}, but config.json needs {}", path.string(), name,
+                   describe(shape), describe(shape_in_file(*entry->second)));
       DDPM_REQUIRE(found.emplace(entry->first, Found{files.size() - 1, name}).second,
                    "{}: the tensor {} is there twice", path.string(), entry->first);
     }
   }
   for (const auto& entry : layout) {
-    DDPM_REQUIRE(found.contains(entry.name), "the weights in {} lack the tensor {}", folder.string(), entry.name);
+    DDPM_REQUIRE(found.contains(entry.name), "the weights in {} lack the tensor {}",
+                 folder.string(), entry.name);
   }
 
   std::vector<float> flat(parameters.flat_size());

@@ -42,17 +42,21 @@ std::optional<Preset> find_preset(const std::string& name) {
     return Preset{spec, {.steps = 2000, .batch = 32, .learning_rate = 1e-3}};
   }
   if (name == "small") {
-    return Preset{plain_unet(28, 1, {64, 128, 128}, 1), {.steps = 20'000, .batch = 128, .learning_rate = 5e-4}};
+    return Preset{plain_unet(28, 1, {64, 128, 128}, 1),
+                  {.steps = 20'000, .batch = 128, .learning_rate = 5e-4}};
   }
   if (name == "cifar10") {
     ModelSpec spec = ho_unet(32, {128, 256, 256, 256}, 1);
     spec.unet.dropout = 0.1;
     spec.scheduler.diffusion.variance = Variance::large;
-    return Preset{spec, {.steps = 800'000, .batch = 128, .learning_rate = 2e-4, .warmup = 5000, .flip = true}};
+    return Preset{
+        spec,
+        {.steps = 800'000, .batch = 128, .learning_rate = 2e-4, .warmup = 5000, .flip = true}};
   }
   if (name == "celebahq256") {
-    return Preset{ho_unet(256, {128, 128, 256, 256, 512, 512}, 4),
-                  {.steps = 500'000, .batch = 64, .learning_rate = 2e-5, .warmup = 5000, .flip = true}};
+    return Preset{
+        ho_unet(256, {128, 128, 256, 256, 512, 512}, 4),
+        {.steps = 500'000, .batch = 64, .learning_rate = 2e-5, .warmup = 5000, .flip = true}};
   }
   return std::nullopt;
 }
@@ -65,9 +69,11 @@ Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice
   if (const auto preset = find_preset(name_or_path)) return *preset;
   if (is_model_folder(name_or_path)) return {read_pipeline_spec(name_or_path, on_notice)};
   DDPM_REQUIRE(std::filesystem::exists(name_or_path),
-               "--model {} is not a preset ({}), a config.json or a model folder", name_or_path, kPresetNames);
+               "--model {} is not a preset ({}), a config.json or a model folder", name_or_path,
+               kPresetNames);
   ModelSpec spec = {read_unet_config(read_json(name_or_path), name_or_path, on_notice)};
-  if (spec.unet.out_channels != spec.unet.in_channels) spec.scheduler.diffusion.variance = Variance::learned;
+  if (spec.unet.out_channels != spec.unet.in_channels)
+    spec.scheduler.diffusion.variance = Variance::learned;
   return {spec};
 }
 
@@ -77,7 +83,8 @@ void fit_to_images(ModelSpec& spec, ImageShape shape) {
   unet.height = shape.height;
   unet.width = shape.width;
   unet.in_channels = shape.channels;
-  unet.out_channels = shape.channels * (spec.scheduler.diffusion.variance == Variance::learned ? 2 : 1);
+  unet.out_channels =
+      shape.channels * (spec.scheduler.diffusion.variance == Variance::learned ? 2 : 1);
 }
 
 }  // namespace ddpm

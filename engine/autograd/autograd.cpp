@@ -29,7 +29,8 @@ std::vector<std::shared_ptr<Node>> reversed_tape(const std::shared_ptr<Node>& ro
   std::unordered_set<const Node*> seen = {root.get()};
   for (size_t i = 0; i < tape.size(); ++i) {
     const Node& node = *tape[i];
-    DDPM_REQUIRE(node.backward || node.leaf_gradient, "backward() can pass through an op only once");
+    DDPM_REQUIRE(node.backward || node.leaf_gradient,
+                 "backward() can pass through an op only once");
     for (const auto& input : node.inputs) {
       if (seen.insert(input.get()).second) tape.push_back(input);
     }
@@ -49,7 +50,8 @@ Gradient total_of(const std::vector<Gradient>& parts) {
 }
 
 void run_backward(const Tensor& root, Gradient seed) {
-  DDPM_REQUIRE(root.needs_grad(), "backward(): nothing that this tensor came from needs a gradient");
+  DDPM_REQUIRE(root.needs_grad(),
+               "backward(): nothing that this tensor came from needs a gradient");
   const NoGrad no_grad;
   const auto tape = reversed_tape(TensorInternals::node(root));
   add_gradient(root, std::move(seed));

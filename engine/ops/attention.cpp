@@ -73,7 +73,8 @@ Tensor attention(const Tensor& qkv, int heads) {
   DDPM_REQUIRE(qkv.rank() >= 3 && heads >= 1 && qkv.dim(-1) % (3 * heads) == 0,
                "attention: {} does not hold q, k and v for {} heads", describe(qkv), heads);
   if (heads == 1) return one_head_attention(qkv);
-  const auto batch = static_cast<int>(qkv.dim(0)), width = static_cast<int>(qkv.dim(-1) / 3 / heads);
+  const auto batch = static_cast<int>(qkv.dim(0)),
+             width = static_cast<int>(qkv.dim(-1) / 3 / heads);
   const auto tokens = static_cast<int>(qkv.count() / batch / qkv.dim(-1));
   const Tensor apart =
       regrouped(qkv, {batch * heads, tokens, 3 * width}, {batch, tokens, 3, heads, width, true});

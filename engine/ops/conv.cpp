@@ -41,14 +41,17 @@ ConvShape checked_conv_shape(const Tensor& x, const Tensor& weight, const Tensor
                describe(x), describe(weight));
   require_weight("conv2d", weight, {weight.dim(0), weight.dim(1), weight.dim(1), x.dim(3)});
   require_weight("conv2d", bias, {weight.dim(0)});
-  const auto size = [](const Tensor& tensor, int axis) { return static_cast<int>(tensor.dim(axis)); };
-  const ConvShape shape = {size(x, 0),      size(x, 1),         size(x, 2),
-                           size(x, 3),      size(weight, 0),    size(weight, 1),
-                           options.stride,  options.pad_before, options.pad_after};
-  DDPM_REQUIRE(shape.stride >= 1 && lesser(shape.pad_before, shape.pad_after) >= 0 &&
-                   lesser(shape.height, shape.width) + shape.pad_before + shape.pad_after >= shape.kernel,
-               "conv2d: stride {} and padding {}, {} do not suit {} and {}", shape.stride,
-               shape.pad_before, shape.pad_after, describe(x), describe(weight));
+  const auto size = [](const Tensor& tensor, int axis) {
+    return static_cast<int>(tensor.dim(axis));
+  };
+  const ConvShape shape = {size(x, 0),     size(x, 1),         size(x, 2),
+                           size(x, 3),     size(weight, 0),    size(weight, 1),
+                           options.stride, options.pad_before, options.pad_after};
+  DDPM_REQUIRE(
+      shape.stride >= 1 && lesser(shape.pad_before, shape.pad_after) >= 0 &&
+          lesser(shape.height, shape.width) + shape.pad_before + shape.pad_after >= shape.kernel,
+      "conv2d: stride {} and padding {}, {} do not suit {} and {}", shape.stride, shape.pad_before,
+      shape.pad_after, describe(x), describe(weight));
   return shape;
 }
 
@@ -118,7 +121,8 @@ Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias
       const Tensor d_folded = Tensor::empty(folded.shape(), folded.type());
       launch_conv(reverse, ConvPass::weight_gradient, {x, dy.values, d_folded}, Lane::side);
       const auto arguments = [=, dw = gradient_target(weight)](Operands& use) {
-        return kernels::FoldFilter{outs, ins, use.read(d_folded), use.write(dw.values), dw.accumulate};
+        return kernels::FoldFilter{outs, ins, use.read(d_folded), use.write(dw.values),
+                                   dw.accumulate};
       };
       launch(kernels::unfold_filter, arguments, Lane::side);
     }

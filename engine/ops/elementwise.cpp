@@ -15,8 +15,10 @@ Tensor combined(const char* op, const Combination& terms) {
   const Tensor out = empty_like(terms.x);
   launch_combine(out, terms);
   return with_gradient(out, {terms.x, terms.y}, [=](const Gradient& dy) {
-    if (terms.x.needs_grad()) add_gradient(terms.x, terms.a == 1 ? dy : Gradient{terms.a * dy.values});
-    if (terms.y.needs_grad()) add_gradient(terms.y, terms.b == 1 ? dy : Gradient{terms.b * dy.values});
+    if (terms.x.needs_grad())
+      add_gradient(terms.x, terms.a == 1 ? dy : Gradient{terms.a * dy.values});
+    if (terms.y.needs_grad())
+      add_gradient(terms.y, terms.b == 1 ? dy : Gradient{terms.b * dy.values});
   });
 }
 
@@ -53,7 +55,9 @@ Tensor operator-(const Tensor& x, const Tensor& y) {
 
 Tensor operator*(float factor, const Tensor& x) { return combined("scale", {.x = x, .a = factor}); }
 
-Tensor operator+(const Tensor& x, float constant) { return combined("add", {.x = x, .c = constant}); }
+Tensor operator+(const Tensor& x, float constant) {
+  return combined("add", {.x = x, .c = constant});
+}
 
 Tensor operator*(const Tensor& x, const Tensor& y) {
   require_real("multiply", y);

@@ -22,8 +22,12 @@ Tensor sinusoidal(const Tensor& positions, int width, float frequency_shift, boo
                frequency_shift);
   Tensor y = Tensor::empty({rows, width});
   launch(kernels::sinusoidal, [=](Operands& use) {
-    return kernels::Sinusoidal{rows,          width, frequency_shift,
-                               cosines_first, use.read(positions).as<int32_t>(), use.write(y).as<float>()};
+    return kernels::Sinusoidal{rows,
+                               width,
+                               frequency_shift,
+                               cosines_first,
+                               use.read(positions).as<int32_t>(),
+                               use.write(y).as<float>()};
   });
   return y;
 }

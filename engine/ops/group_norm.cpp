@@ -47,7 +47,9 @@ struct NormCall {
             .dropout = dropout};
   }
 
-  Tensor workspace(int chunks) const { return workspace_of(chunks > 1 ? 2 * chunks * per_channel_bytes() : 0); }
+  Tensor workspace(int chunks) const {
+    return workspace_of(chunks > 1 ? 2 * chunks * per_channel_bytes() : 0);
+  }
 };
 
 void group_norm_backward(const NormCall& call, const Tensor& statistics, const Tensor& dy) {
@@ -93,7 +95,8 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
 
   if (!call.gamma.needs_grad() && !call.beta.needs_grad()) return;
   const auto target = [](const Tensor& weight) {
-    return weight.needs_grad() ? gradient_target(weight) : GradientTarget{Tensor::empty(weight.shape())};
+    return weight.needs_grad() ? gradient_target(weight)
+                               : GradientTarget{Tensor::empty(weight.shape())};
   };
   const GradientTarget d_gamma = target(call.gamma);
   const GradientTarget d_beta = target(call.beta);
@@ -130,7 +133,8 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
                                          .type = y.type()};
   const NormCall call = {shape, {x.first, x.second}, gamma, beta, epsilon, options};
   const Tensor statistics = Tensor::empty({batch, channels, 3});
-  const Tensor workspace = call.workspace(kernels::group_norm_chunks(*current_device(), shape, false));
+  const Tensor workspace =
+      call.workspace(kernels::group_norm_chunks(*current_device(), shape, false));
   launch(kernels::group_norm, [=](Operands& use) {
     return kernels::GroupNorm{call.bind(use), use.write(y).data,
                               use.write(statistics).as<kernels::ChannelStatistics>(),
@@ -138,7 +142,8 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
   });
   return with_gradient(
       y,
-      {x.first, x.second, gamma, beta, options.shift.matrix, options.scale.matrix, options.offset.matrix},
+      {x.first, x.second, gamma, beta, options.shift.matrix, options.scale.matrix,
+       options.offset.matrix},
       [=](const Gradient& dy) { group_norm_backward(call, statistics, dy.values); });
 }
 

@@ -26,8 +26,9 @@ Void* advanced(Void* address, size_t bytes) {
 
 void launch_combine(const Tensor& out, const Combination& terms, Lane lane) {
   const auto arguments = [=](Operands& use) {
-    return kernels::Combine{out.count(), use.write(out), use.read(terms.x), use.read(terms.y),
-                            terms.a,     terms.b,        terms.c};
+    return kernels::Combine{
+        out.count(), use.write(out), use.read(terms.x), use.read(terms.y), terms.a,
+        terms.b,     terms.c};
   };
   launch(kernels::combine, arguments, lane);
 }
@@ -48,8 +49,12 @@ void launch_column_sums(const Tensor& x, int64_t columns, float scale, const Gra
   const GradientTarget first = tall ? GradientTarget{Tensor::empty({parts, columns})} : out;
   const GradientTarget second = tall ? GradientTarget{} : right_half;
   const auto arguments = [=](Operands& use) {
-    return kernels::SumRows{rows,        static_cast<int>(columns), parts,
-                            scale,       use.read(x),               sum_target(use, first),
+    return kernels::SumRows{rows,
+                            static_cast<int>(columns),
+                            parts,
+                            scale,
+                            use.read(x),
+                            sum_target(use, first),
                             sum_target(use, second)};
   };
   launch(kernels::sum_rows, arguments, lane);

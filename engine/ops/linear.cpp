@@ -77,8 +77,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   };
   const int64_t m = a.dim(0), k = a.dim(1), n = b.dim(1);
   return with_gradient(product(rows_of(a), rows_of(b), m, n), {a, b}, [=](const Gradient& dy) {
-    if (a.needs_grad()) add_gradient(a, {product(rows_of(dy.values), rows_of(b).transposed(), m, k)});
-    if (b.needs_grad()) add_gradient(b, {product(rows_of(a).transposed(), rows_of(dy.values), k, n)});
+    if (a.needs_grad())
+      add_gradient(a, {product(rows_of(dy.values), rows_of(b).transposed(), m, k)});
+    if (b.needs_grad())
+      add_gradient(b, {product(rows_of(a).transposed(), rows_of(dy.values), k, n)});
   });
 }
 

@@ -23,8 +23,8 @@ Tensor resampled(const Tensor& x, bool up, float scale) {
                              .x = use.read(x),
                              .out = use.write(y)};
   });
-  return with_gradient(y, {x},
-                       [=](const Gradient& dy) { add_gradient(x, {resampled(dy.values, !up, scale)}); });
+  return with_gradient(
+      y, {x}, [=](const Gradient& dy) { add_gradient(x, {resampled(dy.values, !up, scale)}); });
 }
 
 }  // namespace

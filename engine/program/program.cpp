@@ -122,8 +122,8 @@ std::string Program::listing() const {
     live_change[buffer.first] += static_cast<double>(buffer.bytes);
     live_change[buffer.last + 1] -= static_cast<double>(buffer.bytes);
   }
-  std::string text = fmt::format("{:>5} {:<8} {:<28} {:>9} {:>9} {:>9}  {}\n", "#", "lane", "launch",
-                                 "GFLOP", "MB moved", "MB live", "shapes");
+  std::string text = fmt::format("{:>5} {:<8} {:<28} {:>9} {:>9} {:>9}  {}\n", "#", "lane",
+                                 "launch", "GFLOP", "MB moved", "MB live", "shapes");
   double live = 0;
   for (size_t i = 0; i < state_->launches.size(); ++i) {
     const LaunchInfo& info = state_->launches[i].launch.info;

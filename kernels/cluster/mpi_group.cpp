@@ -126,6 +126,13 @@ class MpiGroup final : public ProcessGroup {
     return all;
   }
 
+  std::string broadcast(std::string text) override {
+    text.resize(maximum(rank_ == 0 ? std::ssize(text) : 0));
+    check_mpi(MPI_Bcast(text.data(), static_cast<int>(text.size()), MPI_BYTE, 0, MPI_COMM_WORLD),
+              "broadcast");
+    return text;
+  }
+
   [[noreturn]] void abort(int status) override {
     std::fflush(nullptr);
     MPI_Abort(MPI_COMM_WORLD, status);

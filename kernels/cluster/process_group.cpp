@@ -23,6 +23,7 @@ class SingleProcess final : public ProcessGroup {
   std::vector<std::byte> gather(std::span<const std::byte> bytes) override {
     return {bytes.begin(), bytes.end()};
   }
+  std::string broadcast(std::string text) override { return text; }
 
   [[noreturn]] void abort(int status) override {
     std::fflush(nullptr);

@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/core/device.h"
@@ -34,10 +36,21 @@ class ProcessGroup {
   // Collective, on host memory: rank 0 gets every rank's bytes (of any lengths) in rank order;
   // the others get nothing.
   virtual std::vector<std::byte> gather(std::span<const std::byte> bytes) = 0;
+  // Collective, on host memory: rank 0's text, of less than 2 GiB.
+  virtual std::string broadcast(std::string text) = 0;
 
   // Ends every rank at once: what a rank does when it fails alone.
   [[noreturn]] virtual void abort(int status) = 0;
 };
+
+// `gather`, for plain values.
+template <class T>
+std::vector<T> gather_values(ProcessGroup& group, const std::vector<T>& own) {
+  const std::vector<std::byte> bytes = group.gather(std::as_bytes(std::span(own)));
+  std::vector<T> all(bytes.size() / sizeof(T));
+  if (!all.empty()) std::memcpy(all.data(), bytes.data(), bytes.size());
+  return all;
+}
 
 // This process alone.
 std::unique_ptr<ProcessGroup> single_process();

@@ -99,8 +99,8 @@ class Device {
 
   Precision precision = Precision::fp32;
   Tuning tuning;
-  int threads = 1;                        // of the host, for CPU kernels
-  int multiprocessors = 132;              // the CPU keeps these two at an H200's values,
+  int threads = 1;                         // of the host, for CPU kernels
+  int multiprocessors = 132;               // the CPU keeps these two at an H200's values,
   size_t shared_memory_bytes = 227 << 10;  // so that it rehearses that card's geometry
 };
 

@@ -82,8 +82,8 @@ namespace detail {
 
 #ifdef __CUDACC__
 template <class Body>
-__global__ void __launch_bounds__(256) each_element(const __grid_constant__ Body body,
-                                                    int64_t count) {
+__global__ void __launch_bounds__(256)
+    each_element(const __grid_constant__ Body body, int64_t count) {
   const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i < count) body(i);
 }

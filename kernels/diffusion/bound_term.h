@@ -26,8 +26,8 @@ struct BoundTerm {
   int batch, values, channels;
   int output_channels;  // `channels`, or twice that
   VarianceOutput variance;
-  bool clamp_x0;      // to [−1, 1]; for scoring only
-  bool train_mean;    // false: the term's gradient reaches only the variance, as in the hybrid loss
+  bool clamp_x0;    // to [−1, 1]; for scoring only
+  bool train_mean;  // false: the term's gradient reaches only the variance, as in the hybrid loss
   float bound_weight;
   Input output;
   const float *target, *x0;

@@ -1,6 +1,7 @@
 // The simple loss (Ho et al., eq. 14) and its gradient in one pass:
 //
-//   loss = Σ weight_t·(prediction − target)²       gradient = 2·scale·weight_t·(prediction − target)
+//   loss = Σ weight_t·(prediction − target)²       gradient = 2·scale·weight_t·(prediction −
+//   target)
 //
 // A weight for each timestep turns it into the true bound or min-SNR. Layout: [image, values].
 // Bytes for each value, in bf16: 2 + 4 read, 2 written.

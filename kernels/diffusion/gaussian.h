@@ -26,7 +26,8 @@ struct BoundTermValue {
 };
 
 // KL(N(μ, σ̃²) ‖ N(μ + mean_error, σ²))
-DDPM_BOTH BoundTermValue gaussian_kl(float mean_error, float true_log_variance, float log_variance) {
+DDPM_BOTH BoundTermValue gaussian_kl(float mean_error, float true_log_variance,
+                                     float log_variance) {
   const float gap = true_log_variance - log_variance, precision = expf(-log_variance);
   const float distance = mean_error * mean_error * precision;
   const float ratio_less_one = expm1f(gap);  // the variances are often nearly equal
@@ -47,7 +48,7 @@ DDPM_BOTH BoundTermValue discretised_gaussian(float x0, float mean_error, float 
   const double inverse_sigma = exp(-0.5 * log_variance);
   // Mirrored so that the bin lies above the mean, where tails are small and do not cancel.
   const double side = mean_error > 0 ? -1 : 1;
-  const bool open_near = side * x0 < -0.999, open_far = side * x0 > 0.999;
+  const bool open_near = side * x0<-0.999, open_far = side * x0> 0.999;
   const double near = (-side * mean_error - kHalfBin) * inverse_sigma;
   const double far = (-side * mean_error + kHalfBin) * inverse_sigma;
 
@@ -58,7 +59,8 @@ DDPM_BOTH BoundTermValue discretised_gaussian(float x0, float mean_error, float 
   };
   const double at_near = density_over_mass(near, open_near);
   const double at_far = density_over_mass(far, open_far);
-  return {static_cast<float>(-log_mass), static_cast<float>(side * inverse_sigma * (at_far - at_near)),
+  return {static_cast<float>(-log_mass),
+          static_cast<float>(side * inverse_sigma * (at_far - at_near)),
           static_cast<float>(0.5 * (far * at_far - near * at_near))};
 }
 

@@ -22,7 +22,7 @@ enum ForwardStream : uint32_t { kNoiseStream, kChoiceStream, kOrderStream, kForw
 
 struct NoiseAdd {
   int batch, height, width, channels;
-  Input pixels;           // [stored_images, …]: u8 or u16 over their whole range, or f32 in [−1, 1]
+  Input pixels;  // [stored_images, …]: u8 or u16 over their whole range, or f32 in [−1, 1]
   const int32_t* labels;  // [stored_images], or null
   uint32_t stored_images;
   // 0: image n of the batch is stored image `first_stored` + n. Otherwise the images of a global

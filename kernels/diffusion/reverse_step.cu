@@ -30,9 +30,11 @@ struct ReverseStepBody : ReverseStep {
     const ReverseRow row = table[key.clock->step];
     const Pack<V> now = load<V>(x + at), m = guided_output<V>(*this, at);
 
-    Pack<V> x0 = pack_of<V>([&](int i) { return row.x0_per_x * now[i] + row.x0_per_output * m[i]; });
+    Pack<V> x0 =
+        pack_of<V>([&](int i) { return row.x0_per_x * now[i] + row.x0_per_output * m[i]; });
     if (thresholds) {
-      x0 = pack_of<V>([&](int i) { return clamp_to(x0[i], thresholds[image]) / thresholds[image]; });
+      x0 =
+          pack_of<V>([&](int i) { return clamp_to(x0[i], thresholds[image]) / thresholds[image]; });
     } else if (clip > 0) {
       x0 = pack_of<V>([&](int i) { return clamp_to(x0[i], clip); });
     }
@@ -97,7 +99,8 @@ struct FindThresholdsBody : FindThresholds {
         int count = 0;
         for (int e = thread; e < values; e += block.threads) {
           const int64_t at = block.index * values + e;
-          const float x0 = row.x0_per_x * x[at] + row.x0_per_output * guided_output<1>(*this, at)[0];
+          const float x0 =
+              row.x0_per_x * x[at] + row.x0_per_output * guided_output<1>(*this, at)[0];
           count += same_bits<uint32_t>(fabsf(x0)) < (found | bit) ? 1 : 0;
         }
         return static_cast<float>(count);
@@ -125,7 +128,8 @@ struct NextRowBody : NextRow {
 
 }  // namespace
 
-const Kernel<ReverseStep> reverse_step = packed_kernel<ReverseStep, ReverseStepBody>("reverse_step");
+const Kernel<ReverseStep> reverse_step =
+    packed_kernel<ReverseStep, ReverseStepBody>("reverse_step");
 const Kernel<FindThresholds> find_thresholds = {"find_thresholds",
                                                 {{{"plain", FindThresholdsBody::run}}}};
 const Kernel<NextRow> next_row = {"next_row", {{{"plain", NextRowBody::run}}}};

@@ -19,8 +19,8 @@ struct ReverseRow {
   int32_t t;  // what the network is told
   float x0_per_x, x0_per_output;
   float from_x0, from_x, from_output, from_previous;
-  float sigma;              // 0 adds no noise, even if the variance is learned
-  float log_low, log_high;  // the range of a learned variance
+  float sigma;                      // 0 adds no noise, even if the variance is learned
+  float log_low, log_high;          // the range of a learned variance
   float known_signal, known_noise;  // √ᾱ and √(1 − ᾱ) where the step lands, for inpainting
 };
 

@@ -26,7 +26,8 @@ struct GroupNormShape {
   }
   // Where a channel of some row (a pixel, or a row of sums) lies within its own source.
   DDPM_BOTH int64_t in_source(int64_t row, int channel) const {
-    return row * width_at(channel) + (channel < first_channels ? channel : channel - first_channels);
+    return row * width_at(channel) +
+           (channel < first_channels ? channel : channel - first_channels);
   }
 };
 
@@ -85,7 +86,7 @@ struct GroupNormBackward : GroupNormInputs {
   // Σ dx over the pixels, [batch · group_norm_chunks, channels of the source]: summing its rows
   // gives the bias gradient of the layer before without another pass over dx.
   float* dx_sums[2];
-  float* d_gamma_beta;                           // [batch, 2, channels], to be summed over the batch
+  float* d_gamma_beta;  // [batch, 2, channels], to be summed over the batch
   PerChannel<float> d_shift, d_scale, d_offset;  // added to
   float* workspace;                              // as for forward
 

@@ -22,7 +22,9 @@ struct PlainGroup {
         begin(static_cast<int>(own.index % inputs.shape.groups) * inputs.shape.group_width()),
         end(begin + inputs.shape.group_width()) {}
 
-  static Grid grid(const GroupNormShape& shape) { return {int64_t{shape.batch} * shape.groups, 64}; }
+  static Grid grid(const GroupNormShape& shape) {
+    return {int64_t{shape.batch} * shape.groups, 64};
+  }
 
   DDPM_BOTH float size() const { return static_cast<float>(in.shape.pixels) * (end - begin); }
   DDPM_BOTH int64_t row(int pixel) const { return int64_t{image} * in.shape.pixels + pixel; }
@@ -98,7 +100,9 @@ struct PlainBackward : GroupNormBackward {
       const float slope = silu ? silu_slope(gain(image, c) * x_hat(p, c) + bias(image, c)) : 1;
       return load<1>(Input{dy, shape.type}, group.joined(p, c))[0] * group.dropout(p, c) * slope;
     };
-    const auto sum_dz = [&](int c) { return group.sum_over_pixels([&](int p) { return dz(p, c); }); };
+    const auto sum_dz = [&](int c) {
+      return group.sum_over_pixels([&](int p) { return dz(p, c); });
+    };
     const auto sum_dz_x_hat = [&](int c) {
       return group.sum_over_pixels([&](int p) { return dz(p, c) * x_hat(p, c); });
     };

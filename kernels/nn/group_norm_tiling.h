@@ -25,7 +25,8 @@ struct Tiling {
   DDPM_BOTH int scratch_floats() const { return (2 * depth + 4) * slab; }
   size_t shared_bytes() const { return scratch_floats() * sizeof(float) + kept_bytes; }
   Grid grid(const GroupNormShape& shape) const {
-    return {int64_t{shape.batch} * chunks * (shape.channels / slab), lanes() * depth, shared_bytes()};
+    return {int64_t{shape.batch} * chunks * (shape.channels / slab), lanes() * depth,
+            shared_bytes()};
   }
 };
 
@@ -39,7 +40,8 @@ void run_stages(Device& device, const Args& args, const Tiling& tiling) {
   const Grid grid = tiling.grid(args.shape);
   with_real_type(args.shape.type, [&](auto zero) {
     using T = decltype(zero);
-    if (tiling.chunks == 1) return for_each_block(device, grid, Body<T, Stage::whole>{args, tiling});
+    if (tiling.chunks == 1)
+      return for_each_block(device, grid, Body<T, Stage::whole>{args, tiling});
     for_each_block(device, grid, Body<T, Stage::sum_chunks>{args, tiling});
     for_each_block(device, grid, Body<T, Stage::finish_chunks>{args, tiling});
   });

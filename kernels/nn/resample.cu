@@ -14,7 +14,8 @@ struct ResampleBody : Resample {
   DDPM_BOTH int64_t larger_index(int64_t pack, int corner) const {
     const auto at = static_cast<uint32_t>(pack * V);
     const uint32_t pixel = at / channels, row = pixel / width, column = pixel % width;
-    const int64_t large_pixel = (2 * int64_t{row} + corner / 2) * 2 * width + 2 * column + corner % 2;
+    const int64_t large_pixel =
+        (2 * int64_t{row} + corner / 2) * 2 * width + 2 * column + corner % 2;
     return large_pixel * channels + at % channels;
   }
 };

@@ -14,7 +14,8 @@ struct SumRowsBody : SumRows {
 
   void run(Device& device) const {
     const int threads = lanes() * (device.tuning.for_gpu ? 32 : 4);
-    for_each_block(device, {int64_t{parts} * strips(), threads, sizeof(float) * threads * V}, *this);
+    for_each_block(device, {int64_t{parts} * strips(), threads, sizeof(float) * threads * V},
+                   *this);
   }
 
   DDPM_BOTH void operator()(const Block& block) const {

@@ -35,8 +35,8 @@ enum class Variance {
 
 // Every kind of prediction m is a mixture of x0 and ε. So is x_t, and so the two give both back.
 struct PredictionForm {
-  double per_x0, per_noise;        // m = per_x0·x0 + per_noise·ε
-  double x0_per_x, x0_per_m;       // x0 = x0_per_x·x_t + x0_per_m·m
+  double per_x0, per_noise;         // m = per_x0·x0 + per_noise·ε
+  double x0_per_x, x0_per_m;        // x0 = x0_per_x·x_t + x0_per_m·m
   double noise_per_x, noise_per_m;  // ε likewise
 };
 

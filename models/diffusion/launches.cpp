@@ -22,7 +22,8 @@ int values_an_image(const Tensor& batch) { return static_cast<int>(batch.count()
 
 LossSums empty_loss_sums(const Tensor& output, const NoisedBatch& batch) {
   LossSums loss;
-  loss.sums = Tensor::empty({output.dim(0), ceil_div(values_an_image(batch.target), kernels::kLossChunk)});
+  loss.sums =
+      Tensor::empty({output.dim(0), ceil_div(values_an_image(batch.target), kernels::kLossChunk)});
   if (tracks_gradient(output)) loss.gradient = Tensor::empty(output.shape(), output.type());
   return loss;
 }
@@ -59,7 +60,8 @@ kernels::VarianceOutput variance_output(const Diffusion& diffusion, Variance var
   if (variance != Variance::learned) return kernels::VarianceOutput::none;
   DDPM_REQUIRE(diffusion.variance == Variance::learned,
                "this model has not learned a variance: use the small or the large one");
-  return diffusion.direct_variance ? kernels::VarianceOutput::direct : kernels::VarianceOutput::range;
+  return diffusion.direct_variance ? kernels::VarianceOutput::direct
+                                   : kernels::VarianceOutput::range;
 }
 
 NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
@@ -69,13 +71,14 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
   DDPM_REQUIRE(pixels.rank() == 4 && pixels.type() != DType::bf16 && pixels.type() != DType::i32,
                "images must be u8, u16 or f32 [count, height, width, channels], not {}",
                describe(pixels));
-  DDPM_REQUIRE(!images.labels || (images.labels.type() == DType::i32 &&
-                                  images.labels.shape() == Shape{pixels.dim(0)}),
-               "{} does not hold a label for each of {}", describe(images.labels), describe(pixels));
-  DDPM_REQUIRE(options.shuffle || (options.first_image >= 0 &&
-                                   options.first_image + options.batch <= pixels.dim(0)),
-               "{} has no {} images from number {}", describe(pixels), options.batch,
-               options.first_image);
+  DDPM_REQUIRE(
+      !images.labels ||
+          (images.labels.type() == DType::i32 && images.labels.shape() == Shape{pixels.dim(0)}),
+      "{} does not hold a label for each of {}", describe(images.labels), describe(pixels));
+  DDPM_REQUIRE(
+      options.shuffle ||
+          (options.first_image >= 0 && options.first_image + options.batch <= pixels.dim(0)),
+      "{} has no {} images from number {}", describe(pixels), options.batch, options.first_image);
   DDPM_REQUIRE(randomness, "noise cannot be drawn from an absent Randomness");
 
   const Shape shape = {options.batch, pixels.dim(1), pixels.dim(2), pixels.dim(3)};
@@ -128,7 +131,8 @@ Tensor denoise(const Denoiser& denoiser, const DenoiserInput& input, bool needs_
   return output;
 }
 
-LossSums eps_mse(const Tensor& output, const NoisedBatch& batch, const Tensor& weights, float scale) {
+LossSums eps_mse(const Tensor& output, const NoisedBatch& batch, const Tensor& weights,
+                 float scale) {
   DDPM_REQUIRE(output.shape() == batch.target.shape(),
                "the denoiser returned {}, with a variance that this loss would not train",
                describe(output));

@@ -38,7 +38,8 @@ struct LossSums {
   Tensor gradient;  // of scale·Σ sums by the output; absent if the output needs none
 };
 
-LossSums eps_mse(const Tensor& output, const NoisedBatch& batch, const Tensor& weights, float scale);
+LossSums eps_mse(const Tensor& output, const NoisedBatch& batch, const Tensor& weights,
+                 float scale);
 
 // Only `how`'s variance, clamp_x0, train_mean, bound_weight and scale are read.
 LossSums bound_term(const Tensor& output, const NoisedBatch& batch, const Tensor& table,

@@ -18,8 +18,9 @@ Scorer::Scorer(const Denoiser& denoiser, const Diffusion& diffusion, Dataset dat
       data_(std::move(data)),
       options_(options),
       randomness_(options.seed),
-      images_{Tensor::empty({options.batch, data_.shape.height, data_.shape.width, data_.shape.channels},
-                            data_.type),
+      images_{Tensor::empty(
+                  {options.batch, data_.shape.height, data_.shape.width, data_.shape.channels},
+                  data_.type),
               options.with_labels ? Tensor::zeros({options.batch}, DType::i32) : Tensor{}},
       t_(Tensor::zeros({options.batch}, DType::i32)),
       program_([&] { record(denoiser); }) {}
@@ -32,8 +33,9 @@ void Scorer::record(const Denoiser& denoiser) {
                name_of(data_.type));
   const NoGrad no_grad;
   Randomness randomness = randomness_;
-  const NoisedBatch batch = noise_add(forward_table(diffusion_), images_,
-                                      {.batch = options_.batch, .shuffle = false}, t_, true, randomness);
+  const NoisedBatch batch =
+      noise_add(forward_table(diffusion_), images_, {.batch = options_.batch, .shuffle = false}, t_,
+                true, randomness);
   const auto variance = variance_output(diffusion_, bound ? options_.variance : Variance::small);
   const Tensor output = denoise(denoiser, {batch.x_t, batch.t, batch.labels},
                                 variance != kernels::VarianceOutput::none);
@@ -54,13 +56,15 @@ std::vector<double> Scorer::score_batch(int64_t first, int64_t end,
     const Draw own = draw(first + n);
     data_.copy_images(own.image, 1, &pixels[n * data_.image_bytes()]);
     t[n] = own.t;
-    if (options_.with_labels) labels[n] = options_.one_label ? *options_.one_label : data_.labels.at(own.image);
+    if (options_.with_labels)
+      labels[n] = options_.one_label ? *options_.one_label : data_.labels.at(own.image);
   }
   images_.pixels.upload(pixels.data());
   if (options_.with_labels) images_.labels.upload(labels.data());
   t_.upload(t.data());
   // Training counts its steps up from 0, so this counts down and never shares its noise.
-  randomness_.set_clock(UINT32_MAX - 1 - static_cast<uint32_t>(first >> 32), static_cast<uint32_t>(first));
+  randomness_.set_clock(UINT32_MAX - 1 - static_cast<uint32_t>(first >> 32),
+                        static_cast<uint32_t>(first));
   program_.run();
 
   const std::vector<float> sums = sums_.to_vector();
@@ -71,13 +75,15 @@ std::vector<double> Scorer::score_batch(int64_t first, int64_t end,
   return means;
 }
 
-std::vector<double> Scorer::mean_by_timestep(int64_t draws, const std::function<Draw(int64_t)>& draw,
+std::vector<double> Scorer::mean_by_timestep(int64_t draws,
+                                             const std::function<Draw(int64_t)>& draw,
                                              ProcessGroup& group, const OnProgress& on_progress) {
   std::vector<double> sums(diffusion_.schedule.timesteps()), counts(sums.size());
   const int64_t round = int64_t{options_.batch} * group.size();
   for (int64_t done = 0; done < draws; done += round) {
     const int64_t first = done + int64_t{options_.batch} * group.rank();
-    const auto all = gather_values(group, score_batch(first, std::min(first + options_.batch, draws), draw));
+    const auto all =
+        gather_values(group, score_batch(first, std::min(first + options_.batch, draws), draw));
     for (int64_t i = 0; i < std::ssize(all); ++i) {
       const int t = draw(done + i).t;
       sums[t] += all[i];
@@ -94,11 +100,13 @@ Score Scorer::loss(int64_t draws, ProcessGroup& group, const OnProgress& on_prog
   // Shuffled, because data sorted by class would otherwise tie t to the class.
   const auto draw = [&](int64_t number) {
     const int64_t place = shuffled_image(options_.seed, number, draws);
-    return Draw{number % data_.count(), static_cast<int>((2 * place + 1) * timesteps / (2 * draws))};
+    return Draw{number % data_.count(),
+                static_cast<int>((2 * place + 1) * timesteps / (2 * draws))};
   };
   Score score{mean_by_timestep(draws, draw, group, on_progress)};
   std::vector<bool> drawn(timesteps);
-  for (int64_t place = 0; place < draws; ++place) drawn[(2 * place + 1) * timesteps / (2 * draws)] = true;
+  for (int64_t place = 0; place < draws; ++place)
+    drawn[(2 * place + 1) * timesteps / (2 * draws)] = true;
   for (int t = 0; t < timesteps; ++t) {
     score.by_timestep[t] *= std::pow(diffusion_.form(t).noise_per_m, 2);  // whatever is predicted
     if (drawn[t]) score.total += score.by_timestep[t];
@@ -120,7 +128,9 @@ double Scorer::prior_term() const {
 
 Score Scorer::bound(ProcessGroup& group, const OnProgress& on_progress) {
   const int timesteps = diffusion_.schedule.timesteps();
-  const auto draw = [&](int64_t number) { return Draw{number / timesteps, static_cast<int>(number % timesteps)}; };
+  const auto draw = [&](int64_t number) {
+    return Draw{number / timesteps, static_cast<int>(number % timesteps)};
+  };
   Score score{mean_by_timestep(data_.count() * timesteps, draw, group, on_progress)};
   for (double& term : score.by_timestep) term /= std::numbers::ln2;
   score.prior = prior_term() / std::numbers::ln2;

@@ -53,7 +53,8 @@ class Scorer {
   };
 
   void record(const Denoiser& denoiser);
-  std::vector<double> score_batch(int64_t first, int64_t end, const std::function<Draw(int64_t)>& draw);
+  std::vector<double> score_batch(int64_t first, int64_t end,
+                                  const std::function<Draw(int64_t)>& draw);
   std::vector<double> mean_by_timestep(int64_t draws, const std::function<Draw(int64_t)>& draw,
                                        ProcessGroup& group, const OnProgress& on_progress);
   double prior_term() const;

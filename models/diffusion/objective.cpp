@@ -29,7 +29,8 @@ Tensor as_scalar_loss(const Tensor& output, const LossSums& loss, float scale) {
 }  // namespace
 
 double loss_weight(const Diffusion& diffusion, Loss loss, int t) {
-  // An error e in the prediction is an error of x0_per_m·e in x0, and per_x0 times that in the mean.
+  // An error e in the prediction is an error of x0_per_m·e in x0, and per_x0 times that in the
+  // mean.
   const double x0_weight = std::pow(diffusion.form(t).x0_per_m, 2);
   if (loss == Loss::min_snr) {
     return x0_weight * std::min(diffusion.schedule.signal_to_noise(t), kMinSnrGamma);
@@ -69,12 +70,15 @@ Objective::Objective(const Diffusion& diffusion, Loss loss)
 
 Tensor Objective::operator()(const Denoiser& denoiser, const TrainingImages& images,
                              const BatchOptions& options, Randomness randomness) const {
-  const NoisedBatch batch = noise_add(forward_table_, images, options, {}, learns_variance_, randomness);
-  const Tensor output = denoise(denoiser, {batch.x_t, batch.t, batch.labels, randomness}, learns_variance_);
+  const NoisedBatch batch =
+      noise_add(forward_table_, images, options, {}, learns_variance_, randomness);
+  const Tensor output =
+      denoise(denoiser, {batch.x_t, batch.t, batch.labels, randomness}, learns_variance_);
 
   const double share = options.global_batch > 0 ? 1.0 * options.batch / options.global_batch : 1;
   const auto scale = static_cast<float>(share / static_cast<double>(batch.target.count()));
-  if (!learns_variance_) return as_scalar_loss(output, eps_mse(output, batch, loss_table_, scale), scale);
+  if (!learns_variance_)
+    return as_scalar_loss(output, eps_mse(output, batch, loss_table_, scale), scale);
   const kernels::BoundTerm how = {.variance = kernels::VarianceOutput::range,
                                   .train_mean = loss_ == Loss::vlb,
                                   .bound_weight = bound_weight_,

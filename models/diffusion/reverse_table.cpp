@@ -18,7 +18,8 @@ Update ancestral_update(const Schedule& schedule, int t, int next, Variance vari
   const Posterior posterior = schedule.posterior(t, next);
   return {.from_x0 = posterior.per_x0,
           .from_x = posterior.per_x_t,
-          .sigma = std::sqrt(variance == Variance::large ? schedule.beta(t, next) : posterior.variance)};
+          .sigma =
+              std::sqrt(variance == Variance::large ? schedule.beta(t, next) : posterior.variance)};
 }
 
 // Song et al., eq. 12 and 16.
@@ -75,10 +76,12 @@ std::vector<kernels::ReverseRow> inversion_table(const Diffusion& diffusion,
                                                  const std::vector<int>& falling) {
   const int least = falling.back();
   const auto [signal, noise] = diffusion.schedule.forward(least);
-  std::vector rows = {row_of(diffusion, least, least, {.from_noise = noise, .from_x = signal}, Clip::none)};
+  std::vector rows = {
+      row_of(diffusion, least, least, {.from_noise = noise, .from_x = signal}, Clip::none)};
   for (size_t i = falling.size() - 1; i > 0; --i) {
     const int t = falling[i], next = falling[i - 1];
-    rows.push_back(row_of(diffusion, t, next, ddim_update(diffusion.schedule, t, next, 0), Clip::none));
+    rows.push_back(
+        row_of(diffusion, t, next, ddim_update(diffusion.schedule, t, next, 0), Clip::none));
   }
   return rows;
 }
@@ -95,7 +98,8 @@ void check_sampler_options(const SamplerOptions& o) {
   DDPM_REQUIRE(o.threshold_ratio == 0 || o.clip != Clip::none,
                "thresholding is a way of clipping, so it cannot go with clip none");
   DDPM_REQUIRE(std::isfinite(static_cast<float>(o.guidance)), "guidance must be finite");
-  DDPM_REQUIRE(o.strength > 0 && o.strength <= 1, "strength must lie in (0, 1], not {}", o.strength);
+  DDPM_REQUIRE(o.strength > 0 && o.strength <= 1, "strength must lie in (0, 1], not {}",
+               o.strength);
   DDPM_REQUIRE(!o.image.empty() || (o.strength == 1 && o.mask.empty()),
                "a strength or a mask needs an image to start from");
   DDPM_REQUIRE(!o.invert || (o.kind == SamplerKind::ddim && o.eta == 0 && o.clip == Clip::none &&
@@ -113,12 +117,14 @@ std::vector<kernels::ReverseRow> reverse_table(const Diffusion& diffusion,
   const int usual_steps = options.kind == SamplerKind::ddim         ? 50
                           : options.kind == SamplerKind::dpm_solver ? 20
                                                                     : schedule.timesteps();
-  const int most_steps = schedule.timesteps() - (options.spacing == Spacing::leading ? options.steps_offset : 0);
-  std::vector<int> falling =
-      spaced_timesteps(schedule.timesteps(), options.steps.value_or(std::min(usual_steps, most_steps)),
-                       options.spacing, options.steps_offset);
+  const int most_steps =
+      schedule.timesteps() - (options.spacing == Spacing::leading ? options.steps_offset : 0);
+  std::vector<int> falling = spaced_timesteps(
+      schedule.timesteps(), options.steps.value_or(std::min(usual_steps, most_steps)),
+      options.spacing, options.steps_offset);
   if (options.invert) return inversion_table(diffusion, falling);
-  const long taken = std::max(std::lround(options.strength * static_cast<double>(falling.size())), 1L);
+  const long taken =
+      std::max(std::lround(options.strength * static_cast<double>(falling.size())), 1L);
   falling.erase(falling.begin(), falling.end() - taken);
 
   std::vector<kernels::ReverseRow> rows;

@@ -31,7 +31,8 @@ struct Sampler::State {
 
   void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
     const NoGrad no_grad;
-    const Tensor output = denoise(denoiser, {x, t, labels}, variance != kernels::VarianceOutput::none);
+    const Tensor output =
+        denoise(denoiser, {x, t, labels}, variance != kernels::VarianceOutput::none);
     const auto denoised = [this, output](Operands& use) {
       return kernels::Denoised{.batch = batch,
                                .values = static_cast<int>(shape.values()),
@@ -57,25 +58,31 @@ struct Sampler::State {
     const Tensor previous_x0 = multistep ? Tensor::zeros(batch_shape(batch)) : Tensor{};
     const Tensor mask = one_image(options.mask), known = mask ? one_image(options.image) : Tensor{};
     launch(kernels::reverse_step, [=, this](Operands& use) {
-      return kernels::ReverseStep{denoised(use),
-                                  variance,
-                                  options.clip == Clip::none ? 0 : static_cast<float>(options.clip_range),
-                                  use.read(thresholds).as<float>(),
-                                  use.update(previous_x0).as<float>(),
-                                  use.read(known).as<float>(),
-                                  use.read(mask).as<float>()};
+      return kernels::ReverseStep{
+          denoised(use),
+          variance,
+          options.clip == Clip::none ? 0 : static_cast<float>(options.clip_range),
+          use.read(thresholds).as<float>(),
+          use.update(previous_x0).as<float>(),
+          use.read(known).as<float>(),
+          use.read(mask).as<float>()};
     });
     launch(kernels::next_row, [this](Operands& use) {
       return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
-                              RandomnessInternals::clock(use, randomness), use.write(t).as<int32_t>()};
+                              RandomnessInternals::clock(use, randomness),
+                              use.write(t).as<int32_t>()};
     });
   }
 };
 
 Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShape shape, int batch,
                  const SamplerOptions& options, bool with_labels)
-    : state_(std::make_unique<State>(State{shape, batch, options, options.guidance != 1,
-                                           reverse_table(diffusion, options), {0, 1},
+    : state_(std::make_unique<State>(State{shape,
+                                           batch,
+                                           options,
+                                           options.guidance != 1,
+                                           reverse_table(diffusion, options),
+                                           {0, 1},
                                            Randomness(options.seed)})) {
   State& s = *state_;
   DDPM_REQUIRE(with_labels || !s.guided, "guidance needs labels");
@@ -105,7 +112,8 @@ Program& Sampler::program() { return *state_->program; }
 
 void Sampler::set_labels(const std::vector<int32_t>& labels) {
   DDPM_REQUIRE(state_->labels && std::ssize(labels) == state_->batch,
-               "this sampler takes {} labels, not {}", state_->labels ? state_->batch : 0, labels.size());
+               "this sampler takes {} labels, not {}", state_->labels ? state_->batch : 0,
+               labels.size());
   state_->labels.view(0, {state_->batch}).upload(labels.data());
 }
 

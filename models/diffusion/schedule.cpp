@@ -38,7 +38,8 @@ void rescale_to_zero_snr(std::vector<double>& alpha_bars) {
 }
 
 void require_beta(double beta, const std::string& what) {
-  DDPM_REQUIRE(beta > 0 && beta < 1, "{} is {}, but every beta must lie between 0 and 1", what, beta);
+  DDPM_REQUIRE(beta > 0 && beta < 1, "{} is {}, but every beta must lie between 0 and 1", what,
+               beta);
 }
 
 }  // namespace
@@ -60,7 +61,8 @@ Schedule::Schedule(const ScheduleOptions& options) : options_(options) {
     DDPM_REQUIRE(beta > 1e-12, "beta number {} is {}: it adds no noise, so raise it", t, beta);
     alpha_bar *= 1 - beta;
     DDPM_REQUIRE(alpha_bar > 1e-60,
-                 "nothing of the image is left after {} of {} timesteps: lower the betas", t, count);
+                 "nothing of the image is left after {} of {} timesteps: lower the betas", t,
+                 count);
     alpha_bars_.push_back(alpha_bar);
   }
   if (options.zero_snr) rescale_to_zero_snr(alpha_bars_);
@@ -73,7 +75,8 @@ Mixture Schedule::forward(int t) const {
 }
 
 Posterior Schedule::posterior(int t, int earlier) const {
-  const double step = beta(t, earlier), noise = 1 - alpha_bar(t), less_noise = 1 - alpha_bar(earlier);
+  const double step = beta(t, earlier), noise = 1 - alpha_bar(t),
+               less_noise = 1 - alpha_bar(earlier);
   return {.per_x0 = std::sqrt(alpha_bar(earlier)) * step / noise,
           .per_x_t = std::sqrt(1 - step) * less_noise / noise,
           .variance = step * less_noise / noise};

@@ -7,13 +7,15 @@ namespace {
 
 // In the order of our enums, whose first values are diffusers' defaults.
 const std::vector<std::string> kSchedulerClasses = {"DDPMScheduler", "DDIMScheduler"};
-const std::vector<std::string> kBetaSchedules = {"linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid"};
+const std::vector<std::string> kBetaSchedules = {"linear", "scaled_linear", "squaredcos_cap_v2",
+                                                 "sigmoid"};
 // diffusers has no name for the last, and stops at this one instead of taking it for noise.
-const std::vector<std::string> kPredictionTypes = {"epsilon", "sample", "v_prediction", "posterior_mean"};
+const std::vector<std::string> kPredictionTypes = {"epsilon", "sample", "v_prediction",
+                                                   "posterior_mean"};
 const std::vector<std::string> kTimestepSpacings = {"leading", "linspace", "trailing"};
 // Two names for each Variance.
-const std::vector<std::string> kVarianceTypes = {"fixed_small",     "fixed_small_log", "fixed_large",
-                                                 "fixed_large_log", "learned_range",   "learned"};
+const std::vector<std::string> kVarianceTypes = {
+    "fixed_small", "fixed_small_log", "fixed_large", "fixed_large_log", "learned_range", "learned"};
 
 ScheduleOptions read_schedule_options(ConfigReader& in) {
   ScheduleOptions o;
@@ -26,7 +28,8 @@ ScheduleOptions read_schedule_options(ConfigReader& in) {
     o.betas.push_back(in.as_number("trained_betas", beta, 0, 1));
   }
   if (!o.betas.empty() && std::ssize(o.betas) != o.timesteps) {
-    in.refuse("num_train_timesteps", o.timesteps, fmt::format("{}, the length of trained_betas", o.betas.size()));
+    in.refuse("num_train_timesteps", o.timesteps,
+              fmt::format("{}, the length of trained_betas", o.betas.size()));
   }
   return o;
 }
@@ -84,8 +87,8 @@ Json scheduler_config_json(const SchedulerConfig& config) {
   json["trained_betas"] = schedule.betas.empty() ? Json() : Json(schedule.betas);
   json["rescale_betas_zero_snr"] = schedule.zero_snr;
   json["prediction_type"] = name(kPredictionTypes, diffusion.prediction);
-  json["variance_type"] =
-      name(kVarianceTypes, 2 * static_cast<int>(diffusion.variance) + (diffusion.direct_variance ? 1 : 0));
+  json["variance_type"] = name(kVarianceTypes, 2 * static_cast<int>(diffusion.variance) +
+                                                   (diffusion.direct_variance ? 1 : 0));
   json["timestep_spacing"] = name(kTimestepSpacings, sampling.spacing);
   json["steps_offset"] = sampling.steps_offset;
   if (!sampling.end_at_image) json["set_alpha_to_one"] = false;

@@ -24,14 +24,16 @@ std::vector<int> spaced_timesteps(int timesteps, int steps, Spacing spacing, int
       const volatile double distance = (steps - 1 - i) * stride;
       rising[i] = static_cast<int>(std::nearbyint(timesteps + distance)) - 1;
     } else {
-      const auto square = static_cast<int>(int64_t{4} * timesteps * i * i / (int64_t{5} * gaps * gaps));
+      const auto square =
+          static_cast<int>(int64_t{4} * timesteps * i * i / (int64_t{5} * gaps * gaps));
       rising[i] = std::min(std::max(square, i == 0 ? 0 : rising[i - 1] + 1), timesteps - steps + i);
     }
   }
-  DDPM_REQUIRE(rising.front() >= 0 && rising.back() < timesteps,
-               "{} leading steps with steps_offset {} would reach timestep {}, outside 0 to {}: take "
-               "fewer steps, or another spacing",
-               steps, steps_offset, rising.front() < 0 ? rising.front() : rising.back(), timesteps - 1);
+  DDPM_REQUIRE(
+      rising.front() >= 0 && rising.back() < timesteps,
+      "{} leading steps with steps_offset {} would reach timestep {}, outside 0 to {}: take "
+      "fewer steps, or another spacing",
+      steps, steps_offset, rising.front() < 0 ? rising.front() : rising.back(), timesteps - 1);
   return {rising.rbegin(), rising.rend()};
 }
 

@@ -25,7 +25,8 @@ ResBlock::ResBlock(UNetBuilder& b, const std::string& name, int inputs, int outp
       conv1_(b.parameters, name + ".conv1", inputs, outputs, 3, b.usual),
       norm2_(b.norm(name + ".norm2", outputs, b.config.groups)),
       conv2_(b.parameters, name + ".conv2", outputs, outputs, 3, b.last),
-      time_column_(b.add_time_projection(name + ".time_emb_proj", outputs * (b.config.scale_shift ? 2 : 1))),
+      time_column_(
+          b.add_time_projection(name + ".time_emb_proj", outputs * (b.config.scale_shift ? 2 : 1))),
       scale_shift_(b.config.scale_shift),
       dropout_(static_cast<float>(b.config.dropout)),
       resampling_(resampling) {
@@ -41,7 +42,8 @@ Tensor ResBlock::operator()(const Joined& x, Conditioning& conditioning) const {
   };
   Tensor h = conv1_(resample(norm1_(x, {.silu = true})));
 
-  GroupNormOptions middle = {.silu = true, .dropout = dropout_, .randomness = conditioning.randomness.take()};
+  GroupNormOptions middle = {
+      .silu = true, .dropout = dropout_, .randomness = conditioning.randomness.take()};
   if (scale_shift_) {
     middle.scale = {conditioning.time, time_column_};
     middle.offset = {conditioning.time, time_column_ + h.dim(-1)};

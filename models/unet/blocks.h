@@ -59,7 +59,8 @@ class ResBlock {
 class AttentionBlock {
  public:
   // Without `groups` there is no norm.
-  AttentionBlock(UNetBuilder& builder, const std::string& name, int channels, std::optional<int> groups);
+  AttentionBlock(UNetBuilder& builder, const std::string& name, int channels,
+                 std::optional<int> groups);
   Tensor operator()(const Tensor& x) const;
 
  private:

@@ -8,12 +8,13 @@ namespace ddpm {
 void UNetConfig::check() const {
   for (size_t i = 0; i < levels.size(); ++i) {
     const UNetLevel& level = levels[i];
-    DDPM_REQUIRE(level.width % groups == 0, "norm_num_groups {} does not divide the width {}", groups,
-                 level.width);
+    DDPM_REQUIRE(level.width % groups == 0, "norm_num_groups {} does not divide the width {}",
+                 groups, level.width);
     const bool in_middle = i + 1 == levels.size() && has_mid_block && mid_attention;
     DDPM_REQUIRE(!(level.attention_down || level.attention_up || in_middle) ||
                      head_width.value_or(1) <= level.width,
-                 "attention_head_dim {} is above the width {}", head_width.value_or(1), level.width);
+                 "attention_head_dim {} is above the width {}", head_width.value_or(1),
+                 level.width);
     DDPM_REQUIRE(!in_middle || level.width % mid_attention_groups.value_or(1) == 0,
                  "attn_norm_num_groups {} does not divide the width {}",
                  mid_attention_groups.value_or(1), level.width);
@@ -31,7 +32,8 @@ void UNetConfig::check() const {
 void UNetConfig::check_image_size(int image_height, int image_width) const {
   const int multiple = 1 << (levels.size() - 1);
   if (image_height % multiple == 0 && image_width % multiple == 0) return;
-  const int fit_height = round_up(image_height, multiple), fit_width = round_up(image_width, multiple);
+  const int fit_height = round_up(image_height, multiple),
+            fit_width = round_up(image_width, multiple);
   fail("the sides of {}x{} images must divide by {} for a network of {} levels: use --size {}",
        image_height, image_width, multiple, levels.size(),
        fit_height == fit_width ? fmt::format("{}", fit_height)

@@ -18,18 +18,20 @@ struct UNetConfig {
   int in_channels = 3, out_channels = 3;
   bool center_input = false;
 
-  std::vector<UNetLevel> levels = {
-      {224}, {448, true, true}, {672, true, true}, {896, true, true}};  // from the largest maps down
+  std::vector<UNetLevel> levels = {{224},
+                                   {448, true, true},
+                                   {672, true, true},
+                                   {896, true, true}};  // from the largest maps down
   int layers_per_block = 2;
   bool has_mid_block = true, mid_attention = true;
   double mid_scale = 1;
-  int downsample_padding = 1;  // 0 pads below and right only
+  int downsample_padding = 1;                               // 0 pads below and right only
   bool resnet_downsample = false, resnet_upsample = false;  // at levels with attention only
 
   std::optional<int> time_width;  // default: four times the first level's
   double frequency_shift = 0;
   bool cosines_first = true;
-  bool scale_shift = false;  // time scales and shifts after the norm, instead of shifting before
+  bool scale_shift = false;    // time scales and shifts after the norm, instead of shifting before
   std::optional<int> classes;  // rows of the label table; the last stands for "no label"
 
   std::optional<int> head_width = 8;  // none: a single head

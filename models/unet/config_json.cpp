@@ -39,8 +39,10 @@ void read_levels(ConfigReader& in, UNetConfig& config) {
     config.levels.push_back({in.as_integer("block_out_channels", width, 1, kMostWidth)});
   }
   const size_t count = config.levels.size();
-  const auto down = read_attention(in, "down_block_types", "DownBlock2D", {false, true, true, true}, count);
-  const auto up = read_attention(in, "up_block_types", "UpBlock2D", {true, true, true, false}, count);
+  const auto down =
+      read_attention(in, "down_block_types", "DownBlock2D", {false, true, true, true}, count);
+  const auto up =
+      read_attention(in, "up_block_types", "UpBlock2D", {true, true, true, false}, count);
   for (size_t i = 0; i < count; ++i) {
     config.levels[i].attention_down = down[i];
     config.levels[i].attention_up = up[count - 1 - i];
@@ -51,7 +53,8 @@ Json or_null(const std::optional<int>& value) { return value ? Json(*value) : Js
 
 }  // namespace
 
-UNetConfig read_unet_config(const Json& json, const std::string& source, const OnNotice& on_notice) {
+UNetConfig read_unet_config(const Json& json, const std::string& source,
+                            const OnNotice& on_notice) {
   ConfigReader in(json, source);
   in.choice("_class_name", {"UNet2DModel"});
   in.choice("time_embedding_type", {"positional"});
@@ -80,7 +83,8 @@ UNetConfig read_unet_config(const Json& json, const std::string& source, const O
   c.cosines_first = in.flag("flip_sin_to_cos", c.cosines_first);
   c.scale_shift = in.choice("resnet_time_scale_shift", {"default", "scale_shift"}) == 1;
   c.classes = in.optional_integer("num_class_embeds", 1, kMostClasses);
-  if (in.find("attention_head_dim")) c.head_width = in.optional_integer("attention_head_dim", 1, kMostWidth);
+  if (in.find("attention_head_dim"))
+    c.head_width = in.optional_integer("attention_head_dim", 1, kMostWidth);
   c.groups = in.integer("norm_num_groups", c.groups, 1, kMostWidth);
   c.mid_attention_groups = in.optional_integer("attn_norm_num_groups", 1, kMostWidth);
   c.norm_epsilon = in.number("norm_eps", c.norm_epsilon, 1e-30, 1);
@@ -103,7 +107,9 @@ Json unet_config_json(const UNetConfig& c) {
   }
   Json json;
   json["_class_name"] = "UNet2DModel";
-  json["sample_size"] = c.height == 0 ? Json() : c.height == c.width ? Json(c.height) : Json{c.height, c.width};
+  json["sample_size"] = c.height == 0         ? Json()
+                        : c.height == c.width ? Json(c.height)
+                                              : Json{c.height, c.width};
   json["in_channels"] = c.in_channels;
   json["out_channels"] = c.out_channels;
   json["center_input_sample"] = c.center_input;

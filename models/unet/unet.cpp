@@ -8,7 +8,9 @@ Tensor UNet::operator()(const DenoiserInput& input) const {
   config_.check_image_size(static_cast<int>(input.x.dim(1)), static_cast<int>(input.x.dim(2)));
   Conditioning conditioning = {project_time(input), input.randomness};
   const auto apply = [&](const Layer& layer, const Joined& x, double divisor = 1) {
-    const auto scaled = [&](const Tensor& y) { return divisor == 1 ? y : static_cast<float>(1 / divisor) * y; };
+    const auto scaled = [&](const Tensor& y) {
+      return divisor == 1 ? y : static_cast<float>(1 / divisor) * y;
+    };
     const Tensor y = scaled(layer.res_block(x, conditioning));
     return layer.attention ? scaled((*layer.attention)(y)) : y;
   };
@@ -35,8 +37,9 @@ Tensor UNet::operator()(const DenoiserInput& input) const {
 Tensor UNet::project_time(const DenoiserInput& input) const {
   DDPM_REQUIRE(label_embedding_.has_value() == static_cast<bool>(input.labels), "this network {}",
                label_embedding_ ? "needs labels" : "takes no labels");
-  const Tensor waves = sinusoidal(input.t, config_.levels[0].width,
-                                  static_cast<float>(config_.frequency_shift), config_.cosines_first);
+  const Tensor waves =
+      sinusoidal(input.t, config_.levels[0].width, static_cast<float>(config_.frequency_shift),
+                 config_.cosines_first);
   const Tensor label = label_embedding_ ? (*label_embedding_)(input.labels) : Tensor{};
   const Tensor embedding = time_out_(silu(time_in_(waves)), /*residual=*/label);
   return time_projections_(silu(embedding));
@@ -51,9 +54,10 @@ UNet::UNet(UNetBuilder b)
                config_.embedding_width(), b.usual),
       time_out_(b.parameters, "time_embedding.linear_2", config_.embedding_width(),
                 config_.embedding_width(), b.usual),
-      label_embedding_(config_.classes ? std::optional(Embedding(b.parameters, "class_embedding", *config_.classes,
-                                                                 config_.embedding_width()))
-                                       : std::nullopt),
+      label_embedding_(config_.classes
+                           ? std::optional(Embedding(b.parameters, "class_embedding",
+                                                     *config_.classes, config_.embedding_width()))
+                           : std::nullopt),
       conv_in_(b.parameters, "conv_in", config_.in_channels, config_.levels[0].width, 3, b.usual),
       down_(make_down_path(b)),
       middle_(make_middle(b)),
@@ -73,7 +77,8 @@ std::vector<UNet::Level> UNet::make_down_path(UNetBuilder& b) {
     for (int k = 0; k < config.layers_per_block; ++k) {
       Layer& layer = path[i].layers.emplace_back(
           Layer{ResBlock(b, fmt::format("{}.resnets.{}", name, k), channels, width)});
-      if (attention) layer.attention.emplace(b, fmt::format("{}.attentions.{}", name, k), width, config.groups);
+      if (attention)
+        layer.attention.emplace(b, fmt::format("{}.attentions.{}", name, k), width, config.groups);
       channels = width;
     }
     if (i + 1 == path.size()) break;
@@ -112,7 +117,8 @@ std::vector<UNet::Level> UNet::make_up_path(UNetBuilder& b) {
       const int skip = k == config.layers_per_block && i > 0 ? config.levels[i - 1].width : width;
       Layer& layer = path[j].layers.emplace_back(
           Layer{ResBlock(b, fmt::format("{}.resnets.{}", name, k), channels + skip, width)});
-      if (attention) layer.attention.emplace(b, fmt::format("{}.attentions.{}", name, k), width, config.groups);
+      if (attention)
+        layer.attention.emplace(b, fmt::format("{}.attentions.{}", name, k), width, config.groups);
       channels = width;
     }
     if (i == 0) break;

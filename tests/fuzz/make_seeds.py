@@ -85,6 +85,32 @@ def cifar():
                 yield bytes([top_bit | options]) + b"|||".join(parts)
 
 
+def config():
+    unet = {
+        "_class_name": "UNet2DModel", "sample_size": [8, 16], "in_channels": 1, "out_channels": 2,
+        "block_out_channels": [8, 16], "layers_per_block": 1, "center_input_sample": False,
+        "down_block_types": ["DownBlock2D", "AttnDownBlock2D"], "downsample_type": "resnet",
+        "up_block_types": ["AttnUpBlock2D", "UpBlock2D"], "upsample_type": "conv",
+        "mid_block_type": "UNetMidBlock2D", "mid_block_scale_factor": 1, "add_attention": True,
+        "attention_head_dim": 4, "norm_num_groups": 4, "attn_norm_num_groups": 2, "norm_eps": 1e-5,
+        "time_embedding_dim": 12, "freq_shift": 1, "flip_sin_to_cos": False, "act_fn": "silu",
+        "resnet_time_scale_shift": "scale_shift", "num_class_embeds": 3, "downsample_padding": 0,
+        "dropout": 0.1, "class_embed_type": None, "time_embedding_type": "positional",
+    }
+    scheduler = {
+        "_class_name": "DDIMScheduler", "num_train_timesteps": 3, "beta_start": 0.1,
+        "beta_end": 0.9, "prediction_type": "v_prediction", "rescale_betas_zero_snr": True,
+        "variance_type": "learned_range", "timestep_spacing": "trailing", "steps_offset": 1,
+        "clip_sample": True, "clip_sample_range": 1.0, "set_alpha_to_one": False,
+        "thresholding": True, "dynamic_thresholding_ratio": 0.9, "sample_max_value": 2,
+    }
+    configs = [{}, unet, scheduler | {"trained_betas": [0.1, 0.5, 0.9]}]
+    for name in "linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid":
+        configs.append(scheduler | {"beta_schedule": name})
+    configs += [{key: value} for key, value in (unet | scheduler).items()]
+    return [json.dumps(one).encode() for one in configs]
+
+
 if __name__ == "__main__":
     name, folder = sys.argv[1], pathlib.Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,134 @@
+// ddpm bench
+#include "apps/command.h"
+#include "models/jobs/benchmark.h"
+#include "models/names.h"
+#include "models/presets.h"
+
+namespace ddpm::app {
+namespace {
+
+void add_figures(Outcome& outcome, const nlohmann::ordered_json& figures) {
+  for (const auto& figure : figures.items()) {
+    const auto& value = figure.value();
+    outcome.json[figure.key()] = value;
+    outcome.text += fmt::format("{:<14}{}\n", figure.key(),
+                                value.is_number_float() ? fmt::format("{:.4g}", value.get<double>())
+                                : value.is_string()     ? value.get<std::string>()
+                                                        : value.dump());
+  }
+}
+
+void add_profile(Outcome& outcome, const std::vector<KernelTotal>& profile) {
+  outcome.text +=
+      fmt::format("\n{:<22}{:>9}{:>10}{:>9}{:>9}\n", "kernel", "launches", "ms", "GB/s", "TFLOP/s");
+  for (const auto& [name, launches, ms, flops, bytes] : profile) {
+    outcome.json["profile"].push_back(
+        {{"kernel", name}, {"launches", launches}, {"ms", ms}, {"flops", flops}, {"bytes", bytes}});
+    outcome.text += fmt::format("{:<22}{:>9}{:>10.3f}{:>9.1f}{:>9.3f}\n", name, launches, ms,
+                                bytes / ms / 1e6, flops / ms / 1e9);
+  }
+}
+
+void add_kernels(Outcome& outcome, const char* inputs, const std::vector<VariantTime>& times,
+                 double copy_gbps) {
+  outcome.text += fmt::format("\n{:<22}{:<8}{:>10}{:>11}{:>9}{:>9}  {} shapes\n", "kernel",
+                              "variant", "MB", "us", "GB/s", "of copy", inputs);
+  for (const auto& [launch, variant, ms] : times) {
+    const double gbps = launch.bytes / ms / 1e6;
+    outcome.json["kernels"].push_back({{"kernel", launch.name},
+                                       {"variant", variant},
+                                       {"inputs", inputs},
+                                       {"shape", launch.shapes},
+                                       {"bytes", launch.bytes},
+                                       {"ms", ms},
+                                       {"gbps", gbps},
+                                       {"share_of_copy", gbps / copy_gbps}});
+    outcome.text +=
+        fmt::format("{:<22}{:<8}{:>10.3f}{:>11.1f}{:>9.1f}{:>8.0f}%  {}\n", launch.name, variant,
+                    launch.bytes / 1e6, ms * 1e3, gbps, 100 * gbps / copy_gbps, launch.shapes);
+  }
+}
+
+Outcome report(const BenchResult& result, bool list) {
+  const PlanFigures& plan = result.plan;
+  Outcome outcome = {{}, list ? plan.listing + "\n" : ""};
+  if (list) outcome.json["listing"] = plan.listing;
+  add_figures(outcome, {{"device", result.device},
+                        {"precision", result.precision},
+                        {"batch", plan.batch},
+                        {"parameters", plan.parameters},
+                        {"launches", plan.launches},
+                        {"flops", plan.flops},
+                        {"bytes_moved", plan.bytes_moved},
+                        {"arena_bytes", plan.arena_bytes},
+                        {"total_bytes", plan.total_bytes}});
+  if (const auto& step = result.step) {
+    add_figures(outcome, {{"ms", step->milliseconds},
+                          {"spread_ms", step->spread_milliseconds},
+                          {"first_step_s", step->first_step_seconds},
+                          {"gib", static_cast<double>(step->peak_bytes) / (1 << 30)},
+                          {"tflops", plan.flops / step->milliseconds / 1e9}});
+    if (!step->profile.empty()) add_profile(outcome, step->profile);
+  }
+  if (const auto& kernels = result.kernels) {
+    const double copy_gbps = kernels->copy_bytes_per_second / 1e9;
+    add_figures(outcome, {{"copy_gbps", copy_gbps}});
+    add_kernels(outcome, "model", kernels->in_model, copy_gbps);
+    add_kernels(outcome, "large", kernels->beyond_cache, copy_gbps);
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Action define_bench(CLI::App& command) {
+  struct Flags {
+    BenchRequest request;
+    std::string workload;
+    std::vector<std::string> variants;
+    bool list = false;
+  };
+  static constexpr Names<Workload, 3> kWorkloads = {{"train", "sample", "kernels"}};
+  const auto flags = std::make_shared<Flags>();
+  BenchRequest& r = flags->request;
+  command.add_option("workload", flags->workload, kWorkloads.list())->required();
+  command.add_option("--model", r.model,
+                     kPresetNames + std::string(", a config.json or a model folder [cifar10]"));
+  command.add_option("--batch", r.batch, "Images a step [the preset's]")
+      ->transform(whole_number(1, 1 << 20));
+  command.add_option("--size", r.size, "N or HxW [the model's]");
+  command.add_option("--channels", r.channels, "Of the images [the model's]")
+      ->transform(whole_number(1, 16384));
+  command.add_option("--runs", r.runs, "Timed runs, of which the median is given [5]")
+      ->transform(whole_number(1, 100));
+  command.add_option("--steps", r.steps, "Steps in each run [20, or two seconds' worth]")
+      ->transform(whole_number(1, 1 << 20));
+  CLI::Option* profile = command.add_flag("--profile", r.profile, "List the time by kernel");
+  command
+      .add_flag("--plan", r.plan_only, "Only record and plan: a GPU's program, unless --device cpu")
+      ->excludes(profile);
+  command.add_flag("--list", flags->list, "List every launch, with its shapes and memory");
+  command
+      .add_option("--variant", flags->variants,
+                  "KERNEL=VARIANT, such as group_norm=plain or all=plain")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  command.add_flag("!--no-overlap", r.overlap, "Keep weight gradients on the main stream");
+  add_device_flags(command, r.device, r.seed);
+  command.footer(
+      "Example:\n  ddpm bench train --model cifar10 --batch 128 --profile\n  ddpm bench sample "
+      "--plan --list");
+
+  return [flags](const Job& job) {
+    flags->request.workload = kWorkloads.parse(flags->workload, "the workload");
+    for (const std::string& wish : flags->variants) {
+      const size_t equals = wish.find('=');
+      DDPM_REQUIRE(equals != std::string::npos, "--variant is \"{}\", but must be KERNEL=VARIANT",
+                   wish);
+      flags->request.variants[wish.substr(0, equals)] = wish.substr(equals + 1);
+    }
+    return report(benchmark(flags->request, job), flags->list);
+  };
+}
+
+}  // namespace ddpm::app

@@ -1,0 +1,48 @@
+#include "apps/command.h"
+
+#include <charconv>
+
+#include "models/training/options.h"
+
+namespace ddpm::app {
+namespace {
+
+// So that a flag is described once, in the list of training options.
+std::string help_of(std::string_view name) {
+  std::string help;
+  each_option([&](const OptionInfo& info) { help = info.name == name ? info.help : help; });
+  return help;
+}
+
+}  // namespace
+
+CLI::Validator whole_number(int64_t least, int64_t most) {
+  const auto check = [=](std::string& text) {
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+      return fmt::format("\"{}\" is not a whole number from {} to {}", text, least, most);
+    }
+    text = std::to_string(value);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed) {
+  command.add_option("--seed", seed, "Seed of the noise [0]")
+      ->transform(whole_number(0, INT64_MAX));
+  command.add_option("--device", flags.device, help_of("device"));
+  command.add_option("--precision", flags.precision, help_of("precision"));
+  command.add_option("--threads", flags.threads, help_of("threads"))
+      ->transform(whole_number(1, 4096));
+}
+
+void add_data_flags(CLI::App& command, DataFlags& flags) {
+  command.add_option("--data", flags.path, help_of("data"))->required();
+  command.add_option("--size", flags.size, help_of("size"));
+  command.add_option("--data-layout", flags.layout, help_of("data-layout"));
+  command.add_option("--data-range", flags.range, help_of("data-range"));
+}
+
+}  // namespace ddpm::app

@@ -1,0 +1,31 @@
+// What the subcommands share. Each adds its flags, and returns what to do once they are parsed.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+#include "models/jobs/job.h"
+
+namespace ddpm::app {
+
+struct Outcome {
+  Json json;         // what --json prints
+  std::string text;  // otherwise, for stdout; it may be empty
+  int status = 0;
+};
+
+using Action = std::function<Outcome(const Job&)>;
+
+Action define_train(CLI::App& command);
+Action define_sample(CLI::App& command);
+Action define_eval(CLI::App& command);
+Action define_data(CLI::App& command);
+Action define_bench(CLI::App& command);
+
+// CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
+CLI::Validator whole_number(int64_t least, int64_t most);
+
+void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed);
+void add_data_flags(CLI::App& command, DataFlags& flags);
+
+}  // namespace ddpm::app

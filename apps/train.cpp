@@ -1,0 +1,67 @@
+// ddpm train
+#include <atomic>
+#include <csignal>
+
+#include "apps/command.h"
+#include "models/training/run.h"
+
+namespace ddpm::app {
+namespace {
+
+std::atomic<int> received_signal = 0;
+
+// Only once steps are being taken is there anything to save; until then a signal ends the process.
+void catch_stop_signals() {
+  for (int number : {SIGINT, SIGTERM})
+    std::signal(number, [](int received) { received_signal = received; });
+}
+
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+}  // namespace
+
+Action define_train(CLI::App& command) {
+  struct Flags {
+    TrainOptions options;
+    std::optional<std::string> config;
+  };
+  const auto flags = std::make_shared<Flags>();
+  const auto add = [&]<class T>(const OptionInfo& info, std::optional<T>& field) {
+    if constexpr (std::is_same_v<T, bool>) {
+      command.add_flag_function(
+          fmt::format("--{0},!--no-{0}", info.name), [&field](int64_t on) { field = on > 0; },
+          info.help);
+    } else {
+      CLI::Option* option = command.add_option(fmt::format("--{}", info.name), field, info.help);
+      if (!std::is_same_v<T, int64_t>) return;
+      option->transform(whole_number(std::llround(info.least),
+                                     info.most < 0x1p63 ? std::llround(info.most) : INT64_MAX));
+    }
+  };
+  each_option(add, flags->options);
+  command.add_option("--config", flags->config, "The same options from a TOML file; flags win");
+  command.footer(
+      "Example:\n  ddpm train --data photos --model small --size 32 --out run\n  ddpm train --out "
+      "run --resume");
+
+  return [flags](const Job& job) {
+    const TrainOptions options =
+        flags->config ? overlay(flags->options, read_options(*flags->config)) : flags->options;
+    const RunSummary run =
+        train(options, job, {catch_stop_signals, [] { return received_signal != 0; }});
+    job.notice(run.finished ? fmt::format("the model is in {}", run.model.string())
+                            : fmt::format("saved at step {}: go on with --resume", run.step));
+    return Outcome{{{"step", run.step},
+                    {"finished", run.finished},
+                    {"parameters", run.parameters},
+                    {"loss", or_null(run.loss)},
+                    {"held_out_loss", or_null(run.held_out_loss)},
+                    {"images_per_second", or_null(run.images_per_second)},
+                    {"model", run.model.string()}},
+                   "",
+                   // As a shell reports a signal, so that a script can tell a stop from the end.
+                   received_signal != 0 && !run.finished ? 128 + received_signal : 0};
+  };
+}
+
+}  // namespace ddpm::app

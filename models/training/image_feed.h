@@ -1,0 +1,43 @@
+// Getting training images to the device. Data that fits lies there whole, and noise_add picks from
+// it. Otherwise the host picks the same images and streams each batch ahead of its step.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "engine/data/dataset.h"
+#include "models/diffusion/objective.h"
+
+namespace ddpm {
+
+// The images of every global batch that one rank takes.
+struct BatchShare {
+  int global_batch, first, count;
+  uint64_t seed;
+};
+
+class ImageFeed {
+ public:
+  ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream);
+
+  const TrainingImages& images() const { return images_; }
+  // Makes a step's images ready. It waits only when the host is two steps ahead of the device.
+  void stage(int64_t step);
+
+ private:
+  // A batch's pixels and then its labels.
+  struct Slot {
+    Device::Memory on_host, on_device;
+    std::shared_ptr<Event> consumed;
+  };
+
+  void upload_everything() const;
+
+  Dataset data_;
+  BatchShare share_;
+  bool stream_;
+  TrainingImages images_;
+  std::array<Slot, 2> slots_;
+};
+
+}  // namespace ddpm
