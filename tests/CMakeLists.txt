@@ -11,9 +11,9 @@ endif()
 # The tests take longer to compile than to run.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
 
-# tests/<folder>/*_test.cpp becomes tests/<folder>_tests, with the ctest label <folder>.
+# tests/<folder> becomes tests/<folder>_tests, with the ctest label <folder>.
 function(ddpm_add_tests folder layer)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp ${folder}/*_test.cu)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
   if(NOT sources)
     return()
   endif()
@@ -36,5 +36,8 @@ if(TARGET ddpm)
   ddpm_add_tests(apps ddpm::models)
 endif()
 if(TARGET apps_tests)
-  add_dependencies(apps_tests ddpm ddpm_examples)
+  add_library(fault_library MODULE fault_library/inject.cpp)
+  target_link_libraries(fault_library PRIVATE ${CMAKE_DL_LIBS})
+  target_compile_definitions(apps_tests PRIVATE DDPM_FAULT_LIBRARY="$<TARGET_FILE:fault_library>")
+  add_dependencies(apps_tests ddpm ddpm_examples fault_library)
 endif()

@@ -145,10 +145,8 @@ Tensor weight_as(const Tensor& weight, DType type) {
 }
 
 Tensor Tensor::reshape(Shape shape) const {
-  const Tensor reshaped = view(0, std::move(shape));
-  DDPM_REQUIRE(reshaped.count() == count(), "cannot reshape {} to {}", describe(shape_),
-               describe(reshaped.shape()));
-  return with_gradient(reshaped, {*this}, [input = *this](const Gradient& dy) {
+  DDPM_REQUIRE(element_count(shape) == count(), "cannot reshape {} to {}", describe(shape_), describe(shape));
+  return with_gradient(view(0, std::move(shape)), {*this}, [input = *this](const Gradient& dy) {
     add_gradient(input, {dy.values.view(0, input.shape())});
   });
 }

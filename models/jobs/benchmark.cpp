@@ -211,7 +211,7 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
     return result;
   }
   // Many times an H200's 60 MiB of L2, or a CPU's last cache.
-  const int64_t values = device.is_cuda() ? 256 << 20 : 32 << 20;
+  const int64_t values = request.large_millions.value_or(device.is_cuda() ? 256 : 32) << 20;
   result.kernels = {copy_bandwidth(values * sizeof(float)), time_variants(stepper.program(), 0)};
   Stepper sampling(preset, false, batch, model, job.group);
   sampling.make_room_for(1);

@@ -18,6 +18,7 @@ struct BenchRequest {
   DeviceFlags device;
   uint64_t seed = 0;
   std::map<std::string, std::string> variants;  // as Tuning's
+  std::optional<int64_t> large_millions;        // values in the inputs that no cache holds
   bool overlap = true;
   bool plan_only = false, profile = false;
   int runs = 5;

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/core/libraries.h"
-#include "tests/backends/operands.h"
+#include "tests/support/operands.h"
 #include "tests/support/devices.h"
 
 namespace ddpm::test {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "kernels/core/build_info.h"
-#include "tests/backends/operands.h"
+#include "tests/support/operands.h"
 #include "tests/support/devices.h"
 
 namespace ddpm::test {

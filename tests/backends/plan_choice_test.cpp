@@ -3,8 +3,9 @@
 
 #include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/plan_chooser.h"
-#include "tests/backends/operands.h"
-#include "tests/backends/surroundings.h"
+#include "tests/support/operands.h"
+#include "tests/support/faults.h"
+#include "tests/support/files.h"
 
 namespace ddpm::test {
 namespace {
@@ -90,7 +91,7 @@ class PlanChoice : public ::testing::Test {
   }
 
   ClockedDevice device;
-  ScopedFolder folder;
+  TempFolder folder;
   cuda::ChoiceCache cache{folder.path() / "plans"};
   std::shared_ptr<const MadeUpPlan> plan;
   PlanChoices choices;
@@ -157,7 +158,7 @@ TEST_F(PlanChoice, DamagedCacheFileIsReplaced) {
 }
 
 TEST_F(PlanChoice, CacheThatCannotBeWrittenWarnsOnce) {
-  folder.write("plans", "a file where the folder should be");
+  write_file(folder / "plans", "a file where the folder should be");
   ::testing::internal::CaptureStderr();
   EXPECT_EQ(cache.publish("key", "a"), "a");
   EXPECT_EQ(cache.publish("other", "b"), "b");
@@ -169,7 +170,7 @@ TEST_F(PlanChoice, CacheThatCannotBeWrittenWarnsOnce) {
 TEST_F(PlanChoice, CacheFolderFollowsTheEnvironment) {
   const ScopedVariable home("HOME", "/home");
   const ScopedVariable no_xdg("XDG_CACHE_HOME", "");
-  const ScopedVariable no_own("DDPM_CACHE_DIR", nullptr);
+  const ScopedVariable no_own("DDPM_CACHE_DIR", std::nullopt);
   EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/home/.cache/ddpm/plans");
   const ScopedVariable xdg("XDG_CACHE_HOME", "/xdg");
   EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/xdg/ddpm/plans");

@@ -8,8 +8,9 @@
 
 #include "kernels/cluster/launcher.h"
 #include "kernels/cuda/nccl_communicator.h"
-#include "tests/backends/operands.h"
-#include "tests/backends/surroundings.h"
+#include "tests/support/operands.h"
+#include "tests/support/faults.h"
+#include "tests/support/launcher.h"
 
 namespace ddpm::test {
 namespace {
@@ -66,10 +67,7 @@ bool is_rank() { return std::getenv("DDPM_TEST_RANK") != nullptr; }
 int run_this_test_as(int ranks) {
   const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
   const std::string command = fmt::format(
-      "DDPM_TEST_RANK=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
-      "OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe "
-      "'{}' -n {} '{}' --gtest_brief=1 --gtest_filter={}.{} < /dev/null",
-      DDPM_MPIEXEC, ranks, std::filesystem::read_symlink("/proc/self/exe").string(),
+      "DDPM_TEST_RANK=1 {} '{}' --gtest_brief=1 --gtest_filter={}.{} < /dev/null", mpi_launcher(ranks), std::filesystem::read_symlink("/proc/self/exe").string(),
       test.test_suite_name(), test.name());
   const int status = std::system(command.c_str());
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
@@ -149,7 +147,7 @@ TEST(MpiJob, DisagreementWithTheLauncherIsRefused) {
     EXPECT_EQ(run_this_test_as(1), 0);
     return;
   }
-  const ScopedVariable hidden("OMPI_COMM_WORLD_SIZE", nullptr);
+  const ScopedVariable hidden("OMPI_COMM_WORLD_SIZE", std::nullopt);
   const ScopedVariable other_launcher("SLURM_STEP_NUM_TASKS", "4");
   if (detect_launch().ranks != 4) GTEST_SKIP() << "this launcher's own count cannot be hidden";
   EXPECT_THAT(join_job, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("MPI sees 1")));

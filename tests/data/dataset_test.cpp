@@ -160,7 +160,7 @@ TEST_F(LoadedData, AKillOrAFullDiskWhileDecodingLeavesNothingBehind) {
   EXPECT_REFUSED(const FullDisk full(4097); load("x"), ".images: File too large");
   EXPECT_THAT(levels(load("x").all), ElementsAre('a', 'b'));
   EXPECT_TRUE(exists(cache_file()));
-  const ScopedVariable unusable("DDPM_CACHE_DIR", folder / "x");
+  const ScopedVariable unusable("DDPM_CACHE_DIR", (folder / "x").string());
   EXPECT_REFUSED(load("x"), "set DDPM_CACHE_DIR");
 }
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "engine/data/dataset.h"
-#include "tests/io/faults.h"
-#include "tests/io/formats.h"
+#include "tests/support/faults.h"
+#include "tests/support/formats.h"
 #include "tests/support/files.h"
 
 namespace ddpm::test {
@@ -40,7 +40,7 @@ class DataTest : public testing::Test {
   }
 
   const TempFolder folder, cache;
-  const ScopedVariable cache_variable{"DDPM_CACHE_DIR", cache.path()};
+  const ScopedVariable cache_variable{"DDPM_CACHE_DIR", cache.path().string()};
   DataRequest request;
   std::string notices;
 };

@@ -146,6 +146,7 @@ class TwinRank final : public ProcessGroup {
   }
   int64_t maximum(int64_t value) override { return value; }
   std::vector<std::byte> gather(std::span<const std::byte>) override { return {}; }
+  std::string broadcast(std::string text) override { return text; }
   [[noreturn]] void abort(int) override { throw Error("aborted"); }
 };
 
@@ -270,6 +271,9 @@ TEST(ProgramMemory, ThePlanningDeviceListsConvolutionsAndRunsNothing) {
   EXPECT_EQ(program.launches().at(0).flops, 2.0 * 256 * 256 * 256 * 64 * 32 * 9);
   EXPECT_REFUSED(program.run(), "nothing can run");
 }
+
+// RapidCheck would draw a new seed for each run. RC_PARAMS can still give another.
+[[maybe_unused]] const int kSeedWasSet = setenv("RC_PARAMS", "seed=1", /*overwrite=*/0);
 
 int any_below(int limit) { return *rc::gen::resize(100, rc::gen::inRange(0, limit)); }
 

@@ -8,7 +8,7 @@
 
 #include "engine/io/json.h"
 #include "engine/io/text.h"
-#include "tests/io/faults.h"
+#include "tests/support/faults.h"
 #include "tests/support/files.h"
 
 namespace ddpm::test {

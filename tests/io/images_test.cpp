@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "engine/io/tensorboard.h"
-#include "tests/io/faults.h"
-#include "tests/io/formats.h"
+#include "tests/support/faults.h"
+#include "tests/support/formats.h"
 #include "tests/support/files.h"
 
 namespace ddpm::test {

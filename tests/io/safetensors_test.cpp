@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tests/io/formats.h"
+#include "tests/support/formats.h"
 #include "tests/support/files.h"
 
 namespace ddpm::test {
