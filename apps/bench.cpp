@@ -103,7 +103,10 @@ Action define_bench(CLI::App& command) {
       ->transform(whole_number(1, 100));
   command.add_option("--steps", r.steps, "Steps in each run [20, or two seconds' worth]")
       ->transform(whole_number(1, 1 << 20));
-  command.add_option("--large", r.large_millions, "Millions of values in the kernels' large inputs [256; 32 on the CPU]")->transform(whole_number(1, 1024));
+  command
+      .add_option("--large", r.large_millions,
+                  "Millions of values in the kernels' large inputs [256; 32 on the CPU]")
+      ->transform(whole_number(1, 1024));
   CLI::Option* profile = command.add_flag("--profile", r.profile, "List the time by kernel");
   command
       .add_flag("--plan", r.plan_only, "Only record and plan: a GPU's program, unless --device cpu")

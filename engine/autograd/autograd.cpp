@@ -145,7 +145,8 @@ Tensor weight_as(const Tensor& weight, DType type) {
 }
 
 Tensor Tensor::reshape(Shape shape) const {
-  DDPM_REQUIRE(element_count(shape) == count(), "cannot reshape {} to {}", describe(shape_), describe(shape));
+  DDPM_REQUIRE(element_count(shape) == count(), "cannot reshape {} to {}", describe(shape_),
+               describe(shape));
   return with_gradient(view(0, std::move(shape)), {*this}, [input = *this](const Gradient& dy) {
     add_gradient(input, {dy.values.view(0, input.shape())});
   });

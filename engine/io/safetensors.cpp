@@ -193,7 +193,8 @@ void write_safetensors(const Path& path, std::span<const NamedFloats> tensors,
   for (const NamedFloats& tensor : tensors) {
     // Most tensors are tiny, and each write is a round trip on a network file system.
     if (text.size() > (4 << 20)) file.write(bytes_of(std::exchange(text, {})));
-    text.append(reinterpret_cast<const char*>(tensor.values.data()), tensor.values.size() * sizeof(float));
+    text.append(reinterpret_cast<const char*>(tensor.values.data()),
+                tensor.values.size() * sizeof(float));
   }
   file.write(bytes_of(text));
   file.commit();

@@ -27,7 +27,12 @@ DDPM_BOTH float fast_exp(float x) {
 
 DDPM_BOTH float sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1.0F, 1.0F + fast_exp(-x));
+  // Four instructions. The intrinsics take twice as many, to keep denormals that cannot matter
+  // here.
+  float power, result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-1.44269504F * x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0F + power));
+  return result;
 #else
   return 1.0F / (1.0F + fast_exp(-x));
 #endif

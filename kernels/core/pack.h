@@ -4,6 +4,10 @@
 #include "kernels/core/dtype.h"
 #include "kernels/core/portable.h"
 
+#ifdef __CUDACC__
+#include <cuda_pipeline_primitives.h>
+#endif
+
 namespace ddpm {
 
 constexpr int kPack = 8;  // 16 bytes of bf16
@@ -22,6 +26,12 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Stored {
   T values[V];
 };
 
+// As pairs, or a GPU's compiler gives each value a register of its own.
+template <>
+struct alignas(16) Stored<bf16, kPack> {
+  uint32_t pairs[kPack / 2];
+};
+
 template <int V, class T>
 DDPM_BOTH Stored<T, V> fetch(const T* from) {
   return *reinterpret_cast<const Stored<T, V>*>(from);
@@ -32,11 +42,42 @@ DDPM_BOTH void put(T* to, const Stored<T, V>& stored) {
   *reinterpret_cast<Stored<T, V>*>(to) = stored;
 }
 
+// Starts a copy from device memory to shared memory. It takes no register, so a thread can have
+// all of its copies in flight at once. Before Ampere, and on the CPU, it is an ordinary copy.
+template <int V, class T>
+DDPM_BOTH void start_copy(T* shared, const T* from) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  static_assert(sizeof(T) * V % 16 == 0);
+  for (size_t i = 0; i < V; i += 16 / sizeof(T)) __pipeline_memcpy_async(shared + i, from + i, 16);
+#else
+  put(shared, fetch<V>(from));
+#endif
+}
+
+// Waits for this thread's own copies.
+DDPM_BOTH void finish_copies() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  asm volatile("" ::: "memory");  // no read of shared memory may move above the wait
+#endif
+}
+
 template <int V, class T>
 DDPM_BOTH Pack<V> widen(const Stored<T, V>& stored) {
   Pack<V> pack;
   DDPM_UNROLL
   for (int i = 0; i < V; ++i) pack[i] = static_cast<float>(stored.values[i]);
+  return pack;
+}
+
+DDPM_BOTH Pack<kPack> widen(const Stored<bf16, kPack>& stored) {
+  Pack<kPack> pack;
+  DDPM_UNROLL_ON_GPU
+  for (int i = 0; i < kPack / 2; ++i) {
+    pack[2 * i] = same_bits<float>(stored.pairs[i] << 16);
+    pack[2 * i + 1] = same_bits<float>(stored.pairs[i] & 0xffff0000U);
+  }
   return pack;
 }
 
@@ -50,6 +91,20 @@ DDPM_BOTH void store(T* to, const Pack<V>& pack) {
   Stored<T, V> stored;
   DDPM_UNROLL
   for (int i = 0; i < V; ++i) stored.values[i] = static_cast<T>(pack[i]);
+  put(to, stored);
+}
+
+DDPM_BOTH void store(bf16* to, const Pack<kPack>& pack) {
+  Stored<bf16, kPack> stored;
+  DDPM_UNROLL_ON_GPU
+  for (int i = 0; i < kPack / 2; ++i) {
+    const float low = pack[2 * i], high = pack[2 * i + 1];
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(stored.pairs[i]) : "f"(high), "f"(low));
+#else
+    stored.pairs[i] = uint32_t{bf16(high).bits} << 16 | bf16(low).bits;
+#endif
+  }
   put(to, stored);
 }
 

@@ -19,10 +19,13 @@
 #define DDPM_UNROLL
 #endif
 
-// For a long loop over memory: a GPU thread then has several loads in flight.
+// The first is for a short loop that the CPU must not vectorise. The second is for a long loop that
+// only reads memory: a GPU thread then has several loads in flight.
 #ifdef __CUDA_ARCH__
+#define DDPM_UNROLL_ON_GPU _Pragma("unroll")
 #define DDPM_LOADS_AHEAD _Pragma("unroll 4")
 #else
+#define DDPM_UNROLL_ON_GPU
 #define DDPM_LOADS_AHEAD
 #endif
 

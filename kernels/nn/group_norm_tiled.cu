@@ -9,6 +9,8 @@ namespace {
 
 template <class T, Stage kStage>
 struct TiledForward : GroupNorm {
+  static constexpr bool kKept = kStage == Stage::whole;
+  static constexpr int kAhead = kKept ? 1 : 8 / sizeof(T);
   Tiling tiling;
 
   DDPM_BOTH void operator()(const Block& block) const {
@@ -31,25 +33,33 @@ struct TiledForward : GroupNorm {
            shape.in_source(tile.first_row(), channel);
   }
 
+  // Calls `use(p, x)` for each of a thread's pixels, from the tile if it is kept.
+  template <class Use>
+  DDPM_BOTH void each_x(const Tile& tile, int thread, Use&& use) const {
+    const int c = tile.channel_of(thread);
+    const T* from = kKept ? tile.kept<T>() + c : column(tile, c);
+    const int stride = kKept ? tiling.slab : shape.width_at(tile.first_channel + c);
+    tile.each_pixel<kAhead>(
+        thread, [&](int p) { return fetch<kPack>(from + p * stride); },
+        [&](int p, const Stored<T, kPack>& stored) { use(p, widen(stored)); });
+  }
+
   // Σ d and Σ d², where d is the distance from the channel's first pixel. Summing x² itself
   // would lose the variance to a large mean.
   DDPM_BOTH void sum_pixels(const Tile& tile, int thread) const {
     const int c = tile.channel_of(thread), stride = shape.width_at(tile.first_channel + c);
-    const T* from = column(tile, c);
-    const Pack<kPack> pivot = load<kPack>(from);
+    if constexpr (kKept) tile.start_copies(thread, tile.kept<T>() + c, column(tile, c), stride);
+    const Pack<kPack> pivot = load<kPack>(column(tile, c));
+    if constexpr (kKept) finish_copies();
     Pack<kPack> sum{}, squares{};
-    DDPM_LOADS_AHEAD
-    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
-      const auto stored = fetch<kPack>(from + p * stride);
-      if constexpr (kStage == Stage::whole) put(tile.kept<T>() + p * tiling.slab + c, stored);
-      const Pack<kPack> xs = widen(stored);
+    each_x(tile, thread, [&](int, const Pack<kPack>& xs) {
       DDPM_UNROLL
       for (int i = 0; i < kPack; ++i) {
         const float distance = xs[i] - pivot[i];
         sum[i] += distance;
         squares[i] += distance * distance;
       }
-    }
+    });
     store(tile.thread_sums(0) + thread * kPack, sum);
     store(tile.thread_sums(1) + thread * kPack, squares);
   }
@@ -83,15 +93,11 @@ struct TiledForward : GroupNorm {
 
   DDPM_BOTH void write_pixels(const Tile& tile, int thread) const {
     const int c = tile.channel_of(thread), channel = tile.first_channel + c;
-    const T* from = kStage == Stage::whole ? tile.kept<T>() + c : column(tile, c);
-    const int stride = kStage == Stage::whole ? tiling.slab : shape.width_at(channel);
     T* to = static_cast<T*>(y) + tile.first_row() * shape.channels + channel;
     const Pack<kPack> a = load<kPack>(tile.coefficients(0) + c);
     const Pack<kPack> b = load<kPack>(tile.coefficients(1) + c);
     const Random random = dropout.threshold != 0 ? dropout.key.of_image(tile.image) : Random{};
-    DDPM_LOADS_AHEAD
-    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
-      const Pack<kPack> xs = load<kPack>(from + p * stride);
+    each_x(tile, thread, [&](int p, const Pack<kPack>& xs) {
       Pack<kPack> z = pack_of<kPack>([&](int i) { return a[i] * xs[i] + b[i]; });
       if (silu) z = pack_of<kPack>([&](int i) { return silu_of(z[i]); });
       if (dropout.threshold != 0) {
@@ -99,7 +105,7 @@ struct TiledForward : GroupNorm {
         z = pack_of<kPack>([&](int i) { return z[i] * kept[i]; });
       }
       store(to + p * shape.channels, z);
-    }
+    });
   }
 };
 

@@ -34,8 +34,7 @@ struct ChannelPack {
     return pack_of<kPack>([&](int i) { return (xs[i] - center[i]) * inverse_sigma[i]; });
   }
 
-  DDPM_BOTH Pack<kPack> dz(int pixel, const Pack<kPack>& x_hats) const {
-    Pack<kPack> d = load<kPack>(dy + pixel * args.shape.channels);
+  DDPM_BOTH Pack<kPack> dz(int pixel, const Pack<kPack>& x_hats, Pack<kPack> d) const {
     if (args.silu) {
       d = pack_of<kPack>([&](int i) { return d[i] * silu_slope(gain[i] * x_hats[i] + bias[i]); });
     }
@@ -49,7 +48,17 @@ struct ChannelPack {
 
 template <class T, Stage kStage>
 struct TiledBackward : GroupNormBackward {
+  static constexpr bool kKept = kStage == Stage::whole;
   Tiling tiling;
+
+  // Of one pixel.
+  struct Inputs {
+    Stored<T, kPack> x, dy;
+  };
+  struct InputsAndAddends {
+    Inputs inputs;
+    Stored<T, kPack> first, second;
+  };
 
   DDPM_BOTH void operator()(const Block& block) const {
     const Tile tile(block, shape, tiling);
@@ -60,6 +69,7 @@ struct TiledBackward : GroupNormBackward {
     if constexpr (kStage != Stage::sum_chunks) {
       tile.each_channel([&](int c) { find_group_means(tile, c); });
       block.phase([&](int thread) { write_pixels(tile, thread); });
+      tile.fold_thread_sums(1);
       tile.each_channel([&](int c) {
         const int channel = tile.first_channel + c, row = tile.image * tiling.chunks + tile.chunk;
         dx_sums[shape.source_of(channel)][shape.in_source(row, channel)] = tile.over_threads(0, c);
@@ -67,30 +77,36 @@ struct TiledBackward : GroupNormBackward {
     }
   }
 
-  // The tile keeps x (0) and dz (1), so that SiLU′ and the dropout mask are computed once.
+  // The tile keeps x (0) and dy (1), which becomes dz: SiLU′ and the mask are computed once.
   DDPM_BOTH T* kept(const Tile& tile, int which, int pixel, int thread) const {
     return tile.kept<T>() + (which * shape.pixels + pixel) * tiling.slab + tile.channel_of(thread);
+  }
+
+  DDPM_BOTH Inputs read(const Tile& tile, const ChannelPack<T>& own, int p, int thread) const {
+    return {fetch<kPack>(kKept ? kept(tile, 0, p, thread) : own.x + p * own.stride),
+            fetch<kPack>(kKept ? kept(tile, 1, p, thread) : own.dy + p * shape.channels)};
   }
 
   // Σ dz and Σ dz·x̂
   DDPM_BOTH void sum_pixels(const Tile& tile, int thread) const {
     const ChannelPack<T> own(*this, tile, thread);
+    if constexpr (kKept) {
+      tile.start_copies(thread, kept(tile, 0, 0, thread), own.x, own.stride);
+      tile.start_copies(thread, kept(tile, 1, 0, thread), own.dy, shape.channels);
+      finish_copies();
+    }
     Pack<kPack> sum_dz{}, sum_dz_x_hat{};
-    DDPM_LOADS_AHEAD
-    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
-      const auto stored = fetch<kPack>(own.x + p * own.stride);
-      const Pack<kPack> x_hat = own.x_hat(widen(stored));
-      const Pack<kPack> dz = own.dz(p, x_hat);
-      if constexpr (kStage == Stage::whole) {
-        put(kept(tile, 0, p, thread), stored);
-        store(kept(tile, 1, p, thread), dz);
-      }
+    const auto read_inputs = [&](int p) { return read(tile, own, p, thread); };
+    tile.each_pixel<kKept ? 1 : 8 / sizeof(T)>(thread, read_inputs, [&](int p, const Inputs& in) {
+      const Pack<kPack> x_hat = own.x_hat(widen(in.x));
+      const Pack<kPack> dz = own.dz(p, x_hat, widen(in.dy));
+      if constexpr (kKept) store(kept(tile, 1, p, thread), dz);
       DDPM_UNROLL
       for (int i = 0; i < kPack; ++i) {
         sum_dz[i] += dz[i];
         sum_dz_x_hat[i] += dz[i] * x_hat[i];
       }
-    }
+    });
     store(tile.thread_sums(0) + thread * kPack, sum_dz);
     store(tile.thread_sums(1) + thread * kPack, sum_dz_x_hat);
   }
@@ -117,22 +133,27 @@ struct TiledBackward : GroupNormBackward {
     const auto* first_addend = static_cast<const T*>(addends[source][0]);
     const auto* second_addend = static_cast<const T*>(addends[source][1]);
     Pack<kPack> sum_dx{};
-    DDPM_LOADS_AHEAD
-    for (int p = tile.first_pixel_of(thread); p < tile.end; p += tiling.depth) {
+    const auto read_ahead = [&](int p) {
       const int64_t at = own.source_at + p * own.stride;
-      const Pack<kPack> first = first_addend ? load<kPack>(first_addend + at) : Pack<kPack>{};
-      const Pack<kPack> second = second_addend ? load<kPack>(second_addend + at) : Pack<kPack>{};
-      constexpr bool kKept = kStage == Stage::whole;
-      const auto x_hat =
-          own.x_hat(load<kPack>(kKept ? kept(tile, 0, p, thread) : own.x + p * own.stride));
-      const Pack<kPack> dz = kKept ? load<kPack>(kept(tile, 1, p, thread)) : own.dz(p, x_hat);
-      const Pack<kPack> out = pack_of<kPack>([&](int i) {
-        const float centered = own.gain[i] * dz[i] - mean_g[i] - x_hat[i] * mean_g_x_hat[i];
-        return centered * own.inverse_sigma[i] + first[i] + second[i];
-      });
-      store(static_cast<T*>(dx[source]) + at, out);
-      sum_dx = pack_of<kPack>([&](int i) { return sum_dx[i] + out[i]; });
-    }
+      InputsAndAddends ahead{};
+      if constexpr (!kKept) ahead.inputs = read(tile, own, p, thread);
+      if (first_addend) ahead.first = fetch<kPack>(first_addend + at);
+      if (second_addend) ahead.second = fetch<kPack>(second_addend + at);
+      return ahead;
+    };
+    tile.each_pixel<(kKept ? 8 : 4) / sizeof(T)>(
+        thread, read_ahead, [&](int p, const InputsAndAddends& ahead) {
+          const Inputs in = kKept ? read(tile, own, p, thread) : ahead.inputs;
+          const Pack<kPack> x_hat = own.x_hat(widen(in.x));
+          const Pack<kPack> dz = kKept ? widen(in.dy) : own.dz(p, x_hat, widen(in.dy));
+          const Pack<kPack> first = widen(ahead.first), second = widen(ahead.second);
+          const Pack<kPack> out = pack_of<kPack>([&](int i) {
+            const float centered = own.gain[i] * dz[i] - mean_g[i] - x_hat[i] * mean_g_x_hat[i];
+            return centered * own.inverse_sigma[i] + first[i] + second[i];
+          });
+          store(static_cast<T*>(dx[source]) + own.source_at + p * own.stride, out);
+          sum_dx = pack_of<kPack>([&](int i) { return sum_dx[i] + out[i]; });
+        });
     store(tile.thread_sums(0) + thread * kPack, sum_dx);
   }
 };

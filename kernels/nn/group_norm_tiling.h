@@ -90,9 +90,53 @@ struct Tile {
     });
   }
 
+  // Calls `use(p, read(p))` for each of a thread's pixels, with kAhead reads before the first use.
+  // A compiler will not move a read above a write itself, and one read at a time cannot fill the
+  // memory's latency.
+  template <int kAhead, class Read, class Use>
+  DDPM_BOTH void each_pixel(int thread, Read&& read, Use&& use) const {
+    for (int first = first_pixel_of(thread); first < end; first += kAhead * tiling.depth) {
+      decltype(read(0)) values[kAhead];
+      DDPM_UNROLL_ON_GPU
+      for (int i = 0; i < kAhead; ++i) {
+        const int p = first + i * tiling.depth;
+        values[i] = read(p < end ? p : first);
+      }
+      DDPM_UNROLL_ON_GPU
+      for (int i = 0; i < kAhead; ++i) {
+        if (first + i * tiling.depth < end) use(first + i * tiling.depth, values[i]);
+      }
+    }
+  }
+
+  // Copies a thread's pixels, `stride` apart, into `to`, where they are a slab apart.
+  template <class T>
+  DDPM_BOTH void start_copies(int thread, T* to, const T* from, int stride) const {
+    for (int p = first_pixel_of(thread); p < end; p += tiling.depth) {
+      start_copy<kPack>(to + p * tiling.slab, from + p * stride);
+    }
+  }
+
+  // A narrow slab is deep. All threads first fold the first `count` sums into kFoldedRows rows,
+  // so that the few who finish them have little left to add.
+  static constexpr int kFoldedRows = 8;
+  DDPM_BOTH void fold_thread_sums(int count) const {
+    if (tiling.depth <= kFoldedRows) return;
+    const int folded = kFoldedRows * tiling.slab;
+    block.phase([&](int thread) {
+      for (int i = thread; i < count * folded; i += block.threads) {
+        float *sums = thread_sums(i / folded), sum = 0;
+        for (int at = i % folded; at < tiling.depth * tiling.slab; at += folded) sum += sums[at];
+        sums[i % folded] = sum;
+      }
+    });
+  }
+
+  // After `fold_thread_sums`.
   DDPM_BOTH float over_threads(int which, int c) const {
     float sum = 0;
-    for (int d = 0; d < tiling.depth; ++d) sum += thread_sums(which)[d * tiling.slab + c];
+    for (int d = 0; d < lesser(tiling.depth, kFoldedRows); ++d)
+      sum += thread_sums(which)[d * tiling.slab + c];
     return sum;
   }
 
@@ -103,6 +147,7 @@ struct Tile {
       const int64_t row = (int64_t{image} * tiling.chunks + other) * 2 + which;
       return workspace[row * shape.channels + first_channel + c];
     };
+    if constexpr (kStage != Stage::finish_chunks) fold_thread_sums(2);
     block.phase([&](int thread) {
       for (int i = thread; i < 2 * tiling.slab; i += block.threads) {
         const int which = i / tiling.slab, c = i % tiling.slab;

@@ -18,15 +18,19 @@ TEST_F(Bench, TheCifar10StepDoesNotGrow) {
   EXPECT_LE(step.at("arena_bytes"), 2.21e9);
 }
 
-// PyTorch counts 12.44 GFLOP for an image. The CPU does not fold the upsampling, so it does them all.
+// PyTorch counts 12.44 GFLOP for an image. The CPU does not fold the upsampling, so it does them
+// all.
 TEST_F(Bench, FlopsAreThoseThatPyTorchCounts) {
-  EXPECT_NEAR(ddpm("bench sample --model cifar10 --batch 1 --plan --device cpu").at("flops"), 12.44e9, 0.01e9);
+  EXPECT_NEAR(ddpm("bench sample --model cifar10 --batch 1 --plan --device cpu").at("flops"),
+              12.44e9, 0.01e9);
 }
 
 TEST_F(Bench, TheProfileAndTheListingCoverEveryLaunch) {
   for (const std::string workload : {"train", "sample"}) {
-    const Json result = ddpm("bench " + workload + " --model micro.json --batch 2 --runs 2 --steps 2 --profile --list");
-    for (const char* key : {"ms", "first_step_s", "gib", "tflops"}) EXPECT_GT(result.at(key), 0) << key;
+    const Json result = ddpm("bench " + workload +
+                             " --model micro.json --batch 2 --runs 2 --steps 2 --profile --list");
+    for (const char* key : {"ms", "first_step_s", "gib", "tflops"})
+      EXPECT_GT(result.at(key), 0) << key;
     int launches = 0;
     for (const Json& kernel : result.at("profile")) launches += kernel.at("launches").get<int>();
     EXPECT_EQ(launches, result.at("launches"));
@@ -37,19 +41,25 @@ TEST_F(Bench, TheProfileAndTheListingCoverEveryLaunch) {
 TEST_F(Bench, AVariantCanBeChosen) {
   const std::string plan = "bench train --model tiny --plan --list";
   EXPECT_THAT(ddpm(plan).at("listing"), HasSubstr("group_norm/tiled"));
-  EXPECT_THAT(ddpm(plan + " --variant group_norm=plain").at("listing"), HasSubstr("group_norm/plain"));
+  EXPECT_THAT(ddpm(plan + " --variant group_norm=plain").at("listing"),
+              HasSubstr("group_norm/plain"));
   expect_refusal(plan + " --variant group_norm=magic", "magic");
 }
 
 TEST_F(Bench, EveryMemoryBoundKernelIsTimedBesideItsPlainVersion) {
   std::set<std::string> timed;
-  for (const Json& row : ddpm("bench kernels --model micro.json --batch 2 --large 1").value("kernels", Json())) {
+  for (const Json& row :
+       ddpm("bench kernels --model micro.json --batch 2 --large 1").value("kernels", Json())) {
     EXPECT_GT(row.at("share_of_copy"), 0);
-    if (row.at("inputs") == "large") timed.insert(row.at("kernel").get<std::string>() + "/" + row.at("variant").get<std::string>());
+    if (row.at("inputs") == "large")
+      timed.insert(row.at("kernel").get<std::string>() + "/" +
+                   row.at("variant").get<std::string>());
   }
   EXPECT_THAT(timed, ::testing::IsSupersetOf(
-      {"noise_add/packed", "noise_add/plain", "eps_mse/packed", "eps_mse/plain", "reverse_step/packed", "reverse_step/plain",
-       "group_norm/tiled", "group_norm/plain", "group_norm_backward/tiled", "group_norm_backward/plain", "adam_ema/packed", "adam_ema/plain"}));
+                         {"noise_add/packed", "noise_add/plain", "eps_mse/packed", "eps_mse/plain",
+                          "reverse_step/packed", "reverse_step/plain", "group_norm/tiled",
+                          "group_norm/plain", "group_norm_backward/tiled",
+                          "group_norm_backward/plain", "adam_ema/packed", "adam_ema/plain"}));
 }
 
 using Help = ProgramTest;
@@ -71,7 +81,8 @@ TEST_F(Examples, GradientsPrintsTheDerivative) {
 }
 
 TEST_F(Examples, TheCustomOpsGradientIsTheSigmoid) {
-  EXPECT_THAT(shell("'" DDPM_EXAMPLES_DIR "/custom_op'").out, HasSubstr("{0.119203, 0.5, 0.880797}"));
+  EXPECT_THAT(shell("'" DDPM_EXAMPLES_DIR "/custom_op'").out,
+              HasSubstr("{0.119203, 0.5, 0.880797}"));
 }
 
 // Points spread evenly over the square lie about 0.2 from the spiral.

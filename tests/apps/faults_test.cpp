@@ -17,7 +17,8 @@ class Faults : public ProgramTest {
   }
 
   // Fails the first, the second, … call that changes the disk, until a run gets through them all.
-  void inject_at_every_call(const std::string& fault, const std::function<void(const Finished&)>& check) const {
+  void inject_at_every_call(const std::string& fault,
+                            const std::function<void(const Finished&)>& check) const {
     train("--steps 4 --out unbroken");
     train("--steps 2 --keep 1 --out start");
     for (int call = 1;; ++call) {
@@ -35,7 +36,8 @@ class Faults : public ProgramTest {
       }
       check(broken);
       ASSERT_TRUE(fs::exists(checkpoint("run", 2)) || fs::exists(checkpoint("run", 4)));
-      EXPECT_NO_THROW(SafetensorsFile(folder / "run/model/unet/diffusion_pytorch_model.safetensors"));
+      EXPECT_NO_THROW(
+          SafetensorsFile(folder / "run/model/unet/diffusion_pytorch_model.safetensors"));
       ddpm("train --out run --resume --steps 4");
       ASSERT_EQ(state_at("run", 4), state_at("unbroken", 4));
       ASSERT_EQ(metrics("run"), metrics("unbroken"));
@@ -66,7 +68,8 @@ TEST_F(Faults, SignalsSaveTheStepReached) {
 TEST_F(Faults, ARunningTrainerKeepsOthersOutButCanBeSampled) {
   const Finished run = while_training(
       "\"$DDPM\" train --out run --resume; echo second $?; for i in 1 2 3 4 5 6 7 8; do "
-      "\"$DDPM\" sample --model run --steps 1 --count 1 --threads 1 --out x.npy || echo torn; done; "
+      "\"$DDPM\" sample --model run --steps 1 --count 1 --threads 1 --out x.npy || echo torn; "
+      "done; "
       "kill -9 $!; wait $!; \"$DDPM\" train --out run --resume --max-minutes 0; echo third $?");
   EXPECT_EQ(run.out, "second 1\nthird 0\n") << run.err;
   EXPECT_THAT(run.err, HasSubstr("another process"));
@@ -86,10 +89,12 @@ TEST_F(Faults, ADamagedCheckpointIsCaughtAndTheOlderOneNamed) {
   const std::string whole = read_file(checkpoint("run", 4));
   std::vector<std::string> damaged = {"", whole.substr(0, 100), whole.substr(0, whole.size() - 1)};
   std::mt19937 generator(1);
-  const size_t header = 8 + same_bits<uint64_t>(*reinterpret_cast<const std::array<char, 8>*>(whole.data()));
+  const size_t header =
+      8 + same_bits<uint64_t>(*reinterpret_cast<const std::array<char, 8>*>(whole.data()));
   for (int i = 0; i < 30; ++i) {
     damaged.push_back(whole);
-    damaged.back()[generator() % (i % 2 == 0 ? header : whole.size())] ^= static_cast<char>(1 << i % 8);
+    damaged.back()[generator() % (i % 2 == 0 ? header : whole.size())] ^=
+        static_cast<char>(1 << i % 8);
   }
   for (const std::string& bytes : damaged) {
     write_file(checkpoint("run", 4), bytes);

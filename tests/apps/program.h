@@ -51,7 +51,8 @@ class ProgramTest : public ::testing::Test {
   // In `script`, $DDPM is the program.
   Finished shell(const std::string& script) const {
     const std::string command = fmt::format(
-        "cd '{}' && export DDPM='{}' DDPM_CACHE_DIR=\"$PWD/cache\" && ({}) < /dev/null > stdout 2> stderr",
+        "cd '{}' && export DDPM='{}' DDPM_CACHE_DIR=\"$PWD/cache\" && ({}) < /dev/null > stdout 2> "
+        "stderr",
         folder.path().string(), DDPM_PROGRAM, script);
     const int status = std::system(command.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
@@ -74,7 +75,8 @@ class ProgramTest : public ::testing::Test {
     const Finished run = shell("\"$DDPM\" " + arguments);
     EXPECT_TRUE(run.status >= 1 && run.status <= 125) << arguments << ": status " << run.status;
     EXPECT_EQ(run.out, "") << arguments;
-    EXPECT_THAT(run.err.substr(std::min(run.err.find("ddpm: "), run.err.size())), HasSubstr(cause)) << arguments;
+    EXPECT_THAT(run.err.substr(std::min(run.err.find("ddpm: "), run.err.size())), HasSubstr(cause))
+        << arguments;
   }
 
   Path checkpoint(const std::string& run, int step) const {
@@ -82,7 +84,8 @@ class ProgramTest : public ::testing::Test {
   }
 
   // The weights, their average and Adam's moments, end to end.
-  std::vector<float> state_at(const std::string& run, int step, const std::string& prefix = "") const {
+  std::vector<float> state_at(const std::string& run, int step,
+                              const std::string& prefix = "") const {
     const SafetensorsFile file(checkpoint(run, step));
     std::vector<float> all;
     for (const auto& [name, shape] : file.shapes()) {
@@ -109,7 +112,9 @@ class ProgramTest : public ::testing::Test {
     return all;
   }
 
-  std::vector<float> images(const std::string& name) const { return read_npy_images(folder / name).values; }
+  std::vector<float> images(const std::string& name) const {
+    return read_npy_images(folder / name).values;
+  }
 
   const TempFolder folder;
 };

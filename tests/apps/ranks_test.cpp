@@ -29,25 +29,30 @@ TEST_F(Ranks, SplitSamplingAndScoringWithTheSameOutput) {
 }
 
 TEST_F(Ranks, RefuseABatchThatTheyCannotShare) {
-  const Finished run = shell(mpi_launcher(3) + " \"$DDPM\" train --device cpu --data data --batch 8 --out run");
+  const Finished run =
+      shell(mpi_launcher(3) + " \"$DDPM\" train --device cpu --data data --batch 8 --out run");
   EXPECT_NE(run.status, 0);
   EXPECT_THAT(run.err, HasSubstr("multiple of 3"));
 }
 
 TEST_F(Ranks, StopTogetherWhenTheGradientIsNotFinite) {
-  const Finished run = shell(fmt::format("{} \"$DDPM\" {} --device cpu --lr 1e30 --out run", mpi_launcher(2), kMicroRun));
+  const Finished run = shell(
+      fmt::format("{} \"$DDPM\" {} --device cpu --lr 1e30 --out run", mpi_launcher(2), kMicroRun));
   EXPECT_NE(run.status, 0);
   EXPECT_THAT(run.err, HasSubstr("from step 2 to step 11"));
 }
 
 TEST_F(Ranks, ASignalToOneSavesAndTheDeathOfOneEndsTheJob) {
   for (const std::string signal : {"TERM", "KILL"}) {
-    const Finished run = shell(fmt::format(
-        "{0} sh -c 'echo $$ > pid.${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; exec \"$DDPM\" {1} --device cpu --steps 1000000 --save-every 50 --out {2}' & "
-        "while [ ! -e {2}/model/model_index.json ] && kill -0 $!; do sleep 0.02; done; kill -{2} $(cat pid.1); wait $!",
-        mpi_launcher(2), kMicroRun, signal));
+    const Finished run =
+        shell(fmt::format("{0} sh -c 'echo $$ > pid.${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; exec "
+                          "\"$DDPM\" {1} --device cpu --steps 1000000 --save-every 50 --out {2}' & "
+                          "while [ ! -e {2}/model/model_index.json ] && kill -0 $!; do sleep 0.02; "
+                          "done; kill -{2} $(cat pid.1); wait $!",
+                          mpi_launcher(2), kMicroRun, signal));
     if (signal == "TERM") {
-      EXPECT_TRUE(std::filesystem::exists(checkpoint(signal, static_cast<int>(losses(signal).size()))));
+      EXPECT_TRUE(
+          std::filesystem::exists(checkpoint(signal, static_cast<int>(losses(signal).size()))));
     } else {
       EXPECT_NE(run.status, 0);
     }

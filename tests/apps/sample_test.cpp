@@ -12,16 +12,22 @@ class WholeModelCase : public ProgramTest, public ::testing::WithParamInterface<
 
 TEST_P(WholeModelCase, MatchesFloat64PyTorch) {
   const std::string place = kCases + GetParam();
-  ddpm(fmt::format("sample --model '{0}/model' --init-noise '{0}/noise.npy' $(cat '{0}/flags.txt') --precision fp32 --out x.npy", place));
+  ddpm(
+      fmt::format("sample --model '{0}/model' --init-noise '{0}/noise.npy' $(cat '{0}/flags.txt') "
+                  "--precision fp32 --out x.npy",
+                  place));
   EXPECT_LT(relative_error(images("x.npy"), read_npy_images(place + "/expected.npy").values), 1e-4);
 }
 
 INSTANTIATE_TEST_SUITE_P(, WholeModelCase,
-                         ::testing::Values("defaults", "grey-wide-linspace", "ho-flat-old-names", "labels-guided", "v-cosine-fp16"));
+                         ::testing::Values("defaults", "grey-wide-linspace", "ho-flat-old-names",
+                                           "labels-guided", "v-cosine-fp16"));
 
 class WithModel : public ProgramTest {
  protected:
-  WithModel() { train("--steps 5 --conditional --timesteps 50 --schedule cosine --predict v --out run"); }
+  WithModel() {
+    train("--steps 5 --conditional --timesteps 50 --schedule cosine --predict v --out run");
+  }
 
   std::vector<float> sample(const std::string& flags) const {
     ddpm("sample --model run --steps 5 --precision fp32 --out x.npy " + flags);
@@ -32,7 +38,10 @@ class WithModel : public ProgramTest {
 TEST_F(WithModel, TheBatchSizeDoesNotChangeTheImages) {
   const auto together = sample("--count 8 --batch 8 --each-label --guidance 2");
   for (const char* batch : {"1", "3"}) {
-    EXPECT_LT(relative_error(sample(std::string("--count 8 --each-label --guidance 2 --batch ") + batch), together), 1e-5);
+    EXPECT_LT(
+        relative_error(sample(std::string("--count 8 --each-label --guidance 2 --batch ") + batch),
+                       together),
+        1e-5);
   }
   EXPECT_GT(relative_error(sample("--count 8 --each-label --guidance 2 --seed 1"), together), 0.1);
 }
@@ -43,9 +52,11 @@ TEST_F(WithModel, AnNpzHoldsTheRoundedImagesAsRgb) {
   EXPECT_EQ(ddpm("data --data x.npz --out back.npy").at("channels"), 3);
   const std::vector<float> back = images("back.npy");
   ASSERT_EQ(back.size(), 3 * exact.size());
-  for (size_t i = 0; i < back.size(); ++i) ASSERT_NEAR(back[i], std::clamp(exact[i / 3], -1.0F, 1.0F), 1.001 / 255);
+  for (size_t i = 0; i < back.size(); ++i)
+    ASSERT_NEAR(back[i], std::clamp(exact[i / 3], -1.0F, 1.0F), 1.001 / 255);
   ddpm("sample --model run --steps 2 --count 3 --batch 2 --out files/ --trajectory strip.png");
-  EXPECT_THAT(names_under(folder / "files"), ::testing::ElementsAre("00000.png", "00001.png", "00002.png"));
+  EXPECT_THAT(names_under(folder / "files"),
+              ::testing::ElementsAre("00000.png", "00001.png", "00002.png"));
   EXPECT_THAT(read_file(folder / "strip.png"), ::testing::StartsWith("\x89PNG"));
 }
 
@@ -63,7 +74,8 @@ TEST_F(WithModel, EditsInpaintsAndInterpolatesImageFiles) {
   EXPECT_LT(relative_error(std::span(inpainted).last(32), std::span(a).last(32)), 1e-6);
   EXPECT_LT(relative_error(sample("--image a.png --strength 0.2 --count 1"), a), 0.15);
 
-  const std::vector<float> way = sample("--interpolate a.png b.png --count 3 --steps 50 --trajectory t.gif");
+  const std::vector<float> way =
+      sample("--interpolate a.png b.png --count 3 --steps 50 --trajectory t.gif");
   EXPECT_LT(relative_error(std::span(way).first(64), a), 0.1);
   EXPECT_LT(relative_error(std::span(way).last(64), b), 0.1);
   EXPECT_THAT(read_file(folder / "t.gif"), ::testing::StartsWith("GIF"));
@@ -71,25 +83,35 @@ TEST_F(WithModel, EditsInpaintsAndInterpolatesImageFiles) {
 #endif
 
 TEST_F(WithModel, SamplingRefusesBeforeAnyWork) {
-  for (const auto& [flags, cause] : std::vector<std::pair<std::string, std::string>>{
-           {"--steps 0", "1 to 50"}, {"--steps 51", "1 to 50"}, {"--sampler ddpm --eta 1", "eta"},
-           {"--variance learned", "variance"}, {"--label shoe", "shoe"}, {"--guidance 2", "--label"},
-           {"--strength 0.5", "--image"}, {"--size 7", "--size"}, {"--out x.jpeg", ".png"},
-           {"--count -1", "--count"}, {"--model data", "no model"}, {"--init-noise micro.json", "micro.json"},
-           {"--trajectory t.mp4", ".gif"}}) {
+  for (const auto& [flags, cause] :
+       std::vector<std::pair<std::string, std::string>>{{"--steps 0", "1 to 50"},
+                                                        {"--steps 51", "1 to 50"},
+                                                        {"--sampler ddpm --eta 1", "eta"},
+                                                        {"--variance learned", "variance"},
+                                                        {"--label shoe", "shoe"},
+                                                        {"--guidance 2", "--label"},
+                                                        {"--strength 0.5", "--image"},
+                                                        {"--size 7", "--size"},
+                                                        {"--out x.jpeg", ".png"},
+                                                        {"--count -1", "--count"},
+                                                        {"--model data", "no model"},
+                                                        {"--init-noise micro.json", "micro.json"},
+                                                        {"--trajectory t.mp4", ".gif"}}) {
     expect_refusal("sample --model run --out x.png " + flags, cause);
     EXPECT_FALSE(std::filesystem::exists(folder / "x.png"));
   }
 }
 
 TEST_F(WithModel, TheBoundIsTheSumOfItsPartsAndOfItsSteps) {
-  const Json bound = ddpm("eval --model run --data data --metric bpd --count 2 --per-step steps.csv");
+  const Json bound =
+      ddpm("eval --model run --data data --metric bpd --count 2 --per-step steps.csv");
   const double prior = bound.at("prior"), steps = bound.at("steps"), decoder = bound.at("decoder");
   EXPECT_NEAR(bound.at("bpd"), prior + steps + decoder, 1e-9);
   std::istringstream rows(read_file(folder / "steps.csv"));
   std::vector<double> terms;
   std::string row;
-  for (std::getline(rows, row); std::getline(rows, row);) terms.push_back(std::stod(row.substr(row.find(',') + 1)));
+  for (std::getline(rows, row); std::getline(rows, row);)
+    terms.push_back(std::stod(row.substr(row.find(',') + 1)));
   ASSERT_EQ(terms.size(), 50U);
   EXPECT_NEAR(terms[0], decoder, 1e-6);
   EXPECT_NEAR(std::accumulate(terms.begin() + 1, terms.end(), 0.0), steps, 1e-5);
@@ -97,7 +119,8 @@ TEST_F(WithModel, TheBoundIsTheSumOfItsPartsAndOfItsSteps) {
 
 TEST_F(WithModel, ScoresDoNotDependOnTheBatch) {
   const auto loss = [&](int batch) -> double {
-    return ddpm(fmt::format("eval --model run --data data --precision fp32 --batch {}", batch)).at("loss");
+    return ddpm(fmt::format("eval --model run --data data --precision fp32 --batch {}", batch))
+        .at("loss");
   };
   EXPECT_NEAR(loss(7), loss(50), 1e-6);
 }
@@ -106,7 +129,8 @@ using Data = ProgramTest;
 
 TEST_F(Data, SaysWhatTheTrainerWouldSee) {
   const Json seen = ddpm("data --data data --size 4x6 --channels 3");
-  for (const auto& [key, value] : {std::pair{"count", 120}, {"channels", 3}, {"height", 4}, {"width", 6}, {"classes", 2}}) {
+  for (const auto& [key, value] :
+       {std::pair{"count", 120}, {"channels", 3}, {"height", 4}, {"width", 6}, {"classes", 2}}) {
     EXPECT_EQ(seen.at(key), value) << key;
   }
   EXPECT_EQ(ddpm("data --data data --split test").at("count"), 6);

@@ -12,9 +12,12 @@ TEST_F(Train, EveryObjectiveLearns) {
   int number = 0;
   for (const std::string objective :
        {"", "--predict x0", "--predict v --zero-snr", "--predict mean --loss vlb", "--loss vlb",
-        "--loss min-snr --schedule cosine", "--loss hybrid", "--variance learned --loss vlb", "--precision bf16"}) {
+        "--loss min-snr --schedule cosine", "--loss hybrid", "--variance learned --loss vlb",
+        "--precision bf16"}) {
     const auto held_out_after = [&](int steps) -> double {
-      return train(fmt::format("{} --steps {} --eval-every 999 --out {}", objective, steps, ++number)).at("held_out_loss");
+      return train(
+                 fmt::format("{} --steps {} --eval-every 999 --out {}", objective, steps, ++number))
+          .at("held_out_loss");
     };
     EXPECT_LT(held_out_after(120), held_out_after(1) / 2) << objective;
   }
@@ -33,7 +36,9 @@ TEST_F(Train, AConditionalModelDrawsTheClassAskedFor) {
 
 TEST_F(Train, WatchingAndStreamingChangeNoBit) {
   train("--steps 20 --conditional --no-stream --out quiet");
-  train("--steps 20 --conditional --stream --save-every 5 --preview-every 5 --eval-every 5 --keep 2 --out watched");
+  train(
+      "--steps 20 --conditional --stream --save-every 5 --preview-every 5 --eval-every 5 --keep 2 "
+      "--out watched");
   EXPECT_EQ(state_at("watched", 20), state_at("quiet", 20));
   EXPECT_EQ(names_under(folder / "watched/previews").size(), 4U);
   EXPECT_THAT(names_under(folder / "watched/checkpoints"),
@@ -63,7 +68,8 @@ TEST_F(Train, ResumingAFinishedRunRestoresItsModel) {
 TEST_F(Train, AccumulationGivesTheSameStepsUpToRounding) {
   train("--steps 6 --conditional --precision fp32 --out whole");
   for (const std::string feed : {"stream", "no-stream"}) {
-    train(fmt::format("--steps 6 --conditional --precision fp32 --accumulate 3 --{0} --out {0}", feed));
+    train(fmt::format("--steps 6 --conditional --precision fp32 --accumulate 3 --{0} --out {0}",
+                      feed));
     EXPECT_LT(relative_error(losses(feed), losses("whole")), 1e-5);
     EXPECT_LT(relative_error(state_at(feed, 6, "adam_m"), state_at("whole", 6, "adam_m")), 1e-4);
   }
@@ -79,7 +85,8 @@ TEST_F(Train, FineTuningStartsFromTheModel) {
 TEST_F(Train, TheStoredOptionsRepeatTheRunHoweverTheyAreSaved) {
   train("--steps 3 --schedule sigmoid --out run");
   std::string toml = "\xEF\xBB\xBF# a comment\r\n";
-  for (const char c : read_file(folder / "run/options.toml")) toml += c == '\n' ? "\r\n" : std::string(1, c);
+  for (const char c : read_file(folder / "run/options.toml"))
+    toml += c == '\n' ? "\r\n" : std::string(1, c);
   write_file(folder / "windows.toml", toml);
   ddpm("train --config windows.toml --out again");
   EXPECT_EQ(state_at("again", 3), state_at("run", 3));
@@ -89,7 +96,8 @@ TEST_F(Train, TheStoredOptionsRepeatTheRunHoweverTheyAreSaved) {
 }
 
 TEST_F(Train, TakesOddSizesAndFewImages) {
-  write_file(folder / "wide.npy", npy_file("|u1", "(3, 24, 40, 2)", std::string(3 * 24 * 40 * 2, '\x7f') ));
+  write_file(folder / "wide.npy",
+             npy_file("|u1", "(3, 24, 40, 2)", std::string(3 * 24 * 40 * 2, '\x7f')));
   ddpm("train --data wide.npy --batch 4 --steps 2 --preview-every 0 --out wide");
   const Json drawn = ddpm("sample --model wide --steps 2 --count 1 --out x.npy");
   EXPECT_EQ(drawn.at("height"), 24);
@@ -108,7 +116,8 @@ TEST_F(Train, GreyFilesGiveAGreyModelAndClassNamesStayText) {
   EXPECT_EQ(images("seen.npy").front(), 1);
   EXPECT_EQ(shell("\"$DDPM\" data --data photos").out.find('\x1b'), std::string::npos);
   ddpm("train --data photos --conditional --batch 2 --steps 1 --out run");
-  EXPECT_EQ(ddpm("sample --model run --steps 1 --out x.png --label '" + name + "'").at("channels"), 1);
+  EXPECT_EQ(ddpm("sample --model run --steps 1 --out x.png --label '" + name + "'").at("channels"),
+            1);
 }
 #endif
 
@@ -136,7 +145,8 @@ TEST_F(Train, RefusesBeforeWritingAnything) {
 }
 
 TEST_F(Train, WarnsOfAChainThatDoesNotReachNoise) {
-  EXPECT_THAT(shell(fmt::format("\"$DDPM\" {} --timesteps 100 --steps 1 --out run", kMicroRun)).err, HasSubstr("0.3636"));
+  EXPECT_THAT(shell(fmt::format("\"$DDPM\" {} --timesteps 100 --steps 1 --out run", kMicroRun)).err,
+              HasSubstr("0.3636"));
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "kernels/core/build_info.h"
-#include "tests/support/operands.h"
 #include "tests/support/devices.h"
+#include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {

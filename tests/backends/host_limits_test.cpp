@@ -7,7 +7,9 @@ namespace {
 
 class HostLimits : public ::testing::Test {
  protected:
-  HostLimits() { write_file(root / "proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   1000 kB\n"); }
+  HostLimits() {
+    write_file(root / "proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   1000 kB\n");
+  }
 
   TempFolder root;
   int all_cores = cpu::usable_cores(root.path());
@@ -28,7 +30,8 @@ TEST_F(HostLimits, Version2LimitsOfAParentGroupBind) {
   write_file(root / "sys/fs/cgroup/job/cpu.max", "50000 100000\n");
   write_file(root / "sys/fs/cgroup/job/memory.max", "5000\n");
   write_file(root / "sys/fs/cgroup/job/memory.current", "3000\n");
-  write_file(root / "sys/fs/cgroup/job/memory.stat", "anon 2300\ninactive_file 500\nactive_file 200\n");
+  write_file(root / "sys/fs/cgroup/job/memory.stat",
+             "anon 2300\ninactive_file 500\nactive_file 200\n");
   write_file(root / "sys/fs/cgroup/job/step/memory.max", "90000\n");
   EXPECT_EQ(cpu::usable_cores(root.path()), 1);
   EXPECT_EQ(cpu::available_memory(root.path()), 2700U);
@@ -41,7 +44,8 @@ TEST_F(HostLimits, Version1LimitsOfAContainerBind) {
   write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   write_file(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
   write_file(root / "sys/fs/cgroup/memory/memory.usage_in_bytes", "4500\n");
-  write_file(root / "sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 600\n");
+  write_file(root / "sys/fs/cgroup/memory/memory.stat",
+             "inactive_file 1\ntotal_inactive_file 600\n");
   EXPECT_EQ(cpu::usable_cores(root.path()), 1);
   EXPECT_EQ(cpu::available_memory(root.path()), 100U);
 }

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "kernels/core/libraries.h"
-#include "tests/support/operands.h"
 #include "tests/support/devices.h"
+#include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {

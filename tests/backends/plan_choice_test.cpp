@@ -3,9 +3,9 @@
 
 #include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/plan_chooser.h"
-#include "tests/support/operands.h"
 #include "tests/support/faults.h"
 #include "tests/support/files.h"
+#include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "kernels/cluster/launcher.h"
 #include "kernels/cuda/nccl_communicator.h"
-#include "tests/support/operands.h"
 #include "tests/support/faults.h"
 #include "tests/support/launcher.h"
+#include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {
@@ -66,9 +66,10 @@ bool is_rank() { return std::getenv("DDPM_TEST_RANK") != nullptr; }
 
 int run_this_test_as(int ranks) {
   const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
-  const std::string command = fmt::format(
-      "DDPM_TEST_RANK=1 {} '{}' --gtest_brief=1 --gtest_filter={}.{} < /dev/null", mpi_launcher(ranks), std::filesystem::read_symlink("/proc/self/exe").string(),
-      test.test_suite_name(), test.name());
+  const std::string command =
+      fmt::format("DDPM_TEST_RANK=1 {} '{}' --gtest_brief=1 --gtest_filter={}.{} < /dev/null",
+                  mpi_launcher(ranks), std::filesystem::read_symlink("/proc/self/exe").string(),
+                  test.test_suite_name(), test.name());
   const int status = std::system(command.c_str());
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }

@@ -6,8 +6,8 @@
 
 #include "engine/data/dataset.h"
 #include "tests/support/faults.h"
-#include "tests/support/formats.h"
 #include "tests/support/files.h"
+#include "tests/support/formats.h"
 
 namespace ddpm::test {
 

@@ -45,6 +45,8 @@ ssize_t pwrite(int file, const void* bytes, size_t count, off_t at) {
   return pass_on<ssize_t>("pwrite", is_data_file(file), file, bytes, count, at);
 }
 int fsync(int file) { return pass_on<int>("fsync", true, file); }
-int rename(const char* from, const char* to) noexcept { return pass_on<int>("rename", true, from, to); }
+int rename(const char* from, const char* to) noexcept {
+  return pass_on<int>("rename", true, from, to);
+}
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

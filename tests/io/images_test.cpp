@@ -9,8 +9,8 @@
 
 #include "engine/io/tensorboard.h"
 #include "tests/support/faults.h"
-#include "tests/support/formats.h"
 #include "tests/support/files.h"
+#include "tests/support/formats.h"
 
 namespace ddpm::test {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "tests/support/formats.h"
 #include "tests/support/files.h"
+#include "tests/support/formats.h"
 
 namespace ddpm::test {
 namespace {

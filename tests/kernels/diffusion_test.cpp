@@ -60,13 +60,23 @@ class DiffusionKernels : public OnEachDevice {
     std::vector<int32_t> labels(stored);
     std::iota(pixels.begin(), pixels.end(), 0);
     std::iota(labels.begin(), labels.end(), 0);
-    return {.batch = batch, .height = 1, .width = 1, .channels = 1,
-            .pixels = {put(pixels), DType::f32}, .labels = put(labels),
+    return {.batch = batch,
+            .height = 1,
+            .width = 1,
+            .channels = 1,
+            .pixels = {put(pixels), DType::f32},
+            .labels = put(labels),
             .stored_images = static_cast<uint32_t>(stored),
-            .shuffled_batch = static_cast<uint32_t>(batch), .no_label = -1,
-            .table = put(std::vector<ForwardRow>(10)), .timesteps = 10, .key = key_at(step),
-            .x_t = {blank(batch), DType::f32}, .target = blank(batch), .x0 = blank(batch),
-            .t = put(std::vector<int32_t>(batch)), .batch_labels = put(std::vector<int32_t>(batch))};
+            .shuffled_batch = static_cast<uint32_t>(batch),
+            .no_label = -1,
+            .table = put(std::vector<ForwardRow>(10)),
+            .timesteps = 10,
+            .key = key_at(step),
+            .x_t = {blank(batch), DType::f32},
+            .target = blank(batch),
+            .x0 = blank(batch),
+            .t = put(std::vector<int32_t>(batch)),
+            .batch_labels = put(std::vector<int32_t>(batch))};
   }
 
   std::mt19937 generator{5};
@@ -85,7 +95,8 @@ TEST_P(DiffusionKernels, NoiseAddScalesMirrorsAndMixes) {
   const std::vector<ForwardRow> table = {{0.8F, 0.6F, -0.6F, 0.8F}, {0.28F, 0.96F, 1, 0}};
   // Whole packs that cross rows; an odd count; more than one block for each image.
   for (const std::array<int, 3>& shape : {std::array{4, 6, 3}, {3, 5, 1}, {72, 80, 3}}) {
-    const int batch = 12, width = shape[1], channels = shape[2], values = shape[0] * width * channels;
+    const int batch = 12, width = shape[1], channels = shape[2],
+              values = shape[0] * width * channels;
     std::vector<uint16_t> deep(batch * values);
     for (uint16_t& pixel : deep) pixel = generator();
     const std::vector<uint8_t> shallow(deep.begin(), deep.end());
@@ -93,11 +104,20 @@ TEST_P(DiffusionKernels, NoiseAddScalesMirrorsAndMixes) {
       const bool is_deep = type == DType::f32;
       const auto x_t = DeviceArray::poisoned(*device, type, deep.size());
       const NoiseAdd args = {
-          .batch = batch, .height = shape[0], .width = width, .channels = channels,
+          .batch = batch,
+          .height = shape[0],
+          .width = width,
+          .channels = channels,
           .pixels = is_deep ? Input{put(deep), DType::u16} : Input{put(shallow), DType::u8},
-          .stored_images = batch, .flip = true, .table = put(table), .timesteps = 2,
-          .key = key_at(3), .x_t = {x_t.data(), type}, .target = blank(deep.size()),
-          .x0 = blank(deep.size()), .t = put(std::vector<int32_t>(batch, -1))};
+          .stored_images = batch,
+          .flip = true,
+          .table = put(table),
+          .timesteps = 2,
+          .key = key_at(3),
+          .x_t = {x_t.data(), type},
+          .target = blank(deep.size()),
+          .x0 = blank(deep.size()),
+          .t = put(std::vector<int32_t>(batch, -1))};
       noise_add(*device, args);
 
       const std::vector<int32_t> t = get(args.t, batch);
@@ -110,7 +130,8 @@ TEST_P(DiffusionKernels, NoiseAddScalesMirrorsAndMixes) {
           return is_deep ? deep[at] / 32767.5 - 1 : shallow[at] / 127.5 - 1;
         };
         const Values start = doubles(args.x0 + n * values, 2);
-        const bool mirrored = std::hypot(start[0] - pixel(0, false), start[1] - pixel(1, false)) > 1e-5;
+        const bool mirrored =
+            std::hypot(start[0] - pixel(0, false), start[1] - pixel(1, false)) > 1e-5;
         mirrored_images += mirrored ? 1 : 0;
         const Values noise = normal_noise({7, 3, kNoiseStream, n}, values);
         const ForwardRow row = table.at(t[n]);
@@ -172,11 +193,19 @@ TEST_P(DiffusionKernels, EpsMseGivesWeightedSumsAndTheirGradient) {
   for (const int values : {8, 21, 2 * kLossChunk + 40}) {
     in_every_form([&](DType type) {
       const int chunks = ceil_div(values, kLossChunk);
-      const DeviceArray prediction = random(type, 3 * values), target = random(DType::f32, 3 * values);
+      const DeviceArray prediction = random(type, 3 * values),
+                        target = random(DType::f32, 3 * values);
       const auto gradient = DeviceArray::poisoned(*device, type, 3 * values);
       float* sums = blank(3 * chunks);
-      eps_mse(*device, {3, values, {prediction.data(), type}, static_cast<float*>(target.data()), put(t),
-                        put(weights), 0.25F, sums, {gradient.data(), type}});
+      eps_mse(*device, {3,
+                        values,
+                        {prediction.data(), type},
+                        static_cast<float*>(target.data()),
+                        put(t),
+                        put(weights),
+                        0.25F,
+                        sums,
+                        {gradient.data(), type}});
       const Values guess = prediction.values(), truth = target.values();
       Values expected_sums(3 * chunks), slopes;
       for (int i = 0; i < 3 * values; ++i) {
@@ -185,15 +214,22 @@ TEST_P(DiffusionKernels, EpsMseGivesWeightedSumsAndTheirGradient) {
         slopes.push_back(0.25 * 2 * weight * error);
       }
       EXPECT_TRUE(matches(doubles(sums, 3 * chunks), expected_sums, 1e-5, 0));
-      EXPECT_TRUE(matches(gradient.values(), slopes, type == DType::f32 ? 1e-6 : kBf16Rounding, 1e-6));
+      EXPECT_TRUE(
+          matches(gradient.values(), slopes, type == DType::f32 ? 1e-6 : kBf16Rounding, 1e-6));
     });
   }
 }
 
 TEST_P(DiffusionKernels, ReverseStepGuidesClipsAndAddsNoise) {
-  const ReverseRow row = {.x0_per_x = 1.5F, .x0_per_output = -0.7F, .from_x0 = 0.3F, .from_x = 0.6F,
-                          .from_output = 0.2F, .from_previous = -0.1F, .sigma = 0.4F,
-                          .known_signal = 0.8F, .known_noise = 0.6F};
+  const ReverseRow row = {.x0_per_x = 1.5F,
+                          .x0_per_output = -0.7F,
+                          .from_x0 = 0.3F,
+                          .from_x = 0.6F,
+                          .from_output = 0.2F,
+                          .from_previous = -0.1F,
+                          .sigma = 0.4F,
+                          .known_signal = 0.8F,
+                          .known_noise = 0.6F};
   for (const int values : {24, 15}) {
     in_every_form([&](DType type) {
       const int count = 2 * values;
@@ -202,10 +238,22 @@ TEST_P(DiffusionKernels, ReverseStepGuidesClipsAndAddsNoise) {
       std::vector<float> mask(values);
       for (int e = 0; e < values; ++e) mask[e] = e % 3 / 2.0F;
       const Values now = x.values(), m = output.values(), before = previous.values();
-      reverse_step(*device, {{2, values, 3, 3, true, 2.5F, static_cast<float*>(x.data()),
-                              {output.data(), type}, put<ReverseRow>({{}, row}), key_at(1)},
-                             VarianceOutput::none, 0.9F, nullptr, static_cast<float*>(previous.data()),
-                             static_cast<float*>(known.data()), put(mask)});
+      reverse_step(*device, {{2,
+                              values,
+                              3,
+                              3,
+                              true,
+                              2.5F,
+                              static_cast<float*>(x.data()),
+                              {output.data(), type},
+                              put<ReverseRow>({{}, row}),
+                              key_at(1)},
+                             VarianceOutput::none,
+                             0.9F,
+                             nullptr,
+                             static_cast<float*>(previous.data()),
+                             static_cast<float*>(known.data()),
+                             put(mask)});
       Values x0, next;
       for (int i = 0; i < count; ++i) {
         const uint32_t n = i / values, e = i % values;
@@ -213,7 +261,8 @@ TEST_P(DiffusionKernels, ReverseStepGuidesClipsAndAddsNoise) {
         x0.push_back(std::clamp(1.5 * now[i] - 0.7 * guided, -0.9, 0.9));
         const double free = 0.3 * x0[i] + 0.6 * now[i] + 0.2 * guided - 0.1 * before[i] +
                             0.4 * normal_noise({7, 1, kStepStream, n}, values)[e];
-        const double given = 0.8 * known.values()[e] + 0.6 * normal_noise({7, 1, kKnownStream, n}, values)[e];
+        const double given =
+            0.8 * known.values()[e] + 0.6 * normal_noise({7, 1, kKnownStream, n}, values)[e];
         next.push_back(std::lerp(given, free, double{mask[e]}));
       }
       const Values once = next;
@@ -233,7 +282,8 @@ TEST_P(DiffusionKernels, ReverseStepReadsALearnedVariance) {
        {std::pair{VarianceOutput::range, Values{std::exp(-2.75 / 2), std::exp(-1.0)}},
         {VarianceOutput::direct, Values{0.5, 1}}}) {
     float* x = put<float>({0, 0});
-    reverse_step(*device, {{1, 2, 2, 4, false, 1, x, output, put<ReverseRow>({row}), key_at(0)}, form});
+    reverse_step(*device,
+                 {{1, 2, 2, 4, false, 1, x, output, put<ReverseRow>({row}), key_at(0)}, form});
     EXPECT_TRUE(matches(doubles(x, 2), {sigmas[0] * z[0], sigmas[1] * z[1]}, 0, kFloatError));
   }
 }
@@ -246,9 +296,19 @@ TEST_P(DiffusionKernels, ThresholdsAreQuantilesAsNumPyInterpolatesThem) {
   std::ranges::sort(sizes);
   const auto threshold = [&](float ratio, float most) {
     float* found = blank(1);
-    find_thresholds(*device, {{1, kValues, 1, 1, false, 1, static_cast<float*>(x.data()), {x.data()},
-                               put<ReverseRow>({{.x0_per_x = 3, .x0_per_output = 1}}), key_at(0)},
-                              ratio, most, found});
+    find_thresholds(*device, {{1,
+                               kValues,
+                               1,
+                               1,
+                               false,
+                               1,
+                               static_cast<float*>(x.data()),
+                               {x.data()},
+                               put<ReverseRow>({{.x0_per_x = 3, .x0_per_output = 1}}),
+                               key_at(0)},
+                              ratio,
+                              most,
+                              found});
     return get(found, 1)[0];
   };
   EXPECT_NEAR(threshold(0.9F, 9), std::lerp(sizes[698], sizes[699], 0.4), 1e-5);
@@ -258,15 +318,32 @@ TEST_P(DiffusionKernels, ThresholdsAreQuantilesAsNumPyInterpolatesThem) {
 }
 
 TEST_P(DiffusionKernels, BoundTermsGradientIsItsSlope) {
-  const BoundRow row = {.x0_per_output = -0.4F, .mean_per_x0 = 0.5F, .log_posterior_variance = -4,
-                        .log_low = -4, .log_high = -3, .square_weight = 0.5F};
+  const BoundRow row = {.x0_per_output = -0.4F,
+                        .mean_per_x0 = 0.5F,
+                        .log_posterior_variance = -4,
+                        .log_low = -4,
+                        .log_high = -3,
+                        .square_weight = 0.5F};
   // The decoder in an inner and an open bin, then a KL term.
   for (const auto& [t, x0] : {std::pair{0, 0.2F}, {0, 1.0F}, {0, -1.0F}, {1, 0.2F}}) {
     const auto loss_at = [&, t = t, x0 = x0](float prediction, float w, float* gradient) {
       float* sum = blank(1);
-      bound_term(*device, {1, 1, 1, 2, VarianceOutput::range, false, true, 2,
-                           {put<float>({prediction, w})}, put<float>({0.1F}), put<float>({x0}),
-                           put<int32_t>({t}), put<BoundRow>({row, row}), 1, sum, {gradient}});
+      bound_term(*device, {1,
+                           1,
+                           1,
+                           2,
+                           VarianceOutput::range,
+                           false,
+                           true,
+                           2,
+                           {put<float>({prediction, w})},
+                           put<float>({0.1F}),
+                           put<float>({x0}),
+                           put<int32_t>({t}),
+                           put<BoundRow>({row, row}),
+                           1,
+                           sum,
+                           {gradient}});
       return double{get(sum, 1)[0]};
     };
     float* gradient = blank(2);
@@ -296,7 +373,9 @@ TEST(Decoder, ProbabilitiesSumToOne) {
 
 TEST(GaussianKl, IsTheIntegralThatDefinesIt) {
   const auto log_density = [](double x, double mean, double log_variance) {
-    return -(std::log(2 * std::numbers::pi) + log_variance + (x - mean) * (x - mean) / std::exp(log_variance)) / 2;
+    return -(std::log(2 * std::numbers::pi) + log_variance +
+             (x - mean) * (x - mean) / std::exp(log_variance)) /
+           2;
   };
   double integral = 0;
   for (int i = -8000; i <= 8000; ++i) {

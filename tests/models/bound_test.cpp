@@ -14,13 +14,16 @@ using TheBound = WithDevice;
 
 constexpr TwoGaussians kPixels = {0.1, 0.1, 0.2};
 
-Schedule short_schedule() { return Schedule({.timesteps = 100, .beta_start = 1e-4, .beta_end = 0.2}); }
+Schedule short_schedule() {
+  return Schedule({.timesteps = 100, .beta_start = 1e-4, .beta_end = 0.2});
+}
 
 Dataset gaussian_images(int count) {
   const ImageShape shape = {16, 16, 2};
   std::vector<std::byte> pixels;
   for (const float z : random_values(count * shape.values(), 3)) {
-    pixels.push_back(static_cast<std::byte>(std::clamp(std::lround((1.1 + 0.2 * z) * 127.5), 0L, 255L)));
+    pixels.push_back(
+        static_cast<std::byte>(std::clamp(std::lround((1.1 + 0.2 * z) * 127.5), 0L, 255L)));
   }
   return {shape, DType::u8, pixels};
 }
@@ -37,23 +40,28 @@ TEST_P(TheBound, EachKlIsTheWeightedNoiseErrorPlusAConstant) {
   const Dataset grey({4, 4, 1}, DType::u8, std::vector(16, std::byte{153}));  // x0 = 0.2
   for (const Variance variance : {Variance::small, Variance::large}) {
     const Diffusion diffusion = {schedule, Prediction::eps, variance};
-    const Score score = Scorer(exact_denoiser(diffusion, {0.5, 0.5, 0}), diffusion, grey, {Metric::bpd, variance})
-                            .bound(*single_process());
+    const Score score =
+        Scorer(exact_denoiser(diffusion, {0.5, 0.5, 0}), diffusion, grey, {Metric::bpd, variance})
+            .bound(*single_process());
     for (int t = 1; t < 100; ++t) {
       const double squared_noise_error = 0.3 * 0.3 * schedule.signal_to_noise(t);
       const double ratio = schedule.posterior(t).variance / diffusion.bound_variance(t, variance);
-      const double nats = loss_weight(diffusion, Loss::vlb, t) * squared_noise_error + (ratio - 1 - std::log(ratio)) / 2;
+      const double nats = loss_weight(diffusion, Loss::vlb, t) * squared_noise_error +
+                          (ratio - 1 - std::log(ratio)) / 2;
       ASSERT_NEAR(score.by_timestep[t] * std::numbers::ln2 / nats, 1, 1e-3) << t;
     }
     const double kept = schedule.alpha_bar(99);
-    EXPECT_NEAR(score.prior * std::numbers::ln2, (kept * 0.04 - kept - std::log(1 - kept)) / 2, 1e-11);
+    EXPECT_NEAR(score.prior * std::numbers::ln2, (kept * 0.04 - kept - std::log(1 - kept)) / 2,
+                1e-11);
   }
 }
 
 TEST_P(TheBound, IsTheSameForEveryPrediction) {
   const Score from_eps = bound_of({short_schedule()});
   for (const Prediction prediction : {Prediction::x0, Prediction::v, Prediction::mean}) {
-    EXPECT_LT(relative_error(bound_of({short_schedule(), prediction}).by_timestep, from_eps.by_timestep), 1e-4);
+    EXPECT_LT(
+        relative_error(bound_of({short_schedule(), prediction}).by_timestep, from_eps.by_timestep),
+        1e-4);
   }
 }
 
@@ -68,7 +76,8 @@ TEST_P(TheBound, LiesJustAboveTheEntropyForTheBestDenoiser) {
 TEST_P(TheBound, OfALearnedVarianceAtItsEndsIsThatOfTheFixedOnes) {
   const Diffusion learned = {short_schedule(), Prediction::eps, Variance::learned};
   EXPECT_NEAR(bound_of(learned, 2, -1).steps, bound_of({short_schedule()}).steps, 1e-4);
-  EXPECT_NEAR(bound_of(learned, 2, 1).steps, bound_of({short_schedule(), Prediction::eps, Variance::large}).steps, 1e-4);
+  EXPECT_NEAR(bound_of(learned, 2, 1).steps,
+              bound_of({short_schedule(), Prediction::eps, Variance::large}).steps, 1e-4);
 }
 
 // The noise that remains unknown given x_t has the variance ᾱσ² / (ᾱσ² + 1 − ᾱ).
@@ -80,7 +89,8 @@ double least_noise_error(const Schedule& schedule, int t) {
 TEST_P(TheBound, TheHeldOutLossIsTheNoiseErrorWhateverIsPredicted) {
   double least = 0;
   for (int t = 0; t < 100; ++t) least += least_noise_error(short_schedule(), t) / 100;
-  for (const Prediction prediction : {Prediction::eps, Prediction::x0, Prediction::v, Prediction::mean}) {
+  for (const Prediction prediction :
+       {Prediction::eps, Prediction::x0, Prediction::v, Prediction::mean}) {
     const Diffusion diffusion = {short_schedule(), prediction};
     Scorer scorer(exact_denoiser(diffusion, kPixels), diffusion, gaussian_images(50), {});
     EXPECT_NEAR(scorer.loss(500, *single_process()).total / least, 1, 0.03);
@@ -92,7 +102,8 @@ TEST_P(TheBound, TrainingLossesHaveTheirExpectedValues) {
   std::vector<float> values = random_values(1 << 17, 4);
   for (float& value : values) value = 0.1F + 0.2F * value;
   const TrainingImages images = {Tensor::from(values, {1 << 14, 2, 4, 1})};
-  for (const Prediction prediction : {Prediction::eps, Prediction::x0, Prediction::v, Prediction::mean}) {
+  for (const Prediction prediction :
+       {Prediction::eps, Prediction::x0, Prediction::v, Prediction::mean}) {
     const Diffusion diffusion = {schedule, prediction};
     for (const Loss loss : {Loss::simple, Loss::vlb, Loss::min_snr}) {
       double expected = 0;
@@ -100,7 +111,8 @@ TEST_P(TheBound, TrainingLossesHaveTheirExpectedValues) {
         expected += loss_weight(diffusion, loss, t) * least_noise_error(schedule, t) /
                     std::pow(diffusion.form(t).noise_per_m, 2) / 4;
       }
-      const Tensor value = Objective(diffusion, loss)(exact_denoiser(diffusion, kPixels), images, {.batch = 1 << 14}, Randomness(1));
+      const Tensor value = Objective(diffusion, loss)(exact_denoiser(diffusion, kPixels), images,
+                                                      {.batch = 1 << 14}, Randomness(1));
       EXPECT_NEAR(value.item() / expected, 1, 0.05);
     }
   }
@@ -110,11 +122,15 @@ TEST_P(TheBound, TheHybridLossTrainsTheMeanAsTheSimpleOneDoes) {
   const TrainingImages images = {Tensor::from(random_values(8, 1), {8, 1, 1, 1})};
   const auto gradient = [&](Variance variance, Loss loss) {
     const int channels = variance == Variance::learned ? 2 : 1;
-    const Tensor output = Tensor::from(std::vector(8 * channels, 0.3F), {8, 1, 1, channels}).requires_grad();
-    Objective({short_schedule(), Prediction::eps, variance}, loss)([&](const DenoiserInput&) { return 1 * output; }, images, {.batch = 8}, Randomness(2)).backward();
+    const Tensor output =
+        Tensor::from(std::vector(8 * channels, 0.3F), {8, 1, 1, channels}).requires_grad();
+    Objective({short_schedule(), Prediction::eps, variance}, loss)(
+        [&](const DenoiserInput&) { return 1 * output; }, images, {.batch = 8}, Randomness(2))
+        .backward();
     return output.grad().to_vector();
   };
-  const auto simple = gradient(Variance::small, Loss::simple), hybrid = gradient(Variance::learned, Loss::hybrid);
+  const auto simple = gradient(Variance::small, Loss::simple),
+             hybrid = gradient(Variance::learned, Loss::hybrid);
   for (int n = 0; n < 8; ++n) {
     EXPECT_FLOAT_EQ(hybrid[2 * n], simple[n]);
     EXPECT_NE(hybrid[2 * n + 1], 0);

@@ -63,9 +63,18 @@ Denoiser exact_denoiser(const Diffusion& diffusion, TwoGaussians data, float w) 
     shape.back() *= widening;
     Tensor out = Tensor::empty(shape);
     launch(kExactDenoising, [=](Operands& use) {
-      return ExactDenoising{in.x.count(), in.x.count() / in.x.dim(0), in.x.dim(-1), out.dim(-1), data, prediction, w,
-                            use.read(table).as<double>(), use.read(in.x), use.read(in.t).as<int32_t>(),
-                            use.read(in.labels).as<int32_t>(), use.write(out).as<float>()};
+      return ExactDenoising{in.x.count(),
+                            in.x.count() / in.x.dim(0),
+                            in.x.dim(-1),
+                            out.dim(-1),
+                            data,
+                            prediction,
+                            w,
+                            use.read(table).as<double>(),
+                            use.read(in.x),
+                            use.read(in.t).as<int32_t>(),
+                            use.read(in.labels).as<int32_t>(),
+                            use.write(out).as<float>()};
     });
     return out;
   };

@@ -11,9 +11,11 @@ namespace ddpm::test {
 namespace {
 
 std::vector<Schedule> every_schedule() {
-  return {Schedule(), Schedule({.kind = BetaSchedule::scaled_linear}),
+  return {Schedule(),
+          Schedule({.kind = BetaSchedule::scaled_linear}),
           Schedule({.timesteps = 50, .kind = BetaSchedule::cosine}),
-          Schedule({.kind = BetaSchedule::sigmoid}), Schedule({.betas = {0.1, 0.5, 0.2, 0.9}}),
+          Schedule({.kind = BetaSchedule::sigmoid}),
+          Schedule({.betas = {0.1, 0.5, 0.2, 0.9}}),
           Schedule({.zero_snr = true})};
 }
 
@@ -80,7 +82,8 @@ TEST(ForwardProcess, ThePosteriorIsBayesRule) {
   for (const Schedule& schedule : every_schedule()) {
     for (int t = 1; t < schedule.timesteps(); ++t) {
       const Mixture prior = schedule.forward(t - 1), step = schedule.forward_step(t);
-      const double variance = 1 / (std::pow(prior.noise, -2) + std::pow(step.signal / step.noise, 2));
+      const double variance =
+          1 / (std::pow(prior.noise, -2) + std::pow(step.signal / step.noise, 2));
       const Posterior posterior = schedule.posterior(t);
       ASSERT_NEAR(posterior.variance / variance, 1, 1e-9);
       ASSERT_NEAR(posterior.per_x0, variance * prior.signal / std::pow(prior.noise, 2), 1e-9);
@@ -107,10 +110,10 @@ TEST(LossWeights, AreThePapers) {
   for (const int t : {0, 1, 10, 500, 999}) {
     const double beta = schedule.beta(t), snr = schedule.signal_to_noise(t);
     for (const Variance variance : {Variance::small, Variance::large}) {
-      const double sigma_squared = variance == Variance::large && t > 0
-                                       ? beta
-                                       : schedule.posterior(std::max(t, 1)).variance;
-      const double ho = beta * beta / (2 * sigma_squared * (1 - beta) * (1 - schedule.alpha_bar(t)));
+      const double sigma_squared =
+          variance == Variance::large && t > 0 ? beta : schedule.posterior(std::max(t, 1)).variance;
+      const double ho =
+          beta * beta / (2 * sigma_squared * (1 - beta) * (1 - schedule.alpha_bar(t)));
       EXPECT_NEAR(loss_weight({schedule, Prediction::eps, variance}, Loss::vlb, t) / ho, 1, 1e-9);
     }
     const double capped = std::min(snr, 5.0);
@@ -124,13 +127,15 @@ TEST(Spacings, MatchDiffusersAndTheDdimPaper) {
   using List = std::vector<int>;
   EXPECT_EQ(spaced_timesteps(1000, 7, Spacing::leading), (List{852, 710, 568, 426, 284, 142, 0}));
   EXPECT_EQ(spaced_timesteps(1000, 7, Spacing::linspace), (List{999, 832, 666, 500, 333, 166, 0}));
-  EXPECT_EQ(spaced_timesteps(1000, 7, Spacing::trailing), (List{999, 856, 713, 570, 428, 285, 142}));
+  EXPECT_EQ(spaced_timesteps(1000, 7, Spacing::trailing),
+            (List{999, 856, 713, 570, 428, 285, 142}));
   EXPECT_EQ(spaced_timesteps(1000, 5, Spacing::quadratic), (List{800, 450, 200, 50, 0}));
   EXPECT_EQ(spaced_timesteps(1000, 2, Spacing::leading, 1), (List{501, 1}));
 }
 
 TEST(Spacings, GiveExactlyThatManyFallingTimesteps) {
-  for (const Spacing spacing : {Spacing::leading, Spacing::linspace, Spacing::trailing, Spacing::quadratic}) {
+  for (const Spacing spacing :
+       {Spacing::leading, Spacing::linspace, Spacing::trailing, Spacing::quadratic}) {
     for (const int timesteps : {2, 7, 100, 1000}) {
       for (int steps = 1; steps <= timesteps; ++steps) {
         const std::vector<int> list = spaced_timesteps(timesteps, steps, spacing);

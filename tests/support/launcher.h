@@ -10,7 +10,8 @@ namespace ddpm::test {
 inline std::string mpi_launcher(int ranks) {
   return "env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
          "OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe "
-         "'" DDPM_MPIEXEC "' -n " + std::to_string(ranks);
+         "'" DDPM_MPIEXEC "' -n " +
+         std::to_string(ranks);
 }
 #endif
 
