@@ -129,7 +129,7 @@ TEST(Shuffling, EpochsAndSeedsGiveUnrelatedOrders) {
   constexpr int kCount = 5000;
   const std::vector<uint32_t> order = epoch_order(1, 0, kCount);
   std::vector<uint32_t> neighbours = order, unshuffled(kCount);
-  std::ranges::rotate(neighbours, neighbours.begin() + 1);
+  std::rotate(neighbours.begin(), neighbours.begin() + 1, neighbours.end());
   std::iota(unshuffled.begin(), unshuffled.end(), 0);
   for (const auto& other :
        {epoch_order(1, 1, kCount), epoch_order(2, 0, kCount), neighbours, unshuffled}) {

@@ -24,11 +24,13 @@ def with_options(files):
 
 def safetensors():
     for dtype, size in [("F64", 8), ("F32", 4), ("F16", 2), ("BF16", 2), ("I8", 1)]:
-        header = json.dumps({
-            "__metadata__": {"format": "pt"},
-            "a": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6 * size]},
-            "b": {"dtype": "F32", "shape": [], "data_offsets": [6 * size, 6 * size + 4]},
-        }).encode()
+        header = json.dumps(
+            {
+                "__metadata__": {"format": "pt"},
+                "a": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6 * size]},
+                "b": {"dtype": "F32", "shape": [], "data_offsets": [6 * size, 6 * size + 4]},
+            }
+        ).encode()
         data = bytes(range(6 * size + 4))
         yield b"\0" + struct.pack("<Q", len(header)) + header + data
         yield b"\1" + header + b"|||" + data
@@ -87,22 +89,51 @@ def cifar():
 
 def config():
     unet = {
-        "_class_name": "UNet2DModel", "sample_size": [8, 16], "in_channels": 1, "out_channels": 2,
-        "block_out_channels": [8, 16], "layers_per_block": 1, "center_input_sample": False,
-        "down_block_types": ["DownBlock2D", "AttnDownBlock2D"], "downsample_type": "resnet",
-        "up_block_types": ["AttnUpBlock2D", "UpBlock2D"], "upsample_type": "conv",
-        "mid_block_type": "UNetMidBlock2D", "mid_block_scale_factor": 1, "add_attention": True,
-        "attention_head_dim": 4, "norm_num_groups": 4, "attn_norm_num_groups": 2, "norm_eps": 1e-5,
-        "time_embedding_dim": 12, "freq_shift": 1, "flip_sin_to_cos": False, "act_fn": "silu",
-        "resnet_time_scale_shift": "scale_shift", "num_class_embeds": 3, "downsample_padding": 0,
-        "dropout": 0.1, "class_embed_type": None, "time_embedding_type": "positional",
+        "_class_name": "UNet2DModel",
+        "sample_size": [8, 16],
+        "in_channels": 1,
+        "out_channels": 2,
+        "block_out_channels": [8, 16],
+        "layers_per_block": 1,
+        "center_input_sample": False,
+        "down_block_types": ["DownBlock2D", "AttnDownBlock2D"],
+        "downsample_type": "resnet",
+        "up_block_types": ["AttnUpBlock2D", "UpBlock2D"],
+        "upsample_type": "conv",
+        "mid_block_type": "UNetMidBlock2D",
+        "mid_block_scale_factor": 1,
+        "add_attention": True,
+        "attention_head_dim": 4,
+        "norm_num_groups": 4,
+        "attn_norm_num_groups": 2,
+        "norm_eps": 1e-5,
+        "time_embedding_dim": 12,
+        "freq_shift": 1,
+        "flip_sin_to_cos": False,
+        "act_fn": "silu",
+        "resnet_time_scale_shift": "scale_shift",
+        "num_class_embeds": 3,
+        "downsample_padding": 0,
+        "dropout": 0.1,
+        "class_embed_type": None,
+        "time_embedding_type": "positional",
     }
     scheduler = {
-        "_class_name": "DDIMScheduler", "num_train_timesteps": 3, "beta_start": 0.1,
-        "beta_end": 0.9, "prediction_type": "v_prediction", "rescale_betas_zero_snr": True,
-        "variance_type": "learned_range", "timestep_spacing": "trailing", "steps_offset": 1,
-        "clip_sample": True, "clip_sample_range": 1.0, "set_alpha_to_one": False,
-        "thresholding": True, "dynamic_thresholding_ratio": 0.9, "sample_max_value": 2,
+        "_class_name": "DDIMScheduler",
+        "num_train_timesteps": 3,
+        "beta_start": 0.1,
+        "beta_end": 0.9,
+        "prediction_type": "v_prediction",
+        "rescale_betas_zero_snr": True,
+        "variance_type": "learned_range",
+        "timestep_spacing": "trailing",
+        "steps_offset": 1,
+        "clip_sample": True,
+        "clip_sample_range": 1.0,
+        "set_alpha_to_one": False,
+        "thresholding": True,
+        "dynamic_thresholding_ratio": 0.9,
+        "sample_max_value": 2,
     }
     configs = [{}, unet, scheduler | {"trained_betas": [0.1, 0.5, 0.9]}]
     for name in "linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid":

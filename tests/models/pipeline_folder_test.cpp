@@ -231,7 +231,8 @@ void each_initialised_layer(const char* preset, Expect expect) {
     const NamedFloats& bias = *std::ranges::find(tensors, layer + ".bias", &NamedFloats::name);
     const int64_t count = std::ssize(weight.values);
     if (weight.shape.size() > 1) {
-      expect(weight, bias, count / weight.shape[0], count / weight.shape[1]);
+      const int64_t fan_in = count / weight.shape[0], fan_out = count / weight.shape[1];
+      expect(weight, bias, fan_in, fan_out);
     } else {
       EXPECT_EQ(weight.values, std::vector<float>(count, 1)) << layer;
       EXPECT_EQ(bias.values, std::vector<float>(count, 0)) << layer;
