@@ -19,9 +19,9 @@ struct SinusoidalBody : Sinusoidal {
       return;
     }
     // An angle reaches 1000, where a float's spacing is 6e-5.
-    const double gaps = half - double{frequency_shift};
-    const double frequency = exp(-9.210340371976184 * (column % half) / gaps);
-    const double angle = positions[at / width] * frequency;
+    const double frequency = exp(-9.210340371976184 * (column % half) / (half - frequency_shift));
+    const int32_t position = positions[at / width];
+    const double angle = position * frequency;
     out[at] = static_cast<float>((column < half) == cosines_first ? cos(angle) : sin(angle));
   }
 };
