@@ -22,9 +22,21 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  ddpm_add_host_flags(-march=$<IF:$<BOOL:${DDPM_NATIVE}>,native,x86-64-v3>)
-elseif(DDPM_NATIVE)
-  ddpm_add_host_flags(-mcpu=native)
+  set(native_flag -march=native)
+  set(portable_flag -march=x86-64-v3)
+else()
+  set(native_flag -mcpu=native)
+  set(portable_flag "")
+endif()
+if(DDPM_NATIVE)
+  # "native" reads the same on every CPU, so Ninja and ccache would reuse another machine's objects.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} ${native_flag} -dM -E -x c++ /dev/null
+                  OUTPUT_VARIABLE native_macros COMMAND_ERROR_IS_FATAL ANY)
+  string(MD5 native_digest "${native_macros}")
+  ddpm_add_host_flags(${native_flag})
+  add_compile_definitions(DDPM_NATIVE_DIGEST=${native_digest})
+else()
+  ddpm_add_host_flags(${portable_flag})
 endif()
 
 # Designated initialisers leave fields out on purpose.
@@ -56,8 +68,8 @@ if(PROJECT_IS_TOP_LEVEL)
 
   find_program(DDPM_CCACHE ccache)
   if(DDPM_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${DDPM_CCACHE})
-    set(CMAKE_CUDA_COMPILER_LAUNCHER ${DDPM_CCACHE})
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_NAMESPACE=ddpm${native_digest} ${DDPM_CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   endif()
 
   foreach(linker mold lld)

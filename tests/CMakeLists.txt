@@ -41,3 +41,13 @@ if(TARGET apps_tests)
   target_compile_definitions(apps_tests PRIVATE DDPM_FAULT_LIBRARY="$<TARGET_FILE:fault_library>")
   add_dependencies(apps_tests ddpm ddpm_examples fault_library)
 endif()
+
+# An empty program, built for XOP, which no CPU since 2015 has.
+if(TARGET apps_tests AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  file(CONFIGURE OUTPUT empty_main.cpp CONTENT "int main() {}\n")
+  add_executable(for_another_cpu ${PROJECT_SOURCE_DIR}/apps/cpu_check.cpp empty_main.cpp)
+  target_compile_options(for_another_cpu PRIVATE -mxop)
+  add_test(NAME apps.ABuildForAnotherCpuSaysSo COMMAND for_another_cpu)
+  set_tests_properties(apps.ABuildForAnotherCpuSaysSo PROPERTIES LABELS apps
+                       PASS_REGULAR_EXPRESSION "built for a CPU with XOP.*DDPM_NATIVE=OFF")
+endif()
