@@ -97,7 +97,7 @@ struct Columns {
 
 // y = dropout(SiLU(GroupNorm(x + shift)·(1 + scale) + offset)), each part optional.
 struct GroupNormOptions {
-  Columns shift = {}, scale = {}, offset = {};
+  Columns shift = Columns(), scale = Columns(), offset = Columns();
   bool silu = false;
   float dropout = 0;
   Randomness randomness = {};  // absent: no dropout, as when sampling

@@ -71,7 +71,8 @@ Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice
   DDPM_REQUIRE(std::filesystem::exists(name_or_path),
                "--model {} is not a preset ({}), a config.json or a model folder", name_or_path,
                kPresetNames);
-  ModelSpec spec = {read_unet_config(read_json(name_or_path), name_or_path, on_notice)};
+  ModelSpec spec;
+  spec.unet = read_unet_config(read_json(name_or_path), name_or_path, on_notice);
   if (spec.unet.out_channels != spec.unet.in_channels)
     spec.scheduler.diffusion.variance = Variance::learned;
   return {spec};

@@ -128,7 +128,7 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
     const ArrayReader images = split.images();
     const ArrayLayout layout = layout_of(images, request.layout);
     if (survey.count == 0) {
-      survey = {images.name(), images.header().format, layout, 0, {}};
+      survey = {images.name(), images.header().format, layout, 0, Catalogue()};
     } else {
       DDPM_REQUIRE(layout == survey.layout && images.header().format == survey.format,
                    "the images of {}, {}, differ in shape or type from those of {}", images.name(),

@@ -27,10 +27,10 @@ void launch_conv(const ConvShape& shape, ConvPass pass, const ConvTensors& t,
                                    use.read(t.residual).data, use.scratch(workspace)};
     return [plan, operands](Device&) { plan->run(operands); };
   };
-  submit({{.name = kNames[static_cast<int>(pass)],
-           .shapes = problem.key(),
-           .lane = lane,
-           .flops = shape.flops()},
+  submit({LaunchInfo{.name = kNames[static_cast<int>(pass)],
+                     .shapes = problem.key(),
+                     .lane = lane,
+                     .flops = shape.flops()},
           bind});
 }
 

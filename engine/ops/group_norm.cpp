@@ -131,7 +131,7 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
                                          .groups = groups,
                                          .first_channels = static_cast<int>(x.first.dim(-1)),
                                          .type = y.type()};
-  const NormCall call = {shape, {x.first, x.second}, gamma, beta, epsilon, options};
+  const NormCall call = {shape, std::array{x.first, x.second}, gamma, beta, epsilon, options};
   const Tensor statistics = Tensor::empty({batch, channels, 3});
   const Tensor workspace =
       call.workspace(kernels::group_norm_chunks(*current_device(), shape, false));

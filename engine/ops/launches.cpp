@@ -99,7 +99,8 @@ void launch_product(const Product& p) {
         use.scratch(workspace)};
     return [plan, operands](Device&) { plan->run(operands); };
   };
-  submit({{.name = "matmul", .shapes = problem.key(), .lane = p.lane, .flops = problem.flops()},
+  submit({LaunchInfo{
+              .name = "matmul", .shapes = problem.key(), .lane = p.lane, .flops = problem.flops()},
           bind});
 }
 

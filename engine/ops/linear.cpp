@@ -30,7 +30,7 @@ void linear_backward(const Joined& x, const Tensor& weight, const Tensor& dy) {
                     .k = rows,
                     .a = rows_of(dy).transposed(),
                     .b = rows_of(part),
-                    .c = {dw.values, {inputs}, first},
+                    .c = Matrix{dw.values, {inputs}, first},
                     .addend = dw.accumulate ? dw.values : Tensor{},
                     .lane = Lane::side});
   });

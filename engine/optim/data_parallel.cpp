@@ -14,8 +14,8 @@ void sum_over_ranks(ProcessGroup& group, const Tensor& flat, int64_t bucket_elem
         group.sum(values, count);
       };
     };
-    submit(
-        {{.name = "sum_over_ranks", .lane = Lane::exchange}, bind, /*as_early_as_possible=*/true});
+    submit({LaunchInfo{.name = "sum_over_ranks", .lane = Lane::exchange}, bind,
+            /*as_early_as_possible=*/true});
   }
 }
 

@@ -54,7 +54,8 @@ SamplerOptions read_sampling_defaults(ConfigReader& in) {
 SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
                                       const OnNotice& on_notice) {
   ConfigReader in(json, source);
-  SchedulerConfig config = {.sampling = read_sampling_defaults(in)};
+  SchedulerConfig config;
+  config.sampling = read_sampling_defaults(in);
   Diffusion& diffusion = config.diffusion;
   const ScheduleOptions schedule = read_schedule_options(in);
   diffusion.prediction = static_cast<Prediction>(in.choice("prediction_type", kPredictionTypes));

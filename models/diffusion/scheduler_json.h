@@ -6,9 +6,11 @@
 
 namespace ddpm {
 
+inline SamplerOptions default_sampling() { return {.clip = Clip::rederive}; }
+
 struct SchedulerConfig {
   Diffusion diffusion;
-  SamplerOptions sampling = {.clip = Clip::rederive};
+  SamplerOptions sampling = default_sampling();
 };
 
 SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,

@@ -100,9 +100,10 @@ Checkpoint read_checkpoint(const Path& path) {
     Checkpoint checkpoint = {
         .options = parse_options(manifest.at("options").get<std::string>(), source),
         .spec = read_model_spec(manifest.at("model"), source),
-        .data = {manifest.at("data").at("count"), manifest.at("data").at("fingerprint")},
+        .data =
+            DataIdentity{manifest.at("data").at("count"), manifest.at("data").at("fingerprint")},
         .plans = manifest.at("plans").get<PlanChoices>(),
-        .state = {manifest.at("step"), manifest.at("updates")}};
+        .state = TrainingState{manifest.at("step"), manifest.at("updates")}};
     read_saved_arrays(file, manifest.at("crc32"), source, checkpoint);
     return checkpoint;
   } catch (const Json::exception& error) {

@@ -27,8 +27,10 @@ Checkpoint starting_point(TrainOptions given, const RunPaths& paths, const Job& 
         fmt::format("{} holds no checkpoint yet: starting from step 0", paths.root.string()));
   }
   check_ranges(given);
-  ModelSpec spec = resolve_options(given, job);
-  return {std::move(given), std::move(spec)};
+  Checkpoint start;
+  start.spec = resolve_options(given, job);
+  start.options = std::move(given);
+  return start;
 }
 
 void check_same_data(const RunSetup& setup, const DataIdentity& now) {
@@ -93,7 +95,8 @@ Monitor RunSetup::make_monitor(int ranks) const {
 }
 
 RunSetup set_up_run(const TrainOptions& given, const RunPaths& paths, const Job& job) {
-  RunSetup setup = {starting_point(normalised(given), paths, job)};
+  RunSetup setup;
+  setup.checkpoint = starting_point(normalised(given), paths, job);
   TrainOptions& options = setup.checkpoint.options;
   ModelSpec& spec = setup.checkpoint.spec;
   check_ranges(options);

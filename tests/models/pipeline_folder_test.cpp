@@ -45,10 +45,11 @@ class ModelFolder : public ::testing::Test {
   static auto named(NamedTensors& tensors, const std::string& name) {
     return std::ranges::find(tensors, name, &NamedFloats::name);
   }
-  void change_config(const std::string& key, const Json& value) const {
-    Json config = read_json(original / "config.json");
+  void change_config(const std::string& key, const Json& value,
+                     const char* file = "config.json") const {
+    Json config = read_json(original / file);
     config[key] = value;
-    write_file(folder / "config.json", config.dump());
+    write_file(folder / file, config.dump());
   }
   void load() const { Model::load(folder.path()); }
 
@@ -170,6 +171,19 @@ TEST_F(ModelFolder, UnsupportedAndImpossibleValuesAreRefusedByKey) {
          ["norm_eps", 0], ["flip_sin_to_cos", "yes"], ["num_class_embeds", -1]])")) {
     change_config(pair[0], pair[1]);
     EXPECT_REFUSED(load(), "config.json: ");
+    EXPECT_REFUSED(load(), pair[0].get<std::string>());
+  }
+}
+
+TEST_F(ModelFolder, SoAreThoseOfTheScheduler) {
+  for (const Json& pair : Json::parse(R"([
+         ["_class_name", "PNDMScheduler"], ["timestep_spacing", "karras"], ["steps_offset", "1"],
+         ["set_alpha_to_one", 1], ["clip_sample", "yes"], ["clip_sample_range", 0],
+         ["dynamic_thresholding_ratio", 2], ["sample_max_value", 0.5], ["num_train_timesteps", 1],
+         ["beta_schedule", "laplace"], ["beta_end", 2], ["trained_betas", [0.1, 0.2, 7]],
+         ["trained_betas", [0.1, 0.2]], ["prediction_type", "flow"], ["variance_type", "none"]])")) {
+    change_config(pair[0], pair[1], "scheduler_config.json");
+    EXPECT_REFUSED(load(), "scheduler_config.json: ");
     EXPECT_REFUSED(load(), pair[0].get<std::string>());
   }
 }
