@@ -29,6 +29,27 @@ Path cache_path_for(const DataRequest& request) {
          fmt::format("{}-{:016x}.images", real.filename().string().substr(0, 64), digest.value());
 }
 
+// A request that spells out what an earlier one left to the data, as a resumed run's does, is
+// served by the earlier one's file.
+std::optional<CachedData> find_cached(const DataRequest& request, uint64_t stamp) {
+  for (const bool keeps_size : {true, false}) {
+    for (const bool keeps_channels : {true, false}) {
+      DataRequest earlier = request;
+      if (!keeps_size) earlier.height = earlier.width = 0;
+      if (!keeps_channels) earlier.channels = 0;
+      std::optional<CachedData> cached = read_cache_file(cache_path_for(earlier), stamp);
+      if (!cached) continue;
+      const ImageShape shape = cached->all.shape;
+      const auto agrees = [](int asked, int found) { return asked == 0 || asked == found; };
+      if (agrees(request.height, shape.height) && agrees(request.width, shape.width) &&
+          agrees(request.channels, shape.channels)) {
+        return cached;
+      }
+    }
+  }
+  return {};
+}
+
 struct FilesState {
   uint64_t stamp = 0;
   std::chrono::nanoseconds last_change{};  // since 1970
@@ -90,7 +111,7 @@ Descriptor lock_cache_file(const Path& path, const DataRequest& request) {
 CachedData load_through_cache(const Source& source, const DataRequest& request) {
   const Path path = cache_path_for(request);
   const FilesState state = state_of_files(source, request.path);
-  if (auto cached = read_cache_file(path, state.stamp)) return std::move(*cached);
+  if (auto cached = find_cached(request, state.stamp)) return std::move(*cached);
   const Descriptor lock = lock_cache_file(path, request);
   if (auto cached = read_cache_file(path, state.stamp)) return std::move(*cached);
 

@@ -137,6 +137,25 @@ TEST_F(LoadedData, TheCacheIsUsedUntilTheFileChangesAndThenReplaced) {
             before.all.fingerprint());
 }
 
+TEST_F(LoadedData, SpellingOutTheShapeDecodesNothingAgain) {
+  put("x", idx_file({1, 2, 4}, "abcdefgh"));
+  const auto load_as = [&](ImageShape asked) {
+    request.height = asked.height;
+    request.width = asked.width;
+    request.channels = asked.channels;
+    return load("x").all.shape;
+  };
+  for (const ImageShape asked : {ImageShape{0, 0, 0}, {2, 4, 0}, {0, 0, 1}, {2, 4, 1}})
+    EXPECT_EQ(load_as(asked), (ImageShape{2, 4, 1}));
+  EXPECT_EQ(decodes, 1);
+  for (const ImageShape asked : {ImageShape{2, 2, 0}, {2, 2, 1}})
+    EXPECT_EQ(load_as(asked), (ImageShape{2, 2, 1}));
+  EXPECT_EQ(decodes, 2);
+  for (const ImageShape asked : {ImageShape{0, 0, 3}, {2, 4, 3}})
+    EXPECT_EQ(load_as(asked), (ImageShape{2, 4, 3}));
+  EXPECT_EQ(decodes, 3);
+}
+
 TEST_F(LoadedData, ADamagedCacheIsMadeAgain) {
   const std::string print = load_counting(2, {1, 0}).all.fingerprint();
   const std::string whole = read_file(cache_file());
