@@ -44,6 +44,12 @@ ddpm_add_host_flags(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(DDPM_WERROR)
   ddpm_add_host_flags(-Werror)
   add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # g++ gives these falsely inside the standard library, as its inlining changes with the CPU.
+    ddpm_add_host_flags(-Wno-error=dangling-pointer -Wno-error=maybe-uninitialized
+                        -Wno-error=array-bounds -Wno-error=restrict -Wno-error=stringop-overflow
+                        -Wno-error=stringop-overread)
+  endif()
 endif()
 
 # Line numbers for Nsight and compute-sanitizer; they do not slow the code.

@@ -86,7 +86,7 @@ std::optional<Source> idx_folder_source(const Path& folder, const std::vector<st
                  shown(folder), printable(sets->begin()->second),
                  printable(sets->rbegin()->second));
   }
-  if (train.empty()) std::swap(train, test);
+  if (train.empty()) train.merge(test);
   if (train.empty()) return {};
   std::vector<std::string> files;
   ArrayPair train_pair = idx_pair(folder / train.begin()->second, files);
