@@ -26,6 +26,14 @@ struct Kernel {
   const char* name;
   std::array<Variant<Args>, 6> variants;  // the fastest first; "plain" last, serving everything
 
+  // This kernel, with one more variant ahead of the others.
+  constexpr Kernel preferring(const Variant<Args>& first) const {
+    if (variants.back().run != nullptr) throw Error(std::string(name) + ": too many variants");
+    Kernel result = {name, {first}};
+    for (size_t i = 1; i < variants.size(); ++i) result.variants[i] = variants[i - 1];
+    return result;
+  }
+
   // The variant that the device's tuning asks for if it can run, or else the first that can.
   const Variant<Args>& choose(const Device& device, const Args& args) const {
     const auto& wanted = device.tuning.variants;

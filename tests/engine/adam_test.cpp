@@ -94,7 +94,7 @@ class Optimiser : public WithDevice {
 };
 
 TEST_P(Optimiser, MatchesFloat64) {
-  for (const char* variant : {"packed", "plain"}) {
+  for (const char* variant : {"fastest", "packed", "plain"}) {
     device->tuning.variants["all"] = variant;
     expect_float64_steps(77, {.learning_rate = 0.1});
     // Enough weights that each part of the norm takes several rounds.

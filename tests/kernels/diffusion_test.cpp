@@ -45,7 +45,8 @@ class DiffusionKernels : public OnEachDevice {
   // Calls `check(type)` for both element types, with each variant in turn.
   template <class Check>
   void in_every_form(Check check) {
-    for (const char* variant : {"packed", "plain"}) {
+    // No variant is called "fastest", so that takes the first that serves, even a new one.
+    for (const char* variant : {"fastest", "packed", "plain"}) {
       for (const DType type : {DType::f32, DType::bf16}) {
         SCOPED_TRACE(std::string(variant) + " " + name_of(type));
         device->tuning.variants["all"] = variant;
