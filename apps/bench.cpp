@@ -43,6 +43,7 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
                                        {"ms", ms},
                                        {"gbps", gbps},
                                        {"share_of_copy", gbps / copy_gbps}});
+    if (!launch.counters.empty()) outcome.json["kernels"].back()["counters"] = launch.counters;
     outcome.text +=
         fmt::format("{:<22}{:<8}{:>10.3f}{:>11.1f}{:>9.1f}{:>8.0f}%  {}\n", launch.name, variant,
                     launch.bytes / 1e6, ms * 1e3, gbps, 100 * gbps / copy_gbps, launch.shapes);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -40,7 +41,9 @@ class Operands {
   virtual void* use(const Tensor& tensor, Access access, size_t bytes_moved) = 0;
 };
 
-// What can be known about a launch without running it.
+using LaunchCounters = std::map<std::string, double>;
+
+// What is known of a launch. Only the counters need it to have run.
 struct LaunchInfo {
   std::string name;
   std::string variant;                // the one that the device's tuning chose when it was recorded
@@ -49,6 +52,7 @@ struct LaunchInfo {
   Lane lane = Lane::main;
   double flops = 0;  // of convolutions and matrix products
   double bytes = 0;
+  LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
 };
 
 struct Launch {

@@ -75,7 +75,9 @@ std::vector<VariantTime> time_variants(Program& program, double least_bytes) {
       return;
     for (const std::string& variant : launch.variants) {
       tuning.variants[launch.name] = variant;
-      times.push_back({launch, variant, milliseconds_each(start)});
+      const double milliseconds = milliseconds_each(start);
+      start();  // outside a graph, so that `launch` has this variant's counters
+      times.push_back({launch, variant, milliseconds});
     }
     tuning = asked;
   });

@@ -5,13 +5,13 @@
 
 #include "engine/program/lanes.h"
 #include "engine/program/memory_plan.h"
+#include "engine/program/observer.h"
 #include "engine/program/recording.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
 
-// It is also where launches get their addresses, once the arena exists.
-struct Program::State : Operands {
+struct Program::State {
   std::shared_ptr<Device> device = current_device();
   std::vector<RecordedLaunch> launches;
   LanePlan lanes;
@@ -20,7 +20,7 @@ struct Program::State : Operands {
   MemoryPlan memory;
 
   Device::Memory arena;
-  std::vector<Launch::Work> work;
+  std::vector<BoundLaunch> bound;
   std::function<void()> replay;
 
   void find_lifetimes() {
@@ -35,20 +35,32 @@ struct Program::State : Operands {
     }
   }
 
-  void* use(const Tensor& tensor, Access, size_t) override {
-    if (!tensor) return nullptr;
-    const auto buffer = buffer_of.find(TensorInternals::storage(tensor).get());
-    if (buffer == buffer_of.end()) return TensorInternals::address(tensor);
-    return static_cast<std::byte*>(arena.get()) + memory.offsets[buffer->second] +
-           TensorInternals::offset(tensor);
+  // Gives each launch its addresses, once the arena exists.
+  void bind() {
+    bound.clear();
+    std::vector<std::vector<Touch>> used(buffers.size());  // so far, by buffer
+    for (const RecordedLaunch& recorded : launches) {
+      bound.emplace_back(recorded.launch, [&](const Tensor& tensor) {
+        const Storage* storage = TensorInternals::storage(tensor).get();
+        const auto buffer = buffer_of.find(storage);
+        if (buffer == buffer_of.end()) return std::pair{TensorInternals::address(tensor), false};
+        const size_t begin = TensorInternals::offset(tensor);
+        const Touch touch = {storage, begin, begin + tensor.bytes(), /*writes=*/true};
+        const bool is_new = !conflict(used[buffer->second], {touch});
+        used[buffer->second].push_back(touch);
+        auto* place = static_cast<std::byte*>(arena.get()) + memory.offsets[buffer->second];
+        return std::pair{place + begin, is_new};
+      });
+    }
   }
 
-  void start(int i) const {
-    device->annotate(launches[i].launch.info.name, [&] { work[i](*device); });
+  void start(int i) {
+    LaunchInfo& info = launches[i].launch.info;
+    device->annotate(info.name, [&] { bound[i].start(*device, info); });
   }
 
   // What a GPU captures: each launch on its lane, with events as the graph's edges.
-  void run_on_lanes() const {
+  void run_on_lanes() {
     std::vector<std::shared_ptr<Event>> done(launches.size());
     for (int i = 0; i < std::ssize(launches); ++i) {
       const Lane lane = launches[i].launch.info.lane;
@@ -67,7 +79,7 @@ struct Program::State : Operands {
     for (int awaited : lanes.waits.back()) device->wait_for(*done[awaited]);
   }
 
-  void run_all() const {
+  void run_all() {
     if (device->is_cuda() || !device->tuning.for_gpu) return run_on_lanes();
     for (int i : lanes.latest_order) start(i);
   }
@@ -88,8 +100,7 @@ void Program::prepare() {
   State& state = *state_;
   if (state.replay) return;
   state.arena = state.device->allocate(std::max(state.memory.arena_bytes, kArenaAlignment));
-  state.work.clear();
-  for (const auto& recorded : state.launches) state.work.push_back(recorded.launch.bind(state));
+  state.bind();
   state.replay = state.device->capture([&state] { state.run_all(); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "engine/program/observer.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -44,12 +45,6 @@ class Declarations : public Operands {
   size_t largest_ = 0;
 };
 
-class OwnAddresses : public Operands {
-  void* use(const Tensor& tensor, Access, size_t) override {
-    return tensor ? TensorInternals::address(tensor) : nullptr;
-  }
-};
-
 }  // namespace
 
 bool conflict(const std::vector<Touch>& a, const std::vector<Touch>& b) {
@@ -69,8 +64,10 @@ void submit(Launch launch) {
   Declarations declared(launch.info);
   launch.bind(declared);
   if (this_threads_recording == nullptr) {
-    OwnAddresses addresses;
-    return launch.bind(addresses)(*current_device());
+    const BoundLaunch bound(launch, [](const Tensor& tensor) {
+      return std::pair{TensorInternals::address(tensor), false};
+    });
+    return bound.start(*current_device(), launch.info);
   }
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
   if (!current_device()->tuning.overlap) launch.info.lane = Lane::main;
