@@ -5,6 +5,10 @@
 
 namespace ddpm {
 
+std::vector<UNetLevel> default_unet_levels() {
+  return {{224}, {448, true, true}, {672, true, true}, {896, true, true}};
+}
+
 void UNetConfig::check() const {
   for (size_t i = 0; i < levels.size(); ++i) {
     const UNetLevel& level = levels[i];

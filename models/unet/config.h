@@ -13,15 +13,15 @@ struct UNetLevel {
   bool attention_down = false, attention_up = false;
 };
 
+// Not a list in place: where g++ 12 inlines that, it takes the list for uninitialised.
+std::vector<UNetLevel> default_unet_levels();
+
 struct UNetConfig {
   int height = 0, width = 0;  // of the images that it was trained on; 0 if unknown
   int in_channels = 3, out_channels = 3;
   bool center_input = false;
 
-  std::vector<UNetLevel> levels = {{224},
-                                   {448, true, true},
-                                   {672, true, true},
-                                   {896, true, true}};  // from the largest maps down
+  std::vector<UNetLevel> levels = default_unet_levels();  // from the largest maps down
   int layers_per_block = 2;
   bool has_mid_block = true, mid_attention = true;
   double mid_scale = 1;
