@@ -1,5 +1,9 @@
 # Finds the CUDA toolkit, cuDNN and NCCL, and chooses the architectures to compile for.
 
+set(DDPM_FETCHED_CUDA ${PROJECT_SOURCE_DIR}/.cuda/toolkit CACHE PATH
+    "Where scripts/fetch-cuda puts its toolkit")
+mark_as_advanced(DDPM_FETCHED_CUDA)
+
 # The GPUs of this machine or, if it has none that nvcc knows, Turing to Blackwell.
 function(ddpm_default_architectures result)
   execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE listing)
@@ -33,11 +37,34 @@ function(ddpm_default_architectures result)
   set(${result} ${chosen} ${newest} PARENT_SCOPE)
 endfunction()
 
+# Drops all that CMake remembers of a toolkit, so that it looks again.
+function(ddpm_forget_toolkit)
+  get_cmake_property(names CACHE_VARIABLES)
+  list(FILTER names INCLUDE REGEX
+       "^(CMAKE_CUDA_COMPILER$|_?CUDAToolkit_|CUDA_|DDPM_(NVCC|CUDNN_|NCCL_))")
+  foreach(name IN LISTS names)
+    unset(${name} CACHE)
+  endforeach()
+  file(REMOVE ${CMAKE_BINARY_DIR}/CMakeFiles/${CMAKE_VERSION}/CMakeCUDACompiler.cmake)
+endfunction()
+
 if(DDPM_CUDA)
+  # A toolkit that scripts/fetch-cuda has brought, replaced or lost changes an existing build too.
+  set(fetched_digest none)
+  set(fetched_hint "")
+  if(EXISTS ${DDPM_FETCHED_CUDA}/packages.txt)
+    file(MD5 ${DDPM_FETCHED_CUDA}/packages.txt fetched_digest)
+    set(fetched_hint ${DDPM_FETCHED_CUDA})
+  endif()
+  if(DEFINED CACHE{DDPM_FETCHED_DIGEST} AND NOT DDPM_FETCHED_DIGEST STREQUAL fetched_digest)
+    ddpm_forget_toolkit()
+  endif()
+  set(DDPM_FETCHED_DIGEST ${fetched_digest} CACHE INTERNAL "")
+
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     # NVIDIA's installers leave nvcc off the PATH.
-    find_program(DDPM_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_PATH
-                 PATHS /usr/local/cuda PATH_SUFFIXES bin)
+    find_program(DDPM_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ${fetched_hint}
+                 ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
     if(DDPM_NVCC)
       set(ENV{CUDACXX} ${DDPM_NVCC})
     endif()
@@ -50,7 +77,7 @@ if(DDPM_CUDA)
 
   set(problem "")
   if(NOT CMAKE_CUDA_COMPILER)
-    set(problem "no working nvcc was found. Install the CUDA toolkit, or set CUDACXX to nvcc.")
+    set(problem "no working nvcc was found. Run scripts/fetch-cuda, or set CUDACXX to nvcc.")
   else()
     if(NOT DEFINED CUDAToolkit_ROOT AND NOT DEFINED ENV{CUDAToolkit_ROOT})
       cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH CUDAToolkit_ROOT)
@@ -60,7 +87,7 @@ if(DDPM_CUDA)
     if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt)
       set(problem "the CUDA toolkit must be version 12 or later, with cuBLAS.")
     elseif(NOT TARGET ddpm::cudnn)
-      set(problem "cuDNN was not found. Install it, or set CUDNN_ROOT to its folder.")
+      set(problem "cuDNN was not found. Run scripts/fetch-cuda, or set CUDNN_ROOT to its folder.")
     elseif(DDPM_CUDNN_VERSION VERSION_LESS 9.8)
       set(problem "cuDNN must be version 9.8 or later, not ${DDPM_CUDNN_VERSION}.")
     endif()
@@ -74,6 +101,8 @@ if(DDPM_WITH_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures")
   endif()
   enable_language(CUDA)
+  message(STATUS "ddpm: CUDA toolkit ${CUDAToolkit_VERSION}, cuDNN ${DDPM_CUDNN_VERSION}, "
+                 "with ${CMAKE_CUDA_COMPILER}")
   message(STATUS "ddpm: CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 endif()
 

@@ -3,7 +3,9 @@
 
 function(ddpm_import_nvidia_library name soname)
   string(TOUPPER ${name} NAME)
-  set(hints HINTS ${${NAME}_ROOT} ENV ${NAME}_ROOT ${CUDAToolkit_BIN_DIR}/..)
+  # In conda's layout these libraries lie beside nvcc's folder, outside the toolkit's.
+  get_filename_component(nvcc_folder "${CUDAToolkit_NVCC_EXECUTABLE}" DIRECTORY)
+  set(hints HINTS ${${NAME}_ROOT} ENV ${NAME}_ROOT ${CUDAToolkit_BIN_DIR}/.. ${nvcc_folder}/..)
   find_path(DDPM_${NAME}_INCLUDE_DIR ${name}.h ${hints} PATH_SUFFIXES include)
   # NVIDIA's Python wheels hold only the versioned file.
   find_library(DDPM_${NAME}_LIBRARY NAMES ${name} ${soname} NAMES_PER_DIR ${hints}
