@@ -10,7 +10,7 @@ from typing import Any
 
 CLIENT = "py-rattler==0.30.0"
 # conda's own libstdc++, libgomp and zlib are left out: they would shadow the system's.
-NVIDIA_PREFIXES = ("cuda-", "libcu", "libnv", "nccl")
+NVIDIA_PREFIXES = ("cuda-", "libcu", "libnv")
 
 
 class CondaForge:
