@@ -18,7 +18,7 @@ bool names_gif(const Path& path) { return lower_case(path.extension().string()) 
 std::string encode_strip(std::span<const Images> frames) {
   const int64_t count = frames[0].count(), values = frames[0].shape.values();
   const auto columns = static_cast<int>(frames.size());
-  const Grid grid(frames[0].shape, count * columns, columns);
+  const ImageGrid grid(frames[0].shape, count * columns, columns);
   Picture picture = grid.blank_picture();
   for (int frame = 0; frame < columns; ++frame) {
     for (int64_t i = 0; i < count; ++i) {
@@ -32,7 +32,7 @@ std::string encode_strip(std::span<const Images> frames) {
 std::string encode_gif([[maybe_unused]] std::span<const Images> frames, const Path& path) {
 #ifdef DDPM_WITH_VIPS
   // libvips takes an animation as one tall image, cut into pages.
-  const ImageShape page = Grid(frames[0].shape, frames[0].count(), 0).shape();
+  const ImageShape page = ImageGrid(frames[0].shape, frames[0].count(), 0).shape();
   std::vector<uint8_t> pages;
   pages.reserve(page.values() * frames.size());
   for (const Images& frame : frames) {
@@ -71,7 +71,7 @@ void check_animation(const Path& path, ImageShape shape, int64_t count, int fram
                "cannot tell what to write to {}; end it with .png (a strip) or .gif (an animation)",
                shown(path));
   DDPM_REQUIRE(frames > 0, "{} needs at least one frame", shown(path));
-  const ImageShape page = Grid(shape, count, names_gif(path) ? 0 : 1).shape();
+  const ImageShape page = ImageGrid(shape, count, names_gif(path) ? 0 : 1).shape();
   if (names_gif(path)) {
     const int64_t pixels = int64_t{page.height} * page.width * frames;
     DDPM_REQUIRE(pixels <= max_gif_pixels,
@@ -79,7 +79,7 @@ void check_animation(const Path& path, ImageShape shape, int64_t count, int fram
                  shown(path), pixels, max_gif_pixels);
     start_vips("writing " + shown(path));
   } else {
-    const Grid strip(shape, count * frames, frames);
+    const ImageGrid strip(shape, count * frames, frames);
   }
   const AtomicFile trial(path);
 }

@@ -20,7 +20,7 @@ uint8_t to_pixel(float value) {
   return unit > 0 ? static_cast<uint8_t>(std::rint(255 * std::min(unit, 1.0F))) : 0;
 }
 
-Grid::Grid(ImageShape image, int64_t count, int columns) : image_(image) {
+ImageGrid::ImageGrid(ImageShape image, int64_t count, int columns) : image_(image) {
   DDPM_REQUIRE(count > 0 && image.values() > 0, "a grid needs at least one image");
   DDPM_REQUIRE(columns >= 0, "a grid cannot have {} columns", columns);
   const bool colour = image.channels == 3;
@@ -38,9 +38,11 @@ Grid::Grid(ImageShape image, int64_t count, int columns) : image_(image) {
   shape_ = {static_cast<int>(height), static_cast<int>(width), colour ? 3 : 1};
 }
 
-Picture Grid::blank_picture() const { return {shape_, std::vector<uint8_t>(shape_.values(), 255)}; }
+Picture ImageGrid::blank_picture() const {
+  return {shape_, std::vector<uint8_t>(shape_.values(), 255)};
+}
 
-void Grid::draw(int64_t index, std::span<const float> image, Picture& picture) const {
+void ImageGrid::draw(int64_t index, std::span<const float> image, Picture& picture) const {
   const int64_t top = index / columns_ * (image_.height + grid_gap);
   for (int tile = 0; tile < tiles_per_image_; ++tile) {
     const int64_t left = (index % columns_ * tiles_per_image_ + tile) * (image_.width + grid_gap);
@@ -56,7 +58,7 @@ void Grid::draw(int64_t index, std::span<const float> image, Picture& picture) c
 
 Picture make_grid(const Images& images, int columns) {
   const int64_t values = images.shape.values();
-  const Grid grid(images.shape, values > 0 ? images.count() : 0, columns);
+  const ImageGrid grid(images.shape, values > 0 ? images.count() : 0, columns);
   Picture picture = grid.blank_picture();
   for (int64_t i = 0; i < images.count(); ++i) {
     grid.draw(i, std::span(images.values).subspan(i * values, values), picture);

@@ -11,10 +11,10 @@ namespace ddpm {
 // round(255·clamp(x/2 + 0.5, 0, 1)). NaN is black.
 uint8_t to_pixel(float value);
 
-class Grid {
+class ImageGrid {
  public:
   // `columns` 0 makes it about square. Refuses one that is too large.
-  Grid(ImageShape image, int64_t count, int columns);
+  ImageGrid(ImageShape image, int64_t count, int columns);
 
   ImageShape shape() const { return shape_; }
   Picture blank_picture() const;

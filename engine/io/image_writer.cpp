@@ -86,7 +86,7 @@ class GridWriter : public CountingWriter {
     file_.commit();
   }
 
-  Grid grid_;
+  ImageGrid grid_;
   AtomicFile file_;
   Picture picture_;
 };

@@ -23,7 +23,7 @@ std::optional<int> count_in_environment(const char* variable) {
 
 }  // namespace
 
-Launch detect_launch() {
+JobLaunch detect_launch() {
   // mpirun comes first: inside a Slurm job, srun's variable counts only mpirun's own daemons.
   // SLURM_NTASKS is not here, because sbatch sets it for a script that runs once.
   for (const char* variable :

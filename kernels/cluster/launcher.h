@@ -6,12 +6,12 @@
 
 namespace ddpm {
 
-struct Launch {
+struct JobLaunch {
   // Unknown under a launcher that tells a process its rank but not the job's size.
   std::optional<int> ranks = 1;
   std::string variable;  // of the environment, which said so
 };
 
-Launch detect_launch();
+JobLaunch detect_launch();
 
 }  // namespace ddpm

@@ -26,7 +26,7 @@ void check_mpi(int status, const char* action) {
 
 class MpiGroup final : public ProcessGroup {
  public:
-  explicit MpiGroup(const Launch& launch) {
+  explicit MpiGroup(const JobLaunch& launch) {
     int started = 0;
     check_mpi(MPI_Initialized(&started), "report its state");
     DDPM_REQUIRE(!started, "MPI has been started already: a process can join its job only once");
@@ -160,7 +160,7 @@ class MpiGroup final : public ProcessGroup {
 
 }  // namespace
 
-std::unique_ptr<ProcessGroup> join_mpi_job(const Launch& launch) {
+std::unique_ptr<ProcessGroup> join_mpi_job(const JobLaunch& launch) {
   return std::make_unique<MpiGroup>(launch);
 }
 

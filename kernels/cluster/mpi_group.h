@@ -7,6 +7,6 @@ namespace ddpm {
 
 // Starts MPI, which a process can do only once. Only the calling thread may use the group.
 // The definition exists only in a build with MPI.
-std::unique_ptr<ProcessGroup> join_mpi_job(const Launch& launch);
+std::unique_ptr<ProcessGroup> join_mpi_job(const JobLaunch& launch);
 
 }  // namespace ddpm

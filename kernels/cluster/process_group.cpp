@@ -36,7 +36,7 @@ class SingleProcess final : public ProcessGroup {
 std::unique_ptr<ProcessGroup> single_process() { return std::make_unique<SingleProcess>(); }
 
 std::unique_ptr<ProcessGroup> join_job() {
-  const Launch launch = detect_launch();
+  const JobLaunch launch = detect_launch();
   if (launch.ranks == 1) return single_process();
 #ifdef DDPM_WITH_MPI
   return join_mpi_job(launch);
