@@ -76,6 +76,9 @@ class Randomness {
   explicit operator bool() const { return static_cast<bool>(clock_); }
   // Sets the clock, which all copies share. It lives on the device, so a recorded program sees it.
   void set_clock(uint32_t step, uint32_t first_image = 0) const;
+  // Moves the clock to the next step. It is a launch, so a Program that ends with it draws fresh
+  // numbers in every run. Call it after `backward`, which draws dropout's masks again.
+  void tick() const;
   // Reserves `streams` streams for one op, so that the next op draws other numbers.
   Randomness take(uint32_t streams = 1);
   // A copy for a batch whose first image lies `images` further on in the global batch.

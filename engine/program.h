@@ -98,8 +98,8 @@ class Program {
   void prepare();
   // Queues the whole program, and on a GPU returns before it is done.
   void run();
-  // One run without the graph, on the main lane. `visit` gets each launch in order, and must call
-  // `run` at least once.
+  // One run without the graph, on the main lane. `visit` gets each launch in order, and calls
+  // `run` to start it: once for a plain run, more often to time it, or never to leave it out.
   void walk(const std::function<void(const LaunchInfo&, const std::function<void()>& run)>& visit);
 
   std::vector<LaunchInfo> launches() const;

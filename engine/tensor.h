@@ -65,6 +65,8 @@ class Tensor {
   Tensor requires_grad() const;
   bool needs_grad() const { return node_ != nullptr; }
   // Adds to every leaf's gradient the derivative of this scalar, or of Σ weights·this.
+  // In a Program, whether it adds is settled when it is recorded. If the leaf then had no gradient,
+  // being new or after `zero_grad`, every replay overwrites. If it had one, every replay adds.
   void backward() const;
   void backward(const Tensor& weights) const;
   // Of a leaf; always fp32.

@@ -67,11 +67,9 @@ int main() try {
     const Objective objective(diffusion);
     objective(mlp, data, {.batch = 256}, randomness).backward();
     adam.step();
+    randomness.tick();
   });
-  for (int i = 0; i < kSteps; ++i) {
-    randomness.set_clock(i);
-    step.run();
-  }
+  for (int i = 0; i < kSteps; ++i) step.run();
 
   parameters.assign(adam.averages());
   const std::vector<float> points = Sampler(mlp, diffusion, {1, 1, 2}, kPoints).draw();

@@ -38,8 +38,10 @@ std::shared_ptr<Device> open_named_device(const DeviceOptions& options) {
                gpus.why_none);
   // A launcher may show each rank all of the machine's GPUs, or only its own.
   const int index = named_index.value_or(gpus.count == 1 ? 0 : options.local_rank);
-  DDPM_REQUIRE(index < gpus.count, "there is no cuda:{}: this process sees {} GPU(s){}", index,
-               gpus.count, named_index ? "" : ". Start at most one process for each GPU");
+  DDPM_REQUIRE(index < gpus.count, "there is no cuda:{}: this process sees {} GPU(s). {}", index,
+               gpus.count,
+               named_index ? "Give --device a lower number: the first is cuda:0"
+                           : "Start at most one process for each GPU");
   return cuda::make_device(index, options.precision);
 #else
   DDPM_REQUIRE(options.name == "auto",

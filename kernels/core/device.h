@@ -48,6 +48,7 @@ class Event {
 class Libraries;
 
 // Made by `open_device`. Later releases may add members, so do not derive from it.
+// Any thread may use a device, but only one at a time.
 class Device {
  public:
   using Memory = std::shared_ptr<void>;
@@ -79,7 +80,7 @@ class Device {
 
   // Later work goes to `lane`.
   virtual void use_lane(Lane lane) = 0;
-  // The current lane's cudaStream_t; null on the CPU.
+  // The current lane's cudaStream_t; null on the CPU. It makes this GPU the thread's current one.
   virtual void* stream() const = 0;
   // The current end of the current lane.
   virtual std::shared_ptr<Event> mark(bool timed) = 0;

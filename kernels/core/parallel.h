@@ -25,7 +25,8 @@ constexpr int kMaxBlockThreads = 512;
 struct Block {
   int64_t index;
   int threads;
-  std::byte* shared;  // 16-byte aligned
+  std::byte* shared;        // 16-byte aligned
+  bool* reduced = nullptr;  // the CPU notes here that `sum` or `maximum` was called
 
   // Calls `work(thread)` for every thread, then waits for all of them.
   template <class Work>
@@ -65,6 +66,7 @@ struct Block {
     for (int warp = 1; warp < threads / kWarp; ++warp) result = combine(result, of_warp[warp]);
     __syncthreads();
 #else
+    if (reduced != nullptr) *reduced = true;
     float result = value(0);
     for (int thread = 1; thread < threads; ++thread) result = combine(result, value(thread));
 #endif
@@ -79,6 +81,11 @@ struct Grid {
 };
 
 namespace detail {
+
+constexpr size_t kSharedBytesOfAnyCard = 32 << 10;  // a launch has to ask for more
+
+// The card's limit, less room for `reduce`'s array.
+inline size_t most_shared_bytes(const Device& device) { return device.shared_memory_bytes - 1024; }
 
 #ifdef __CUDACC__
 template <class Body>
@@ -134,24 +141,32 @@ void for_each_block(Device& device, const Grid& grid, const Body& body) {
   if (grid.threads < 1 || grid.threads > kMaxBlockThreads || grid.blocks > INT32_MAX) {
     throw Error("a grid needs 1 to 512 threads a block and fewer than 2^31 blocks");
   }
+  const bool asks_for_memory = grid.shared_bytes > detail::kSharedBytesOfAnyCard;
+  if (device.tuning.for_gpu && asks_for_memory &&
+      grid.shared_bytes > detail::most_shared_bytes(device)) {
+    throw Error("a block may have " + std::to_string(detail::most_shared_bytes(device)) +
+                " bytes of shared memory on this card, not " + std::to_string(grid.shared_bytes));
+  }
   if (device.is_cuda()) {
 #ifdef __CUDACC__
-    if (grid.shared_bytes > (32 << 10)) {
-      // Always the card's limit, less `reduce`'s array, so no launch lowers another's allowance.
+    // First, because it selects the GPU that the attribute is set on.
+    auto* stream = static_cast<cudaStream_t>(device.stream());
+    if (asks_for_memory) {
+      // Always the most, so that no launch lowers another's allowance.
       detail::check_launch(cudaFuncSetAttribute(
           detail::each_block<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-          static_cast<int>(device.shared_memory_bytes) - 1024));
+          static_cast<int>(detail::most_shared_bytes(device))));
     }
     const auto blocks = static_cast<unsigned>(grid.blocks);
-    auto* stream = static_cast<cudaStream_t>(device.stream());
     detail::each_block<<<blocks, grid.threads, grid.shared_bytes, stream>>>(body);
     return detail::check_launch(cudaGetLastError());
 #else
     detail::not_built_for_gpu();
 #endif
   }
+  bool reduced = false;
 #ifdef _OPENMP
-#pragma omp parallel num_threads(device.threads) if (grid.blocks > 1)
+#pragma omp parallel num_threads(device.threads) if (grid.blocks > 1) reduction(|| : reduced)
 #endif
   {
     // All ones is NaN: reading shared memory that nothing wrote spoils the result.
@@ -159,7 +174,12 @@ void for_each_block(Device& device, const Grid& grid, const Body& body) {
 #ifdef _OPENMP
 #pragma omp for
 #endif
-    for (int64_t i = 0; i < grid.blocks; ++i) body(Block{i, grid.threads, shared.data()});
+    for (int64_t i = 0; i < grid.blocks; ++i) body(Block{i, grid.threads, shared.data(), &reduced});
+  }
+  // A GPU would shuffle with threads that do not exist, and drop the last warp's part.
+  if (device.tuning.for_gpu && reduced && grid.threads % kWarp != 0) {
+    throw Error("a block's sum or maximum needs whole warps of 32 threads, not " +
+                std::to_string(grid.threads));
   }
 }
 

@@ -14,11 +14,9 @@
 namespace ddpm::cuda {
 namespace {
 
-// Takes over a CUDA object, which `release` destroys.
-template <class Object>
-std::shared_ptr<Object> own(Object* object, cudaError_t (*release)(Object*)) {
-  return {object, [release](Object* owned) { check_release(release(owned)); }};
-}
+// CUDA keeps a current GPU for each host thread, and anything may have changed it. So every way
+// into this file selects its own.
+void select_gpu(int index) { check(cudaSetDevice(index), "select the GPU"); }
 
 using EventPointer = std::shared_ptr<CUevent_st>;
 
@@ -27,12 +25,16 @@ struct CudaEvent final : Event {
   // a graph: there `order` becomes an edge, and `clock` a node that records the time of each
   // replay.
   EventPointer order, clock;
+  int gpu = 0;
 
-  void synchronize() override { check(cudaEventSynchronize(clock.get()), "finish its work"); }
+  void synchronize() override {
+    select_gpu(gpu);
+    check(cudaEventSynchronize(clock.get()), "finish its work");
+  }
   double milliseconds_since(const Event& earlier) override {
     const auto& start = dynamic_cast<const CudaEvent&>(earlier);
-    check(cudaEventSynchronize(start.clock.get()), "finish its work");
     synchronize();
+    check(cudaEventSynchronize(start.clock.get()), "finish its work");
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, start.clock.get(), clock.get()), "read a timer");
     return milliseconds;
@@ -42,11 +44,12 @@ struct CudaEvent final : Event {
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const cudaDeviceProp& properties)
-      : name_(fmt::format("{} (cuda:{})", properties.name, index)),
+      : index_(index),
+        name_(fmt::format("{} (cuda:{})", properties.name, index)),
         libraries_(
             make_libraries(*this, fmt::format("{} sm_{}{} x{}", properties.name, properties.major,
                                               properties.minor, properties.multiProcessorCount))) {
-    check(cudaSetDevice(index), "select the GPU");
+    select_gpu(index_);
     multiprocessors = properties.multiProcessorCount;
     shared_memory_bytes = properties.sharedMemPerBlockOptin;
     tuning.for_gpu = true;
@@ -66,10 +69,14 @@ class CudaDevice final : public Device {
     }
   }
 
+  // The libraries' handles are destroyed next.
+  ~CudaDevice() override { check_release(cudaSetDevice(index_)); }
+
   bool is_cuda() const override { return true; }
   std::string name() const override { return name_; }
 
   Memory allocate(size_t bytes) override {
+    select_gpu(index_);
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, greater<size_t>(bytes, 1));
     if (status == cudaErrorMemoryAllocation) {
@@ -83,11 +90,13 @@ class CudaDevice final : public Device {
     return owned;
   }
   Memory allocate_staging(size_t bytes) override {
+    select_gpu(index_);
     void* memory = nullptr;
     check(cudaMallocHost(&memory, greater<size_t>(bytes, 1)), "allocate pinned host memory");
     return own(memory, cudaFreeHost);
   }
   size_t free_bytes() const override {
+    select_gpu(index_);
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "report its free memory");
@@ -116,6 +125,7 @@ class CudaDevice final : public Device {
     if (bytes > 0) check(cudaMemsetAsync(to, 0, bytes, current()), "clear memory");
   }
   void synchronize() override {
+    select_gpu(index_);
     for (const auto& lane : streams_) check(cudaStreamSynchronize(lane.get()), "finish its work");
   }
 
@@ -124,6 +134,7 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<Event> mark(bool timed) override {
     auto event = std::make_shared<CudaEvent>();
+    event->gpu = index_;
     const bool in_graph = timed && is_capturing();
     event->order = event->clock = record(timed && !in_graph, cudaEventRecordDefault);
     if (in_graph) graph_clocks_.push_back(event->clock = record(true, cudaEventRecordExternal));
@@ -145,8 +156,9 @@ class CudaDevice final : public Device {
                                         cudaGraphInstantiateFlagUseNodePriority),
           "prepare a graph");
     // The graph holds addresses, so it keeps `work`, and with it whatever that owns.
-    return [executable = own(instance, cudaGraphExecDestroy), main = streams_.front(),
+    return [executable = own(instance, cudaGraphExecDestroy), gpu = index_, main = streams_.front(),
             work = std::move(work), clocks = std::exchange(graph_clocks_, {})] {
+      select_gpu(gpu);
       check(cudaGraphLaunch(executable.get(), main.get()), "launch a graph");
     };
   }
@@ -160,10 +172,25 @@ class CudaDevice final : public Device {
     work();
   }
 
-  Libraries& libraries() override { return *libraries_; }
+  Libraries& libraries() override {
+    select_gpu(index_);
+    return *libraries_;
+  }
 
  private:
-  cudaStream_t current() const { return streams_[static_cast<int>(lane_)].get(); }
+  cudaStream_t current() const {
+    select_gpu(index_);
+    return streams_[static_cast<int>(lane_)].get();
+  }
+
+  // Takes over a CUDA object, which `release` destroys.
+  template <class Object>
+  std::shared_ptr<Object> own(Object* object, cudaError_t (*release)(Object*)) const {
+    return {object, [gpu = index_, release](Object* owned) {
+              check_release(cudaSetDevice(gpu));
+              check_release(release(owned));
+            }};
+  }
 
   // CUDA has no count of a process's memory, but the fall in free memory includes what libraries
   // take. It misses the context itself, and counts other processes that grow meanwhile.
@@ -182,6 +209,7 @@ class CudaDevice final : public Device {
   }
 
   EventPointer record(bool timed, unsigned flags) {
+    select_gpu(index_);
     cudaEvent_t created = nullptr;
     check(cudaEventCreateWithFlags(&created, timed ? cudaEventDefault : cudaEventDisableTiming),
           "create an event");
@@ -209,6 +237,7 @@ class CudaDevice final : public Device {
     return own(graph, cudaGraphDestroy);
   }
 
+  int index_;
   std::string name_;
   std::array<std::shared_ptr<CUstream_st>, kLaneCount> streams_;
   Lane lane_ = Lane::main;

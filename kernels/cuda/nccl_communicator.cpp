@@ -19,6 +19,7 @@ void check_nccl(ncclResult_t status, const char* action) {
 class JoinedCommunicator final : public NcclCommunicator {
  public:
   JoinedCommunicator(Device& device, const NcclId& id, int rank, int size) : device_(device) {
+    device.synchronize();  // selects the GPU: NCCL takes the thread's current one
     check_nccl(ncclCommInitRank(&communicator_, size, std::bit_cast<ncclUniqueId>(id), rank),
                "connect the ranks, each of which needs a GPU of its own");
   }

@@ -102,6 +102,12 @@ TEST_P(DeviceBasics, TimedMarksAreInOrderAlsoInsideACapture) {
   EXPECT_GT(end->milliseconds_since(*start), 0);
 }
 
+TEST_P(DeviceBasics, TheRefusalOfAGpuThatIsNotThereNamesTheFlag) {
+  const char* reason = open_device()->is_cuda() ? "there is no cuda:999" : "no GPU can be used";
+  EXPECT_THAT([] { open_device({.name = "cuda:999"}); },
+              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(reason), HasSubstr("--device"))));
+}
+
 DDPM_ON_EACH_DEVICE(DeviceBasics);
 
 TEST(OpenDevice, CpuTakesItsOptions) {
@@ -118,8 +124,6 @@ TEST(OpenDevice, RefusesWhatItCannotOpen) {
                 ThrowsMessage<Error>(HasSubstr("unknown device")));
   }
   EXPECT_THAT([] { open_device({.threads = -1}); }, ThrowsMessage<Error>(HasSubstr("threads")));
-  const char* reason = open_device()->is_cuda() ? "there is no cuda:999" : "no GPU can be used";
-  EXPECT_THAT([] { open_device({.name = "cuda:999"}); }, ThrowsMessage<Error>(HasSubstr(reason)));
 }
 
 TEST(BuildDescription, NamesTheVersionAndCuda) {

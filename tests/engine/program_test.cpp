@@ -71,6 +71,7 @@ class Programs : public WithDevice {
 
 TEST_P(Programs, ReplayGivesTheBitsOfRunningAtOnceWithOrWithoutOverlap) {
   for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    if (precision == Precision::bf16 && !has_bf16(*device)) continue;
     device->precision = precision;
     device->tuning.overlap = true;
     const std::vector<float> expected = weights_after_three_steps(kAtOnce);
@@ -105,6 +106,56 @@ TEST_P(Programs, NothingRunsBeforeRunAndEachRunReadsItsInputsAfresh) {
   Program moved = std::move(program);
   moved.run();
   EXPECT_EQ(y.to_vector(), (std::vector<float>{21, 41}));
+}
+
+TEST_P(Programs, AReplayAddsToAGradientOnlyIfThereWasOneWhenItWasRecorded) {
+  const Tensor x = Tensor::from({3}, {1}).requires_grad();
+  const auto backward = [&] { sum(x * x).backward(); };
+  const auto gradient_after_two_runs = [&](Program& program) {
+    program.run();
+    program.run();
+    return x.grad().item();
+  };
+  Program overwriting(backward);
+  EXPECT_EQ(gradient_after_two_runs(overwriting), 6);
+  Program adding(backward);
+  EXPECT_EQ(gradient_after_two_runs(adding), 18);
+  EXPECT_EQ(gradient_after_two_runs(overwriting), 6);
+  x.zero_grad();
+  Program overwriting_again(backward);
+  EXPECT_EQ(gradient_after_two_runs(overwriting_again), 6);
+}
+
+TEST_P(Programs, ATickGivesEachReplayTheNextStepsNumbers) {
+  const Tensor x = Tensor::randn({2, 16, 8}, 1), gamma = Tensor::randn({8}, 2).requires_grad();
+  Tensor y;
+  const auto both_passes = [&](const Randomness& randomness) {
+    gamma.zero_grad();
+    y = group_norm(x, gamma, gamma, 2, 1e-5F, {.dropout = 0.5F, .randomness = randomness}).keep();
+    y.backward(x);
+  };
+  const Randomness set_by_hand(7), ticking(7);
+  std::vector<std::vector<float>> outputs, gradients;
+  for (const uint32_t step : {4, 5, 6}) {
+    set_by_hand.set_clock(step, 9);
+    both_passes(set_by_hand);
+    outputs.push_back(y.to_vector());
+    gradients.push_back(gamma.grad().to_vector());
+  }
+  EXPECT_NE(outputs[0], outputs[1]);
+
+  ticking.set_clock(3, 9);
+  ticking.tick();
+  Program program([&] {
+    both_passes(ticking);
+    ticking.tick();
+  });
+  for (size_t run = 0; run < outputs.size(); ++run) {
+    program.run();
+    EXPECT_EQ(y.to_vector(), outputs[run]) << run;
+    EXPECT_EQ(gamma.grad().to_vector(), gradients[run]) << run;
+  }
+  EXPECT_REFUSED(Randomness().tick(), "absent");
 }
 
 TEST_P(Programs, TemporariesShareTheArena) {

@@ -24,11 +24,23 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
   std::shared_ptr<Device> device;
 };
 
+// A GPU older than Ampere has neither bf16 nor tf32.
+inline bool has_bf16(const Device& device) {
+  if (!device.is_cuda()) return true;
+  static const bool card_has_it = open_device()->precision == Precision::bf16;
+  return card_has_it;
+}
+
 inline std::string device_test_name(const ::testing::TestParamInfo<std::string>& device) {
   return device.param;
 }
 
 }  // namespace ddpm::test
+
+// For a test of OnEachDevice that is all in bf16 or tf32.
+#define DDPM_USE_PRECISION_OR_SKIP(name)                                           \
+  if (!::ddpm::test::has_bf16(*device)) GTEST_SKIP() << "this card has no " #name; \
+  device->precision = ::ddpm::Precision::name
 
 #define DDPM_ON_EACH_DEVICE(Suite)                                                  \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cpu_as_gpu", "cuda"), \

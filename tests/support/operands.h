@@ -65,6 +65,8 @@ inline DeviceArray poisoned_workspace(Device& device, size_t bytes) {
 
 // Rounding to bf16 moves a value by up to 2⁻⁸ of itself.
 constexpr double kBf16Rounding = 1.0 / 256;
+// tf32 keeps ten bits of the fraction, and may cut off the rest.
+constexpr double kTf32Rounding = 1.0 / 1024;
 // For fp32 arithmetic, as a part of the results' root mean square.
 constexpr double kFloatError = 2e-5;
 
@@ -93,6 +95,10 @@ inline ::testing::AssertionResult matches(const std::vector<double>& actual,
 inline ::testing::AssertionResult matches_on(const Device& device, DType result_type,
                                              const std::vector<double>& actual,
                                              const std::vector<double>& expected) {
+  if (result_type == DType::f32 && device.is_cuda() && device.precision == Precision::tf32) {
+    // Each factor loses up to 2⁻¹⁰ of itself. Rounding the factors to bf16 would fail this.
+    return matches(actual, expected, 2 * kTf32Rounding, 3 * kTf32Rounding);
+  }
   if (result_type == DType::f32) {
     return matches(actual, expected, 0, device.is_cuda() ? 1e-4 : kFloatError);
   }
@@ -102,11 +108,6 @@ inline ::testing::AssertionResult matches_on(const Device& device, DType result_
 
 inline int random_between(std::mt19937& generator, int low, int high) {
   return low + static_cast<int>(generator() % (high - low + 1));
-}
-
-// A GPU older than Ampere has no bf16.
-inline bool has_bf16(const Device& device) {
-  return !device.is_cuda() || open_device()->precision == Precision::bf16;
 }
 
 }  // namespace ddpm::test
