@@ -42,10 +42,12 @@ struct PlainGroup {
   }
 
   template <class Term>
-  DDPM_BOTH float sum_over_pixels(Term&& term) const {
+  DDPM_BOTH float sum_over_pixels(Term&& term, int chunk = 0, int chunks = 1) const {
+    const int length = ceil_div(in.shape.pixels, chunks);
+    const int first = chunk * length, last = lesser(first + length, in.shape.pixels);
     return block.sum([&](int thread) {
       float sum = 0;
-      for (int pixel = thread; pixel < in.shape.pixels; pixel += block.threads) sum += term(pixel);
+      for (int pixel = first + thread; pixel < last; pixel += block.threads) sum += term(pixel);
       return sum;
     });
   }
@@ -115,20 +117,22 @@ struct PlainBackward : GroupNormBackward {
 
     for (int c = group.begin; c < group.end; ++c) {
       const int source = shape.source_of(c);
-      const float sum_dx = group.sum_over_pixels([&](int p) {
+      const auto write_dx = [&](int p) {
         float out = (gain(image, c) * dz(p, c) - mean_g - x_hat(p, c) * mean_g_x_hat) *
                     statistics[group.statistics_at(c)].inverse_sigma;
         for (const void* addend : addends[source]) out += addend ? group.read(addend, p, c) : 0;
         store(Output{dx[source], shape.type}, shape.in_source(group.row(p), c), Pack<1>{out});
         return out;
-      });
+      };
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        const float sum_dx = group.sum_over_pixels(write_dx, chunk, chunks);
+        block.phase([&](int thread) {
+          if (thread == 0) dx_sums[source][shape.in_source(image * chunks + chunk, c)] = sum_dx;
+        });
+      }
       const float plain = sum_dz(c), weighted = sum_dz_x_hat(c);
       block.phase([&](int thread) {
-        if (thread != 0) return;
-        write_channel_gradients(image, c, plain, weighted, mean_g, mean_g_x_hat);
-        for (int chunk = 0; chunk < chunks; ++chunk) {
-          dx_sums[source][shape.in_source(image * chunks + chunk, c)] = chunk == 0 ? sum_dx : 0;
-        }
+        if (thread == 0) write_channel_gradients(image, c, plain, weighted, mean_g, mean_g_x_hat);
       });
     }
   }

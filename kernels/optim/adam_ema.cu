@@ -18,7 +18,7 @@ struct GradSquaresBody : GradSquares {
   }
 
   DDPM_BOTH void operator()(const Block& block) const {
-    const int64_t length = round_up(ceil_div(count, kNormParts), kWarp * V);
+    const int64_t length = round_up(ceil_div(count, kNormParts), kWarp * kFloatPack);
     const int64_t begin = block.index * length, end = lesser(begin + length, count);
     const float total = block.sum([&](int thread) {
       float sum = 0;
