@@ -12,14 +12,15 @@ TEST_F(Ranks, GiveOneRanksResultAndResumeOnAnotherNumber) {
   const std::string flags = "--device cpu --conditional --eval-every 6 ";
   const double held_out = train(flags + "--steps 6 --out one").at("held_out_loss");
   train(flags + "--steps 3 --out several", mpi_launcher(2));
-  const Json resumed = ddpm("train --out several --resume --steps 6 --no-stream", mpi_launcher(3));
+  const Json resumed =
+      ddpm("train --out several --resume --device cpu --steps 6 --no-stream", mpi_launcher(3));
   EXPECT_LT(relative_error(losses("several"), losses("one")), 1e-5);
   EXPECT_LT(relative_error(state_at("several", 6, "adam_m"), state_at("one", 6, "adam_m")), 1e-4);
   EXPECT_NEAR(resumed.at("held_out_loss"), held_out, 1e-5);
 }
 
 TEST_F(Ranks, SplitSamplingAndScoringWithTheSameOutput) {
-  train("--steps 2 --timesteps 50 --schedule cosine --out run");
+  train("--device cpu --steps 2 --timesteps 50 --schedule cosine --out run");
   const std::string sample = "sample --model run --device cpu --steps 3 --count 7 --batch 2 --out ";
   ddpm(sample + "one.npy");
   ddpm(sample + "three.npy", mpi_launcher(3));
@@ -56,7 +57,7 @@ TEST_F(Ranks, ASignalToOneSavesAndTheDeathOfOneEndsTheJob) {
     } else {
       EXPECT_NE(run.status, 0);
     }
-    EXPECT_GT(ddpm("train --resume --max-minutes 0 --out " + signal).at("step"), 50);
+    EXPECT_GT(ddpm("train --resume --device cpu --max-minutes 0 --out " + signal).at("step"), 50);
   }
 }
 #elif !defined(DDPM_WITH_MPI)

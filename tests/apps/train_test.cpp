@@ -14,6 +14,7 @@ TEST_F(Train, EveryObjectiveLearns) {
        {"", "--predict x0", "--predict v --zero-snr", "--predict mean --loss vlb", "--loss vlb",
         "--loss min-snr --schedule cosine", "--loss hybrid", "--variance learned --loss vlb",
         "--precision bf16"}) {
+    if (objective == "--precision bf16" && !has_bf16(*open_device())) continue;
     const auto held_out_after = [&](int steps) -> double {
       return train(
                  fmt::format("{} --steps {} --eval-every 999 --out {}", objective, steps, ++number))

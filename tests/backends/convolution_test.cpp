@@ -160,6 +160,13 @@ TEST_P(Convolution, LongSumsMatchFloat64) {
   check({9, 44, 36, 4, 8, 3, 2, 1, 1});
 }
 
+TEST_P(Convolution, Tf32MatchesFloat64ToItsTenBits) {
+  DDPM_USE_PRECISION_OR_SKIP(tf32);
+  check({3, 14, 14, 32, 64, 3, 1, 1, 1});
+  check({3, 16, 16, 32, 32, 3, 2, 0, 1});
+  check({3, 14, 14, 32, 24, 4, 2, 1, 1});
+}
+
 TEST_P(Convolution, CapturedRunGivesTheSameBits) {
   for (const ConvPass pass : kConvPasses) {
     const ConvTrial trial(*device, {{4, 12, 12, 16, 24, 3, 1, 1, 1}, pass, DType::f32});

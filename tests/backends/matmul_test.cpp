@@ -148,6 +148,15 @@ TEST_P(Matmul, ProductsOfSeveralTilesMatchFloat64) {
   }
 }
 
+TEST_P(Matmul, Tf32MatchesFloat64ToItsTenBits) {
+  DDPM_USE_PRECISION_OR_SKIP(tf32);
+  for (const bool transposed : {false, true}) {
+    MatmulProblem problem = dense_product(128, 96, 256, transposed, !transposed);
+    problem.bias = problem.addend = transposed;
+    check(problem);
+  }
+}
+
 // Attention's heads lie side by side in the rows of one tensor.
 TEST_P(Matmul, InterleavedBatchesMatchFloat64) {
   check({.m = 49, .n = 49, .k = 8, .batch = 4, .a = {96, 8}, .b = {96, 8, true}, .c = {49, 2401}});

@@ -8,6 +8,7 @@
 #include "engine/program.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "tests/support/variants.h"
 
 namespace ddpm::test {
 namespace {
@@ -94,7 +95,9 @@ class Optimiser : public WithDevice {
 };
 
 TEST_P(Optimiser, MatchesFloat64) {
-  for (const char* variant : {"fastest", "packed", "plain"}) {
+  for (const std::string& variant :
+       variant_names(kernels::grad_squares, kernels::adam_prepare, kernels::adam_ema)) {
+    SCOPED_TRACE(variant);
     device->tuning.variants["all"] = variant;
     expect_float64_steps(77, {.learning_rate = 0.1});
     // Enough weights that each part of the norm takes several rounds.
@@ -109,7 +112,7 @@ TEST_P(Optimiser, MatchesFloat64) {
 }
 
 TEST_P(Optimiser, KeepsTheBf16CopyCurrent) {
-  device->precision = Precision::bf16;
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   FedOptimiser fed(300, {.learning_rate = 0.1});
   for (int step = 0; step < 2; ++step) {
     EXPECT_EQ(fed.parameters.rounded().to_vector(),
@@ -119,7 +122,7 @@ TEST_P(Optimiser, KeepsTheBf16CopyCurrent) {
 }
 
 TEST_P(Optimiser, AGradientThatIsNotFiniteLeavesNoTrace) {
-  device->precision = Precision::bf16;
+  if (has_bf16(*device)) device->precision = Precision::bf16;
   for (const double max_norm : {0.0, 1.0}) {
     FedOptimiser hit(300, {.warmup = 5, .max_norm = max_norm}),
         spared(300, {.warmup = 5, .max_norm = max_norm});

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -89,6 +90,16 @@ inline Tensor draw(const Operand& operand, DType type, unsigned seed) {
   return operand.needs_grad ? tensor.requires_grad() : tensor;
 }
 
+// Wishes that between them reach every variant of every launch. No variant is called "fastest", so
+// that takes each kernel's first. "plain" also reaches the CPU's convolutions.
+inline std::set<std::string> variants_launched_by(const std::function<void()>& work) {
+  std::set<std::string> names = {"fastest", "plain"};
+  for (const LaunchInfo& launch : Program(work).launches()) {
+    for (size_t i = 1; i < launch.variants.size(); ++i) names.insert(launch.variants[i]);
+  }
+  return names;
+}
+
 inline void check_in(const OpCase& test, DType type, double tolerance) {
   SCOPED_TRACE(name_of(type));
   Tensors inputs;
@@ -122,7 +133,7 @@ inline void check_in(const OpCase& test, DType type, double tolerance) {
           << how << ": gradient of operand " << i << ", " << describe(inputs[i]);
     }
   };
-  for (const char* variant : {"fastest", "plain"}) {
+  for (const std::string& variant : variants_launched_by(both_passes)) {
     SCOPED_TRACE(variant);
     current_device()->tuning.variants["all"] = variant;
     for (const Tensor& input : inputs) {
@@ -138,10 +149,12 @@ inline void check_in(const OpCase& test, DType type, double tolerance) {
 
 }  // namespace op_check
 
-// In f32 and bf16, with the fastest kernels and the plain ones, run at once and recorded.
+// In f32 and bf16, with every variant, run at once and recorded.
 inline void expect_matches_float64(const OpCase& test) {
   op_check::check_in(test, DType::f32, test.f32_tolerance);
-  if (test.bf16_tolerance > 0) op_check::check_in(test, DType::bf16, test.bf16_tolerance);
+  if (test.bf16_tolerance > 0 && has_bf16(*current_device())) {
+    op_check::check_in(test, DType::bf16, test.bf16_tolerance);
+  }
 }
 
 }  // namespace ddpm::test

@@ -46,6 +46,7 @@ TEST_P(Ops, SiluSaturatesAndKeepsNan) {
 }
 
 TEST_P(Ops, CastRoundsHalfToEvenAndPassesGradients) {
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   const Tensor x = Tensor::from({1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1.1p-8F, -3}, {4}).requires_grad();
   const Tensor y = cast(x, DType::bf16);
   EXPECT_EQ(y.to_vector(), (std::vector{1.0F, 1 + 0x1p-6F, 1 + 0x1p-7F, -3.0F}));

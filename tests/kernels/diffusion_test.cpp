@@ -10,6 +10,7 @@
 #include "kernels/diffusion/reverse_step.h"
 #include "tests/support/devices.h"
 #include "tests/support/operands.h"
+#include "tests/support/variants.h"
 
 namespace ddpm::test {
 namespace {
@@ -43,12 +44,12 @@ class DiffusionKernels : public OnEachDevice {
   RandomKey key_at(uint32_t step) { return {.seed = 7, .clock = put<Clock>({{step, 0}})}; }
 
   // Calls `check(type)` for both element types, with each variant in turn.
-  template <class Check>
-  void in_every_form(Check check) {
-    // No variant is called "fastest", so that takes the first that serves, even a new one.
-    for (const char* variant : {"fastest", "packed", "plain"}) {
+  template <class Args, class Check>
+  void in_every_form(const Kernel<Args>& kernel, Check check) {
+    for (const std::string& variant : variant_names(kernel)) {
       for (const DType type : {DType::f32, DType::bf16}) {
-        SCOPED_TRACE(std::string(variant) + " " + name_of(type));
+        if (type == DType::bf16 && !has_bf16(*device)) continue;
+        SCOPED_TRACE(variant + " " + name_of(type));
         device->tuning.variants["all"] = variant;
         check(type);
       }
@@ -101,7 +102,7 @@ TEST_P(DiffusionKernels, NoiseAddScalesMirrorsAndMixes) {
     std::vector<uint16_t> deep(batch * values);
     for (uint16_t& pixel : deep) pixel = generator();
     const std::vector<uint8_t> shallow(deep.begin(), deep.end());
-    in_every_form([&](DType type) {
+    in_every_form(noise_add, [&](DType type) {
       const bool is_deep = type == DType::f32;
       const auto x_t = DeviceArray::poisoned(*device, type, deep.size());
       const NoiseAdd args = {
@@ -180,6 +181,7 @@ TEST_P(DiffusionKernels, NoiseAddDrawsTUniformlyAndDropsLabelsAtTheRate) {
 
 // Case 1: √(1 − ᾱ) must not be worked out in bf16, where ᾱ of the first steps rounds to 1.
 TEST_P(DiffusionKernels, NoiseAddKeepsTheFirstStepsNoiseInBf16) {
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   NoiseAdd args = numbered_images(1, 64, 0);
   const auto x_t = DeviceArray::poisoned(*device, DType::bf16, 64);
   args.x_t = {x_t.data(), DType::bf16};
@@ -192,7 +194,7 @@ TEST_P(DiffusionKernels, EpsMseGivesWeightedSumsAndTheirGradient) {
   const std::vector<float> weights = {0.5F, 3};
   const std::vector<int32_t> t = {1, 0, 1};
   for (const int values : {8, 21, 2 * kLossChunk + 40}) {
-    in_every_form([&](DType type) {
+    in_every_form(eps_mse, [&](DType type) {
       const int chunks = ceil_div(values, kLossChunk);
       const DeviceArray prediction = random(type, 3 * values),
                         target = random(DType::f32, 3 * values);
@@ -232,7 +234,7 @@ TEST_P(DiffusionKernels, ReverseStepGuidesClipsAndAddsNoise) {
                           .known_signal = 0.8F,
                           .known_noise = 0.6F};
   for (const int values : {24, 15}) {
-    in_every_form([&](DType type) {
+    in_every_form(reverse_step, [&](DType type) {
       const int count = 2 * values;
       const DeviceArray x = random(DType::f32, 2 * count), output = random(type, 2 * count);
       const DeviceArray previous = random(DType::f32, count), known = random(DType::f32, values);

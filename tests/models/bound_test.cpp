@@ -1,6 +1,7 @@
 // The variational bound and the training losses, on data whose best denoiser is known.
 #include <algorithm>
 #include <numbers>
+#include <set>
 
 #include "models/diffusion/likelihood.h"
 #include "tests/models/exact_denoiser.h"
@@ -131,12 +132,80 @@ TEST_P(TheBound, TheHybridLossTrainsTheMeanAsTheSimpleOneDoes) {
   };
   const auto simple = gradient(Variance::small, Loss::simple),
              hybrid = gradient(Variance::learned, Loss::hybrid);
-  for (int n = 0; n < 8; ++n) {
-    EXPECT_FLOAT_EQ(hybrid[2 * n], simple[n]);
-    EXPECT_NE(hybrid[2 * n + 1], 0);
-  }
+  for (int n = 0; n < 8; ++n) EXPECT_FLOAT_EQ(hybrid[2 * n], simple[n]);
   EXPECT_REFUSED(gradient(Variance::small, Loss::hybrid), "needs the learned");
   EXPECT_REFUSED(gradient(Variance::learned, Loss::simple), "untrained");
+}
+
+// The hybrid loss of one value, from eq. 15 and 16 of Nichol and Dhariwal and nothing of ours.
+struct Float64Hybrid {
+  std::vector<double> betas;
+  int t;
+  double x0, x_t;
+
+  double kept(int step) const { return step < 0 ? 1 : kept(step - 1) * (1 - betas[step]); }
+  double posterior_variance(int step) const {
+    return betas[step] * (1 - kept(step - 1)) / (1 - kept(step));
+  }
+  double mean_given(double noise) const {
+    return (x_t - betas[t] / std::sqrt(1 - kept(t)) * noise) / std::sqrt(1 - betas[t]);
+  }
+
+  // The bound sees only `frozen_guess`, through which no gradient passes.
+  double operator()(double guess, double frozen_guess, double w) const {
+    const double noise = (x_t - std::sqrt(kept(t)) * x0) / std::sqrt(1 - kept(t));
+    const double least = posterior_variance(std::max(t, 1)), share = (w + 1) / 2;
+    const double variance = std::pow(betas[t], share) * std::pow(least, 1 - share);
+    const double mean = mean_given(frozen_guess);
+    const auto below = [&](double x) {
+      return std::erfc((mean - x) / std::sqrt(2 * variance)) / 2;
+    };
+    const double spread = least + std::pow(mean - mean_given(noise), 2);
+    const double nats = t == 0 ? -std::log(below(x0 + 1.0 / 255) - below(x0 - 1.0 / 255))
+                               : (std::log(variance / least) + spread / variance - 1) / 2;
+    return std::pow(guess - noise, 2) + 0.001 * betas.size() * nats / std::numbers::ln2;
+  }
+};
+
+TEST_P(TheBound, TheHybridLossAndItsGradientMatchFloat64) {
+  constexpr int kImages = 24, kValues = 6, kChannels = 2, kAll = kImages * kValues;
+  const std::vector<double> betas = {0.02, 0.1, 0.3, 0.6};
+  std::vector<float> x0 = random_values(kAll, 1), outputs = random_values(2 * kAll, 2), x_t, t;
+  for (float& value : x0) value = 0.9F * std::tanh(value);
+  for (float& value : outputs) value *= 0.5F;
+  const Shape shape = {kImages, 1, kValues / kChannels, kChannels};
+  const Tensor output =
+      Tensor::from(outputs, {kImages, 1, shape[2], 2 * kChannels}).requires_grad();
+  const Denoiser fixed = [&](const DenoiserInput& in) {
+    x_t = in.x.to_vector();
+    t = in.t.to_vector();
+    return 1 * output;
+  };
+  const Objective hybrid({Schedule({.betas = betas}), Prediction::eps, Variance::learned},
+                         Loss::hybrid);
+  const Tensor loss =
+      hybrid(fixed, {Tensor::from(x0, shape)}, {.batch = kImages, .shuffle = false}, Randomness(3));
+  loss.backward();
+  ASSERT_EQ(std::set(t.begin(), t.end()).size(), betas.size());
+
+  constexpr double kStep = 1e-5;
+  const std::vector<float> gradient = output.grad().to_vector();
+  std::vector<double> by_guess, by_w, guess_slopes, w_slopes;
+  double expected = 0;
+  for (int i = 0; i < kAll; ++i) {
+    const int at = i / kChannels * 2 * kChannels + i % kChannels;
+    const double m = outputs[at], w = outputs[at + kChannels];
+    const Float64Hybrid of = {betas, static_cast<int>(t[i / kValues]), x0[i], x_t[i]};
+    expected += of(m, m, w) / kAll;
+    guess_slopes.push_back((of(m + kStep, m, w) - of(m - kStep, m, w)) / (2 * kStep * kAll));
+    w_slopes.push_back((of(m, m, w + kStep) - of(m, m, w - kStep)) / (2 * kStep * kAll));
+    by_guess.push_back(gradient[at]);
+    by_w.push_back(gradient[at + kChannels]);
+  }
+  EXPECT_NEAR(loss.item() / expected, 1, 2e-6);
+  // Apart, because the variance's gradient is a thousandth of the other.
+  EXPECT_LT(relative_error(by_guess, guess_slopes), 1e-5);
+  EXPECT_LT(relative_error(by_w, w_slopes), 1e-5);
 }
 
 DDPM_ON_EACH_DEVICE(TheBound);

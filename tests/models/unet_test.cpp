@@ -135,7 +135,7 @@ class UNetAgainstPyTorch : public WithDevice {
 TEST_P(UNetAgainstPyTorch, OutputOfEveryConfig) { expect_outputs(2e-5); }
 
 TEST_P(UNetAgainstPyTorch, OutputOfEveryConfigInBf16) {
-  device->precision = Precision::bf16;
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   expect_outputs(4e-2);
 }
 
@@ -147,14 +147,20 @@ TEST_P(UNetAgainstPyTorch, GradientsWithPlainKernels) {
 }
 
 TEST_P(UNetAgainstPyTorch, GradientsInBf16) {
-  device->precision = Precision::bf16;
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   expect_gradients(3e-2, 1e-1);
+}
+
+// tf32 has three bits more than bf16.
+TEST_P(UNetAgainstPyTorch, GradientsInTf32) {
+  DDPM_USE_PRECISION_OR_SKIP(tf32);
+  expect_gradients(3e-2 / 8, 1e-1 / 8);
 }
 
 TEST_P(UNetAgainstPyTorch, RecordedTrainingSteps) { expect_training(1e-5, 1e-4); }
 
 TEST_P(UNetAgainstPyTorch, RecordedTrainingStepsInBf16) {
-  device->precision = Precision::bf16;
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
   expect_training(1e-2, 1e-1);
 }
 
