@@ -63,7 +63,8 @@ void Console::show(const Progress& progress) {
   if (progress.done > done_at_start_) {
     const double rate = static_cast<double>(progress.done - done_at_start_) / seconds_since(start_);
     const double images = rate * progress.images_each;
-    line += fmt::format("  {:.{}f} images/s  ", images, images < 10 ? 2 : 0);
+    if (images > 0) line += fmt::format("  {:.{}f} images/s", images, images < 10 ? 2 : 0);
+    line += "  ";
     line += finished
                 ? "took " + clock_time(seconds_since(start_))
                 : clock_time(static_cast<double>(progress.total - progress.done) / rate) + " left";
