@@ -21,6 +21,7 @@ Action define_sample(CLI::App& command);
 Action define_eval(CLI::App& command);
 Action define_data(CLI::App& command);
 Action define_bench(CLI::App& command);
+Action define_check(CLI::App& command);
 
 // CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
 CLI::Validator whole_number(int64_t least, int64_t most);

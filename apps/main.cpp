@@ -34,6 +34,7 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
   add("eval", "Score a model on data", define_eval);
   add("data", "Show what the trainer would see", define_data);
   add("bench", "Time a step or the kernels, or list a step's program", define_bench);
+  add("check", "Hold this device's results against the CPU's", define_check);
 
   const bool speaks = group.rank() == 0;
   try {
@@ -42,7 +43,7 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
     return speaks ? program.exit(answered) : 0;
   }
   if (program.get_subcommands().empty())
-    throw CLI::RequiredError("A command (train, sample, eval, data or bench)");
+    throw CLI::RequiredError("A command (train, sample, eval, data, bench or check)");
 
   Job job = {group};
   if (speaks) {

@@ -25,4 +25,6 @@ void gemm(int64_t rows, int64_t columns, int64_t depth, float alpha, const BlasM
               result, result_leading);
 }
 
+std::string blas_version() { return openblas_get_config(); }
+
 }  // namespace ddpm::cpu

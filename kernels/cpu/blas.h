@@ -1,7 +1,8 @@
-// The one BLAS call that we need, and the passes that go before and after it.
+// The one BLAS routine that we need, and the passes that go before and after it.
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "kernels/core/dtype.h"
 
@@ -17,6 +18,9 @@ struct BlasMatrix {
 // Column-major, on the calling thread. Call it inside `for_each_task`.
 void gemm(int64_t rows, int64_t columns, int64_t depth, float alpha, const BlasMatrix& left,
           const BlasMatrix& right, bool accumulate, float* result, int64_t result_leading);
+
+// With the kind of CPU that it chose its code for.
+std::string blas_version();
 
 template <class T>
 void widen(const T* __restrict from, float* __restrict to, int64_t count) {

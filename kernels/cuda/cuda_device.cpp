@@ -72,6 +72,7 @@ class CudaDevice final : public Device {
   // The libraries' handles are destroyed next.
   ~CudaDevice() override { check_release(cudaSetDevice(index_)); }
 
+  int index() const { return index_; }
   bool is_cuda() const override { return true; }
   std::string name() const override { return name_; }
 
@@ -297,5 +298,7 @@ std::shared_ptr<Device> make_device(int index, std::optional<Precision> precisio
   require_code_for(*device, properties);
   return device;
 }
+
+int index_of(const Device& gpu) { return dynamic_cast<const CudaDevice&>(gpu).index(); }
 
 }  // namespace ddpm::cuda

@@ -20,4 +20,7 @@ GpuCensus count_gpus();
 
 std::shared_ptr<Device> make_device(int index, std::optional<Precision> precision);
 
+// The N of cuda:N.
+int index_of(const Device& gpu);
+
 }  // namespace ddpm::cuda

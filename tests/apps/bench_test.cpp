@@ -65,7 +65,7 @@ TEST_F(Bench, EveryMemoryBoundKernelIsTimedBesideItsPlainVersion) {
 using Help = ProgramTest;
 
 TEST_F(Help, EveryCommandHasAnExample) {
-  for (const std::string command : {"", "train", "sample", "eval", "data", "bench"}) {
+  for (const std::string command : {"", "train", "sample", "eval", "data", "bench", "check"}) {
     const Finished run = shell("\"$DDPM\" " + command + " --help");
     EXPECT_EQ(run.status, 0);
     EXPECT_THAT(run.out, HasSubstr("Example:\n  ddpm " + command));

@@ -131,7 +131,9 @@ TEST_P(Programs, ATickGivesEachReplayTheNextStepsNumbers) {
   Tensor y;
   const auto both_passes = [&](const Randomness& randomness) {
     gamma.zero_grad();
-    y = group_norm(x, gamma, gamma, 2, 1e-5F, {.dropout = 0.5F, .randomness = randomness}).keep();
+    y = group_norm(x, gamma, Tensor::zeros({8}), 2, 1e-5F,
+                   {.dropout = 0.5F, .randomness = randomness})
+            .keep();
     y.backward(x);
   };
   const Randomness set_by_hand(7), ticking(7);

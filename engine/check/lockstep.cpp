@@ -1,0 +1,222 @@
+#include "engine/check/lockstep.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/program/observer.h"
+#include "engine/storage.h"
+#include "kernels/core/check.h"
+#include "kernels/nn/group_norm.h"
+
+namespace ddpm {
+namespace {
+
+using OperandList = std::vector<LaunchOperand>;
+using Contents = std::vector<std::vector<std::byte>>;  // of each operand
+using Start = std::function<void()>;
+
+// Calls `run`, which starts one launch, and has `around` start it instead. Scratch memory is left
+// out of the operands, because each device has its own needs.
+void intercept(const Start& run,
+               const std::function<void(const OperandList&, const Start&)>& around) {
+  struct Restore {
+    LaunchObserver outer;
+    ~Restore() { set_launch_observer(std::move(outer)); }
+  } restore;
+  restore.outer =
+      set_launch_observer([&](const LaunchInfo& info, const OperandList& all, const Start& start) {
+        OperandList operands = all;
+        std::erase_if(operands, [](const LaunchOperand& operand) { return operand.is_scratch; });
+        LaunchCounters counters;
+        around(operands, [&] {
+          if (!restore.outer) return start();
+          counters = restore.outer(info, all, start);
+        });
+        return counters;
+      });
+  run();
+}
+
+Contents download_operands(Device& device, const OperandList& operands, bool only_written) {
+  Contents contents;
+  for (const LaunchOperand& operand : operands) {
+    auto& bytes = contents.emplace_back(only_written && !operand.is_written ? 0 : operand.bytes);
+    device.download(bytes.data(), operand.address, bytes.size());
+  }
+  return contents;
+}
+
+// What one launch found in its operands on the CPU, and what it left in those that it writes.
+struct ReferenceLaunch {
+  OperandList operands;
+  Contents before, after;
+};
+
+ReferenceLaunch run_reference(Device& cpu, Program& program, size_t index) {
+  ReferenceLaunch launch;
+  const auto record = [&](const OperandList& operands, const Start& start) {
+    for (const LaunchOperand& operand : operands) {
+      // All ones is NaN, which shows a value that the device leaves unwritten.
+      if (operand.is_written && operand.is_new) std::memset(operand.address, 0xff, operand.bytes);
+    }
+    launch = {operands, download_operands(cpu, operands, false), {}};
+    start();
+    launch.after = download_operands(cpu, operands, true);
+  };
+  size_t place = 0;
+  program.walk([&](const LaunchInfo&, const Start& run) {
+    if (place++ == index) intercept(run, record);
+  });
+  return launch;
+}
+
+Contents run_from(Device& device, const ReferenceLaunch& reference, const Start& run) {
+  Contents results;
+  intercept(run, [&](const OperandList& operands, const Start& start) {
+    DDPM_REQUIRE(std::ranges::equal(operands, reference.operands, {}, &LaunchOperand::bytes,
+                                    &LaunchOperand::bytes),
+                 "its operands are not those of the CPU's launch");
+    for (size_t i = 0; i < operands.size(); ++i) {
+      device.upload(operands[i].address, reference.before[i].data(), operands[i].bytes);
+    }
+    start();
+    results = download_operands(device, operands, true);
+  });
+  return results;
+}
+
+// Calls `use(actual, expected)` for each value that either side changed.
+template <class Stored, class Use>
+void each_changed(const ReferenceLaunch& reference, const Contents& results, size_t operand,
+                  const Use& use) {
+  for (size_t at = 0; at + sizeof(Stored) <= results[operand].size(); at += sizeof(Stored)) {
+    const auto is_unchanged = [&](const Contents& side) {
+      return std::memcmp(&side[operand][at], &reference.before[operand][at], sizeof(Stored)) == 0;
+    };
+    if (is_unchanged(results) && is_unchanged(reference.after)) continue;
+    const auto value = [&](const Contents& side) {
+      Stored stored;
+      std::memcpy(&stored, &side[operand][at], sizeof stored);
+      return static_cast<float>(stored);
+    };
+    use(value(results), value(reference.after));
+  }
+}
+
+// Integers, and structs of floats and counters. Each word is measured against itself. Read as a
+// float, a small integer is a denormal, which is in proportion to it.
+double error_of_words(const ReferenceLaunch& reference, const Contents& results, size_t operand) {
+  if (reference.operands[operand].type != DType::u8) {
+    return results[operand] == reference.after[operand] ? 0 : INFINITY;
+  }
+  double error = 0;
+  each_changed<float>(reference, results, operand, [&](float actual, float expected) {
+    Distance distance;
+    distance.add(actual, expected);
+    error = std::max(error, distance.overall());
+  });
+  return error;
+}
+
+bool is_library_work(const LaunchInfo& launch) { return launch.variants.empty(); }
+
+// After dx, this kernel writes sums over pixels. They are as coarse as their terms, and in a group
+// of one channel they cancel to nothing.
+bool is_norm_backward(const LaunchInfo& launch) {
+  return launch.name == kernels::group_norm_backward.name;
+}
+
+// A bf16 value that rounds the other way moves by up to 2⁻⁷ of itself.
+double limit_for(const Device& device, const LaunchInfo& launch, DType type) {
+  const bool may_round_twice = is_library_work(launch) || is_norm_backward(launch);
+  if (type == DType::bf16) return may_round_twice ? 2e-2 : 1e-2;
+  return is_library_work(launch) && device.precision == Precision::tf32 ? 4e-3 : 1e-4;
+}
+
+Agreement judge_launch(const Device& device, const LaunchInfo& launch, const std::string& variant,
+                       const ReferenceLaunch& reference, const Contents& results) {
+  std::optional<std::pair<DType, double>> first_result;  // its type and norm
+
+  std::vector<Agreement> worst;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!reference.operands[i].is_written) continue;
+    DType type = reference.operands[i].type;
+    double error = 0;
+    if (type == DType::f32 || type == DType::bf16) {
+      Distance distance;
+      with_real_type(type, [&]<class Stored>(Stored) {
+        each_changed<Stored>(reference, results, i,
+                             [&](float actual, float expected) { distance.add(actual, expected); });
+      });
+      if (!first_result) first_result = {type, distance.expected_norm()};
+      if (is_norm_backward(launch)) {
+        type = first_result->first;
+        distance.expect_at_least(first_result->second);
+      }
+      error = std::max(distance.overall(), distance.at_worst());
+    } else {
+      error = error_of_words(reference, results, i);
+    }
+    add_agreement(worst,
+                  {launch.name, variant, error, limit_for(device, launch, type), launch.shapes});
+  }
+  DDPM_REQUIRE(!worst.empty(), "it writes nothing to compare");
+  worst[0].comparisons = 1;
+  return worst[0];
+}
+
+void compare_variants(const LaunchInfo& launch, const Start& run, const ReferenceLaunch& reference,
+                      std::vector<Agreement>& table) {
+  Device& device = *current_device();
+  const auto compare = [&](const std::string& variant) {
+    const Contents results = run_from(device, reference, run);
+    add_agreement(table, judge_launch(device, launch, variant, reference, results));
+  };
+  if (is_library_work(launch)) return compare("library");
+  if (device.precision == Precision::tf32) return;  // our own kernels do just as in fp32
+  struct Restore {
+    Tuning &tuning, asked;
+    ~Restore() { tuning = std::move(asked); }
+  } restore{device.tuning, device.tuning};
+  for (const std::string& variant : launch.variants) {
+    device.tuning.variants[launch.name] = variant;
+    compare(variant);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Device> open_reference(Precision precision, int threads) {
+  auto cpu = open_device({.name = "cpu", .precision = precision, .threads = threads});
+  cpu->tuning.variants["all"] = "plain";
+  return cpu;
+}
+
+void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
+  const Device& device = *current_device();
+  const std::shared_ptr<Device> cpu = open_reference(device.precision, device.threads);
+  cpu->tuning.for_gpu = device.tuning.for_gpu;
+  cpu->multiprocessors = device.multiprocessors;
+  cpu->shared_memory_bytes = device.shared_memory_bytes;
+  const std::shared_ptr<Program> reference = [&] {
+    const DeviceScope scope(cpu);
+    return make();
+  }();
+  // A first run multiplies much by zero, such as Adam's moments. The second is the one compared.
+  reference->run();
+
+  const std::shared_ptr<Program> tested = make();
+  DDPM_REQUIRE(std::ranges::equal(tested->launches(), reference->launches(), {}, &LaunchInfo::name,
+                                  &LaunchInfo::name),
+               "{} records other launches than the CPU", device.name());
+  size_t index = 0;
+  tested->walk([&](const LaunchInfo& launch, const Start& run) {
+    try {
+      compare_variants(launch, run, run_reference(*cpu, *reference, index++), table);
+    } catch (const Error& error) {
+      fail("{} on {}: {}", launch.name, launch.shapes, error.what());
+    }
+  });
+}
+
+}  // namespace ddpm
