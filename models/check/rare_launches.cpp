@@ -26,9 +26,9 @@ struct NetOfEveryOp {
     const Tensor h = in(cast(input.x, current_device()->activation_type()));
     const Tensor coarse = attention(qkv(average_pool(average_pool(h))), /*heads=*/2);
     const Tensor fine = average_pool(upsample_conv2d(h, up.weight, up.bias));
-    return out(norm(fine * upsample(upsample(coarse)) + h, {.shift = {when, 0},
-                                                            .scale = {when, kWidth},
-                                                            .offset = {when, 2 * kWidth},
+    return out(norm(fine * upsample(upsample(coarse)) + h, {.shift = Columns{when, 0},
+                                                            .scale = Columns{when, kWidth},
+                                                            .offset = Columns{when, 2 * kWidth},
                                                             .silu = true,
                                                             .dropout = 0.25F,
                                                             .randomness = input.randomness}));

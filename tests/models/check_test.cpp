@@ -81,19 +81,10 @@ class DeviceCheck : public WithDevice {
   const Path config = folder / "micro.json";
 };
 
-TEST_P(DeviceCheck, HoldsAndLeavesOutNoKernel) {
-  const std::vector<Agreement> table = check(Precision::fp32).tables.at(0).second;
-  EXPECT_THAT(failed(table), ::testing::IsEmpty());
-
-  std::set<std::string> wanted = declared_kernels(), checked;
-  ASSERT_TRUE(wanted.contains("group_norm_backward"));
-  wanted.insert({"conv_forward", "conv_data_gradient", "conv_weight_gradient", "matmul",
-                 "training step", "sampling step", "training replay", "sampling replay"});
-  if (!device->tuning.for_gpu) {
-    for (const char* only_for_gpu : {"fold_filter", "unfold_filter"}) wanted.erase(only_for_gpu);
-  }
-  for (const Agreement& row : table) checked.insert(row.name);
-  EXPECT_EQ(checked, wanted);
+TEST_P(DeviceCheck, HoldsInFp32) {
+  const CheckResult result = check(Precision::fp32);
+  EXPECT_THAT(failed(result.tables.at(0).second), ::testing::IsEmpty());
+  EXPECT_GT(result.tables[0].second.size(), 40U);
 }
 
 TEST_P(DeviceCheck, HoldsInTf32AndBf16) {
@@ -136,6 +127,18 @@ TEST_P(DeviceCheck, AnErrorBecomesARowAndTheRestStillRuns) {
 }
 
 DDPM_ON_EACH_DEVICE(DeviceCheck);
+
+TEST(CheckOfAGpu, LeavesOutNoKernel) {
+  const DeviceScope scope(open_device({.name = "cpu"}));
+  current_device()->tuning.for_gpu = true;
+  const CheckResult result =
+      check_current_device({.batch = 1, .every_precision = false}, {*single_process()});
+  std::set<std::string> wanted = declared_kernels(), checked;
+  wanted.insert({"conv_forward", "conv_data_gradient", "conv_weight_gradient", "matmul",
+                 "training step", "sampling step", "training replay", "sampling replay"});
+  for (const Agreement& row : result.tables.at(0).second) checked.insert(row.name);
+  EXPECT_EQ(checked, wanted);
+}
 
 }  // namespace
 }  // namespace ddpm::test
