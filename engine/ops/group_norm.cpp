@@ -5,6 +5,7 @@
 
 #include "engine/ops/launches.h"
 #include "engine/ops/randomness.h"
+#include "engine/storage.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -99,6 +100,10 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
                                : GradientTarget{Tensor::empty(weight.shape())};
   };
   const GradientTarget d_gamma = target(call.gamma);
+  if (TensorInternals::node(call.gamma) == TensorInternals::node(call.beta)) {
+    // Two halves of one launch must not write to the same place.
+    return launch_column_sums(d_gamma_beta, shape.channels, 1, d_gamma, {}, Lane::side);
+  }
   const GradientTarget d_beta = target(call.beta);
   launch_column_sums(d_gamma_beta, 2 * shape.channels, 1, d_gamma, d_beta, Lane::side);
 }

@@ -227,6 +227,16 @@ TEST_P(FusedGroupNorm, OnlyTheBackwardPassIsCutIntoChunks) {
   expect_matches_float64(norm_case(size, kAllParts));
 }
 
+TEST_P(FusedGroupNorm, OneTensorAsGammaAndBetaGetsBothGradients) {
+  const Tensor x = Tensor::randn({2, 5, 8}, 1), dy = Tensor::randn({2, 5, 8}, 2);
+  const auto leaf = [] { return Tensor::randn({8}, 3).requires_grad(); };
+  const Tensor gamma = leaf(), beta = leaf(), both = leaf();
+  group_norm(x, gamma, beta, 2, kNormEpsilon).backward(dy);
+  group_norm(x, both, both, 2, kNormEpsilon).backward(dy);
+  EXPECT_LT(relative_error(both.grad().to_vector(), (gamma.grad() + beta.grad()).to_vector()),
+            1e-6);
+}
+
 TEST_P(FusedGroupNorm, AConstantImageGivesBeta) {
   const Tensor beta = Tensor::randn({8}, 1);
   const Tensor y = group_norm(Tensor::zeros({1, 1, 8}) + 3, Tensor::randn({8}, 2), beta, 2, 1e-6F);
