@@ -41,6 +41,10 @@ endif()
 
 # Designated initialisers leave fields out on purpose.
 ddpm_add_host_flags(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CUDA_COMPILER_VERSION MATCHES "^12\\.[89]\\.")
+  # The host code that these write makes g++ warn of the visibility of lambdas in unnamed namespaces.
+  add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wno-attributes>)
+endif()
 if(DDPM_WERROR)
   ddpm_add_host_flags(-Werror)
   add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)

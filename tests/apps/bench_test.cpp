@@ -74,20 +74,24 @@ TEST_F(Help, EveryCommandHasAnExample) {
   expect_refusal("", "train, sample");
 }
 
-using Examples = ProgramTest;
+class Examples : public ProgramTest {
+ protected:
+  std::string printed_by(const std::string& name) const {
+    return shell("'" + located(DDPM_EXAMPLES_DIR "/" + name) + "'").out;
+  }
+};
 
 TEST_F(Examples, GradientsPrintsTheDerivative) {
-  EXPECT_THAT(shell("'" DDPM_EXAMPLES_DIR "/gradients'").out, HasSubstr("{-4, -6}"));
+  EXPECT_THAT(printed_by("gradients"), HasSubstr("{-4, -6}"));
 }
 
 TEST_F(Examples, TheCustomOpsGradientIsTheSigmoid) {
-  EXPECT_THAT(shell("'" DDPM_EXAMPLES_DIR "/custom_op'").out,
-              HasSubstr("{0.119203, 0.5, 0.880797}"));
+  EXPECT_THAT(printed_by("custom_op"), HasSubstr("{0.119203, 0.5, 0.880797}"));
 }
 
 // Points spread evenly over the square lie about 0.2 from the spiral.
 TEST_F(Examples, ThePointsLieOnTheSpiral) {
-  const std::string printed = shell("'" DDPM_EXAMPLES_DIR "/points'").out;
+  const std::string printed = printed_by("points");
   EXPECT_LT(std::stod(printed.substr(printed.rfind(' '))), 0.03);
 }
 

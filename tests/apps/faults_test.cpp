@@ -28,7 +28,7 @@ class Faults : public ProgramTest {
       const Finished broken = shell(fmt::format(
           "LD_PRELOAD='{}' ASAN_OPTIONS=verify_asan_link_order=0 DDPM_FAULT={} DDPM_FAULT_AT={} "
           "\"$DDPM\" train --out run --resume --steps 4",
-          DDPM_FAULT_LIBRARY, fault, call));
+          located(DDPM_FAULT_LIBRARY), fault, call));
       if (broken.err.find("injected") == std::string::npos) {
         EXPECT_EQ(broken.status, 0);
         EXPECT_GT(call, 25);
@@ -130,7 +130,7 @@ TEST_F(Faults, ADivergingRunStopsAndKeepsItsLastGoodCheckpoint) {
 
 // The stored run is never made again: every later release must go on from it.
 TEST_F(Faults, AVersion1CheckpointResumes) {
-  const Path stored = DDPM_SOURCE_DIR "/tests/golden/checkpoint-v1";
+  const Path stored = golden_path("checkpoint-v1");
   fs::copy(stored, folder / "v1", fs::copy_options::recursive);
   ddpm("train --out v1/run --resume --data v1/data --steps 6 --precision fp32 --device auto");
   std::vector<float> resumed;

@@ -10,6 +10,7 @@
 #include "tests/support/faults.h"
 #include "tests/support/files.h"
 #include "tests/support/formats.h"
+#include "tests/support/paths.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
@@ -53,7 +54,7 @@ class ProgramTest : public ::testing::Test {
     const std::string command = fmt::format(
         "cd '{}' && export DDPM='{}' DDPM_CACHE_DIR=\"$PWD/cache\" && ({}) < /dev/null > stdout 2> "
         "stderr",
-        folder.path().string(), DDPM_PROGRAM, script);
+        folder.path().string(), located(DDPM_PROGRAM), script);
     const int status = std::system(command.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
             read_file(folder / "stdout"), read_file(folder / "stderr")};

@@ -6,7 +6,7 @@
 namespace ddpm::test {
 namespace {
 
-const std::string kCases = DDPM_SOURCE_DIR "/tests/golden/cases/";
+const std::string kCases = golden_path("cases/");
 
 class WholeModelCase : public ProgramTest, public ::testing::WithParamInterface<const char*> {};
 

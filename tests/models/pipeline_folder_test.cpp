@@ -12,16 +12,13 @@
 #include "models/presets.h"
 #include "models/unet/config_json.h"
 #include "tests/support/files.h"
+#include "tests/support/paths.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-Path golden_folder(const std::string& name) {
-  return Path(DDPM_SOURCE_DIR) / "tests/golden" / name;
-}
 
 std::vector<float> weights_in(const Path& folder) {
   return Model::load(folder).parameters().values().to_vector();
@@ -53,13 +50,13 @@ class ModelFolder : public ::testing::Test {
   }
   void load() const { Model::load(folder.path()); }
 
-  const Path original = golden_folder("training");
+  const Path original = golden_path("training");
   const TempFolder folder;
   const Path weights = folder / "diffusion_pytorch_model.safetensors";
 };
 
 TEST_F(ModelFolder, SavingKeepsEveryConfigAndWeight) {
-  for (const auto& entry : fs::directory_iterator(golden_folder("configs"))) {
+  for (const auto& entry : fs::directory_iterator(golden_path("configs"))) {
     SCOPED_TRACE(entry.path());
     const Model model =
         Model::load(entry.path(), [](const std::string& notice) { FAIL() << notice; });
@@ -198,7 +195,7 @@ TEST_F(ModelFolder, AnUnknownKeyDrawsANotice) {
 
 TEST(UNetConfigJson, AbsentKeysTakeDiffusersDefaults) {
   const Json ours = unet_config_json(read_unet_config(Json::object(), "empty", {}));
-  const Json theirs = read_json(golden_folder("default-unet-config.json"));
+  const Json theirs = read_json(golden_path("default-unet-config.json"));
   for (const auto& item : ours.items())
     EXPECT_EQ(item.value(), theirs.at(item.key())) << item.key();
 }

@@ -13,6 +13,7 @@
 #include "models/model.h"
 #include "models/model_spec.h"
 #include "tests/support/files.h"
+#include "tests/support/paths.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
@@ -21,7 +22,7 @@ namespace {
 // A model, and the inputs and results stored beside it.
 struct UNetGolden {
   explicit UNetGolden(const std::string& name)
-      : folder(Path(DDPM_SOURCE_DIR) / "tests/golden" / name),
+      : folder(golden_path(name)),
         model(Model::load(folder)),
         file(folder / "expected.safetensors") {}
 

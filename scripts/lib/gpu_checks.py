@@ -1,0 +1,201 @@
+"""The parts of gpu-check."""
+
+import filecmp
+import importlib.util
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lib.nvidia_paths import find_sanitizer
+from lib.report import CommandFailed, Report
+
+ROOT = Path(__file__).resolve().parents[2]
+MEMORY_BOUND = "noise_add eps_mse reverse_step group_norm group_norm_backward adam_ema".split()
+WEIGHTS = "model/unet/diffusion_pytorch_model.safetensors"
+DEVICE_TESTS = ("backends", "kernels", "engine", "models")
+
+# memcheck reports reads in cuBLAS that never happen. Our kernels have ddpm in their mangled names.
+# initcheck watches every kernel, since ours read what the libraries' write.
+OUR_KERNELS = ("--kernel-name", "kns=ddpm")
+SANITIZERS = {"memcheck": OUR_KERNELS, "racecheck": OUR_KERNELS, "initcheck": ()}
+
+
+class Checks:
+    def __init__(
+        self, report: Report, build: Path, data: Path, scratch: Path, rehearsing: bool
+    ) -> None:
+        self.report = report
+        self.judge = report.judge
+        self.build = build
+        self.data = data
+        self.scratch = scratch
+        self.rehearsing = rehearsing
+        self.device = "cpu" if rehearsing else "cuda"
+        self.model = "tiny" if rehearsing else "cifar10"
+
+    def ddpm(self, name: str, job: str, flags: str, *more: object) -> dict[str, Any]:
+        words = [self.build / "ddpm", job, "--device", self.device, *flags.split(), *more, "--json"]
+        with open(self.scratch / "printed", "w+") as printed:
+            self.report.run(*words, stdout=printed)
+            printed.seek(0)
+            result: dict[str, Any] = json.load(printed)
+        self.report.figures(name, result)
+        return result
+
+    def train(self, name: str, flags: str) -> dict[str, Any]:
+        return self.ddpm(name, "train", flags, "--data", self.data, "--out", self.scratch / name)
+
+    def steps(self, count: int) -> str:
+        return f"--steps {max(count // 200, 2) if self.rehearsing else count}"
+
+    def gtest(self, folder: str, chosen: str, *wrapper: object, label: str = "") -> None:
+        name, results = f"{folder}_tests{label}", self.scratch / "gtest.json"
+        results.unlink(missing_ok=True)
+        flags = [f"--gtest_filter={chosen}", f"--gtest_output=json:{results}"]
+        try:
+            self.report.run(*wrapper, self.build / f"tests/{folder}_tests", *flags)
+        except CommandFailed as failure:
+            self.judge(False, f"{name}: {failure}")
+            return
+        suites = json.loads(results.read_text())["testsuites"]
+        ends = [test["result"] for suite in suites for test in suite["testsuite"]]
+        passed = ends.count("COMPLETED")
+        # GoogleTest also succeeds when every test skips, or none is chosen.
+        self.judge(passed > 0, f"{name}: {passed} passed, {len(ends) - passed} skipped")
+
+    def compare(self, claim: str, *flags: object) -> None:
+        if self.rehearsing:
+            claim, flags = "ddpm and PyTorch both run", (*flags, "--rehearse")
+        command = [sys.executable, ROOT / "scripts/compare", "gpu", *flags]
+        passed = self.report.passes(claim, *command, "--program", self.build / "ddpm")
+        # If PyTorch did not finish, our own time is still worth having.
+        worth_showing = "| " if passed else ("| ", "ddpm took")
+        for line in self.report.log.read_text(errors="replace").splitlines():
+            if line.startswith(worth_showing):
+                self.report.note(line)
+
+    def check(self) -> None:
+        self.report.passes("ddpm check", self.build / "ddpm", "check", "--device", self.device)
+
+    def tests(self) -> None:
+        for folder in DEVICE_TESTS:
+            self.gtest(folder, f"*/{self.device}*:*Nccl*")
+
+    def timing(self) -> None:
+        self.compare("a training step meets its target beside PyTorch", "--rows", 1)
+
+    def apps(self) -> None:
+        self.gtest("apps", "-Faults.*AnyCall*")
+
+    def sanitizers(self) -> None:
+        sanitizer = find_sanitizer(self.report)
+        for tool, only in SANITIZERS.items():
+            wrapper = [sanitizer, "--tool", tool, *only, "--error-exitcode", 1]
+            if self.rehearsing:
+                wrapper += ["--require-cuda-init", "no", "--report-api-errors", "no"]
+            for folder in ("kernels", "engine"):
+                self.gtest(folder, f"*/{self.device}*", *wrapper, label=f" under {tool}")
+
+    def quality(self) -> None:
+        recipe = f"--model tiny {self.steps(2000)} --batch 32 --lr 1e-3 --no-flip --precision"
+        loss = {
+            name: self.train(name, f"{recipe} {name}")["held_out_loss"] for name in ("fp32", "bf16")
+        }
+        self.judge(
+            abs(loss["bf16"] / loss["fp32"] - 1) <= 0.02, f"bf16 is within 2% of fp32: {loss}"
+        )
+        model = ["--model", self.scratch / "bf16"]
+        whole = self.ddpm("loss", "eval", "", *model, "--data", self.data)["loss"]
+        self.judge(
+            whole <= 0.0445, f"the loss on the whole test split, {whole:.4f}, is 0.0445 or less"
+        )
+        self.ddpm(
+            "samples",
+            "sample",
+            "--sampler ddim",
+            *model,
+            "--out",
+            self.report.folder / "samples.png",
+        )
+
+    def repeatability(self) -> None:
+        recipe = f"--model {self.model} --size 32 --batch 16 --preview-every 0 --eval-every 0"
+        self.train("whole", f"{recipe} --steps 20")
+        self.train("streamed", f"{recipe} --steps 20 --stream")
+        self.train("resumed", f"{recipe} --steps 7")
+        self.train("resumed", "--resume --steps 20")
+        for name in ("streamed", "resumed"):
+            same = filecmp.cmp(
+                self.scratch / name / WEIGHTS, self.scratch / "whole" / WEIGHTS, False
+            )
+            self.judge(same, f"a {name} run has the bits of an unbroken one")
+        moved = self.train("resumed", "--resume --steps 21 --device cpu --precision fp32")
+        self.judge(moved["step"] == 21, "the run goes on on the CPU")
+
+    def speed(self) -> None:
+        flags = f"--model {self.model} --size 32 --channels 3"
+        cold = self.ddpm("bench-cold", "bench", f"train {flags} --runs 1")["first_step_s"]
+        step = self.ddpm("bench-train", "bench", f"train {flags} --profile")
+        self.report.note(f"a step takes {step['ms']:.3f} ms; the first start took {cold:.1f} s")
+        self.judge(step["gib"] <= 3.5, f"peak memory, {step['gib']:.2f} GiB, is 3.5 or less")
+        self.judge(
+            step["first_step_s"] <= 5,
+            f"the first step, at {step['first_step_s']:.1f} s, is within 5",
+        )
+        for choice in ("--no-overlap", "--variant all=plain"):
+            other = self.ddpm("bench" + choice.split()[0], "bench", f"train {flags} {choice}")
+            self.report.note(f"with {choice}: {other['ms']:.3f} ms")
+        for batch in (1, 256):
+            self.ddpm(f"bench-sample-{batch}", "bench", f"sample {flags} --batch {batch} --profile")
+        # The difference of two runs leaves out what every run spends on starting and ending.
+        seconds: list[float] = []
+        taken: list[int] = []
+        for count in (200, 200, 2000):
+            start = time.perf_counter()
+            name = f"real-{len(taken)}"
+            taken.append(
+                self.train(
+                    name,
+                    f"{flags} {self.steps(count)} --save-every 4000 --preview-every 4000 --eval-every 4000",
+                )["step"]
+            )
+            seconds.append(time.perf_counter() - start)
+        share = 1e3 * (seconds[2] - seconds[1]) / (taken[2] - taken[1]) / step["ms"]
+        self.judge(
+            share <= 1.03, f"ddpm train takes {share:.3f} of the benchmark's time, at most 1.03"
+        )
+
+    def kernels(self) -> None:
+        rows = self.ddpm("bench-kernels", "bench", f"kernels --model {self.model}")["kernels"]
+        for name in MEMORY_BOUND:
+            share = next(r for r in rows if (r["kernel"], r["inputs"]) == (name, "large"))[
+                "share_of_copy"
+            ]
+            self.judge(share >= 0.8, f"{name} reaches {share:.0%} of a copy, at least 80%")
+
+    def peer(self) -> None:
+        chart = ["--chart", self.report.folder / "step.png"]
+        if not importlib.util.find_spec("matplotlib"):
+            self.report.note("There is no matplotlib, so no chart is drawn.")
+            chart = []
+        self.compare("every row meets its target beside PyTorch", *chart)
+
+
+PARTS: dict[str, Callable[[Checks], None]] = {
+    part.__name__: part
+    for part in (
+        Checks.check,
+        Checks.tests,
+        Checks.timing,
+        Checks.apps,
+        Checks.sanitizers,
+        Checks.quality,
+        Checks.repeatability,
+        Checks.speed,
+        Checks.kernels,
+        Checks.peer,
+    )
+}
