@@ -1,8 +1,10 @@
 // GroupNorm and everything that is fused into it.
 #include "kernels/nn/group_norm.h"
 
+#include "kernels/nn/sum_rows.h"
 #include "tests/engine/op_check.h"
 #include "tests/support/files.h"
+#include "tests/support/variants.h"
 
 namespace ddpm::test {
 namespace {
@@ -230,11 +232,15 @@ TEST_P(FusedGroupNorm, OnlyTheBackwardPassIsCutIntoChunks) {
 TEST_P(FusedGroupNorm, OneTensorAsGammaAndBetaGetsBothGradients) {
   const Tensor x = Tensor::randn({2, 5, 8}, 1), dy = Tensor::randn({2, 5, 8}, 2);
   const auto leaf = [] { return Tensor::randn({8}, 3).requires_grad(); };
-  const Tensor gamma = leaf(), beta = leaf(), both = leaf();
-  group_norm(x, gamma, beta, 2, kNormEpsilon).backward(dy);
-  group_norm(x, both, both, 2, kNormEpsilon).backward(dy);
-  EXPECT_LT(relative_error(both.grad().to_vector(), (gamma.grad() + beta.grad()).to_vector()),
-            1e-6);
+  for (const std::string& variant : variant_names(kernels::sum_rows)) {
+    SCOPED_TRACE(variant);
+    device->tuning.variants["sum_rows"] = variant;
+    const Tensor gamma = leaf(), beta = leaf(), both = leaf();
+    group_norm(x, gamma, beta, 2, kNormEpsilon).backward(dy);
+    group_norm(x, both, both, 2, kNormEpsilon).backward(dy);
+    EXPECT_LT(relative_error(both.grad().to_vector(), (gamma.grad() + beta.grad()).to_vector()),
+              1e-6);
+  }
 }
 
 TEST_P(FusedGroupNorm, AConstantImageGivesBeta) {
