@@ -33,7 +33,8 @@ template <class Operands>
 using Candidates = std::vector<CandidateGroup<Operands>>;
 
 // Calls `use(name, plan)` for each candidate worth timing. One that cannot be built, or for which
-// `use` throws Error, does not count. Returns the last such refusal.
+// `use` throws Error, does not count; returns the last such refusal. One for which `use` returns
+// false takes none of its group's places, but is still better than a last resort.
 template <class Operands, class Use>
 std::string try_candidates(const Candidates<Operands>& candidates, const Use& use) {
   std::set<std::string> seen;
@@ -46,8 +47,7 @@ std::string try_candidates(const Candidates<Operands>& candidates, const Use& us
       if (working == group.wanted) break;
       if (!seen.insert(candidate.name).second) continue;
       try {
-        use(candidate.name, candidate.build());
-        ++working;
+        if (use(candidate.name, candidate.build())) ++working;
         any_works = true;
       } catch (const Error& error) {
         refusal = error.what();

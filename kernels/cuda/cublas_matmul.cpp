@@ -2,9 +2,11 @@
 #include "kernels/cuda/cublas_matmul.h"
 
 #include <array>
+#include <cstdlib>
 #include <numeric>
 
 #include "kernels/core/column_major.h"
+#include "kernels/cuda/cublas_faults.h"
 #include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/status.h"
 
@@ -151,15 +153,47 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> describe_limits(const MatmulPr
   return limits;
 }
 
+// The type of `value` must have the documented size.
+template <class Value>
+Value setting_of(const cublasLtMatmulAlgo_t& algorithm,
+                 cublasLtMatmulAlgoConfigAttributes_t setting, Value value) {
+  size_t written = 0;
+  check_cublas(
+      cublasLtMatmulAlgoConfigGetAttribute(&algorithm, setting, &value, sizeof value, &written),
+      "describe an algorithm");
+  return value;
+}
+
+CublasSetting describe_setting(const cublasLtMatmulAlgo_t& algorithm) {
+  const auto attribute = [](cudaDeviceAttr wanted) {
+    int index = 0;
+    int value = 0;
+    check(cudaGetDevice(&index), "name the current GPU");
+    check(cudaDeviceGetAttribute(&value, wanted, index), "describe the GPU");
+    return value;
+  };
+  // Any other shape, the automatic one included, may have four blocks or more.
+  const std::map<int, int> small_clusters = {{CUBLASLT_CLUSTER_SHAPE_1x1x1, 1},
+                                             {CUBLASLT_CLUSTER_SHAPE_2x1x1, 2},
+                                             {CUBLASLT_CLUSTER_SHAPE_1x2x1, 2},
+                                             {CUBLASLT_CLUSTER_SHAPE_3x1x1, 3},
+                                             {CUBLASLT_CLUSTER_SHAPE_1x3x1, 3}};
+  const int cluster = setting_of(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, uint16_t{});
+  const char* share = std::getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
+  return {.version = cublasLtGetVersion(),
+          .capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                        attribute(cudaDevAttrComputeCapabilityMinor),
+          .algorithm = setting_of(algorithm, CUBLASLT_ALGO_CONFIG_ID, int32_t{}),
+          .split = setting_of(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, int32_t{}),
+          .cluster_blocks = small_clusters.contains(cluster) ? small_clusters.at(cluster) : 4,
+          .has_part_of_the_card = share != nullptr && std::atof(share) < 100};
+}
+
 std::string algorithm_name(const cublasLtMatmulAlgo_t& algorithm) {
   std::string name;
-  const auto add = [&](const char* label, cublasLtMatmulAlgoConfigAttributes_t setting,
-                       auto value) {
-    size_t written = 0;
-    check_cublas(
-        cublasLtMatmulAlgoConfigGetAttribute(&algorithm, setting, &value, sizeof value, &written),
-        "describe an algorithm");
-    name += fmt::format("{}{}={}", name.empty() ? "" : " ", label, value);
+  const auto add = [&](const char* label, cublasLtMatmulAlgoConfigAttributes_t setting, auto type) {
+    name += fmt::format("{}{}={}", name.empty() ? "" : " ", label,
+                        setting_of(algorithm, setting, type));
   };
   add("algorithm", CUBLASLT_ALGO_CONFIG_ID, int32_t{});
   add("tile", CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{});
@@ -179,7 +213,8 @@ std::vector<Candidate<MatmulOperands>> list_algorithms(const CublasProduct& prod
   alignas(256) static const std::array<std::byte, 512> kAligned{};
   if (product.bias_fused) product.set_bias(&kAligned[problem.alignment]);
 
-  std::array<cublasLtMatmulHeuristicResult_t, 16> results{};
+  // More than are timed, since on some cards the first dozens all have a known fault.
+  std::array<cublasLtMatmulHeuristicResult_t, 64> results{};
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       product.handles->current(), product.operation.get(), product.left.get(), product.right.get(),
@@ -195,6 +230,7 @@ std::vector<Candidate<MatmulOperands>> list_algorithms(const CublasProduct& prod
   for (int i = 0; i < count; ++i) {
     const cublasLtMatmulHeuristicResult_t& result = results[i];
     if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+    if (has_known_fault(describe_setting(result.algo), problem)) continue;
     candidates.push_back({algorithm_name(result.algo) + suffix, [product, result] {
                             return std::make_shared<CublasPlan>(product, result);
                           }});

@@ -1,52 +1,13 @@
 #include "kernels/cuda/cuda_libraries.h"
 
-#include "kernels/core/column_major.h"
 #include "kernels/core/problem_checks.h"
+#include "kernels/cuda/cublas_faults.h"
 #include "kernels/cuda/cublas_matmul.h"
 #include "kernels/cuda/cudnn_convolution.h"
-#include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/plan_chooser.h"
 
 namespace ddpm::cuda {
 namespace {
-
-// Operands for timing, so that no real tensor is touched.
-class ScratchOperands {
- public:
-  explicit ScratchOperands(Device& device) : device_(device) {}
-
-  ConvOperands make(const ConvProblem& problem) {
-    const ConvElements elements = count_elements(problem);
-    return {noise(problem.type, elements.first), noise(problem.type, elements.second),
-            noise(problem.type, elements.result),
-            problem.bias ? noise(problem.type, problem.shape.out_channels) : nullptr,
-            problem.residual ? noise(problem.type, elements.result) : nullptr};
-  }
-
-  MatmulOperands make(const MatmulProblem& problem) {
-    const auto matrix = [&](DType type, const ColumnMajorMatrix& layout) {
-      const int64_t last =
-          layout.offset(problem.batch - 1, layout.used_rows() - 1, layout.used_columns() - 1);
-      return noise(type, last + 1);
-    };
-    const ColumnMajorProduct product(problem);
-    return {.a = matrix(problem.input_type, product.right),
-            .b = matrix(problem.input_type, product.left),
-            .c = matrix(problem.output_type, product.result),
-            .bias = problem.bias ? noise(problem.output_type, problem.n) : nullptr,
-            .addend = problem.addend ? matrix(problem.output_type, product.result) : nullptr};
-  }
-
- private:
-  void* noise(DType type, int64_t count) {
-    void* values = memory_.emplace_back(device_.allocate(count * size_of(type))).get();
-    fill_with_noise(device_, {values, type}, count);
-    return values;
-  }
-
-  Device& device_;
-  std::vector<Device::Memory> memory_;
-};
 
 class CudaLibraries final : public Libraries {
  public:
@@ -61,23 +22,19 @@ class CudaLibraries final : public Libraries {
     auto& known = convolutions_[key];
     if (known) return known;
     if (!cudnn_) cudnn_ = start_cudnn(device_);
-    ScratchOperands scratch(device_);
-    return known =
-               chooser_.choose(key, problem.shape.flops(),
-                               cudnn_candidates(problem, device_.precision, {.handles = cudnn_}),
-                               scratch.make(problem));
+    return known = choose(key, problem, problem.shape.flops(),
+                          cudnn_candidates(problem, device_.precision, {.handles = cudnn_}));
   }
 
   std::shared_ptr<const MatmulPlan> plan(const MatmulProblem& problem) override {
     check_problem(problem);
+    if (batch_overlaps(problem)) return plan_one_by_one(*this, problem);
     const std::string key = full_key("cuBLASLt", cublasLtGetVersion(), problem.key());
     auto& known = products_[key];
     if (known) return known;
     if (!cublas_) cublas_ = start_cublas(device_);
-    ScratchOperands scratch(device_);
-    return known = chooser_.choose(key, problem.flops(),
-                                   cublas_candidates(problem, device_.precision, cublas_),
-                                   scratch.make(problem));
+    return known = choose(key, problem, problem.flops(),
+                          cublas_candidates(problem, device_.precision, cublas_));
   }
 
   PlanChoices choices() const override { return chooser_.choices(); }
@@ -93,6 +50,14 @@ class CudaLibraries final : public Libraries {
   }
 
  private:
+  template <class Problem, class Operands>
+  PlanPointer<Operands> choose(const std::string& key, const Problem& problem, double flops,
+                               Candidates<Operands> candidates) {
+    PlanTrial trial(device_);
+    return chooser_.choose<Operands>({key, flops, std::move(candidates), trial.prepare(problem),
+                                      [&](const auto& run) { return trial.judge(run); }});
+  }
+
   std::string full_key(const char* library, size_t version, const std::string& problem) const {
     constexpr const char* precisions[] = {"fp32", "tf32", "bf16"};
     return fmt::format("{}, {} {}, {}: {}", card_, library, version,

@@ -25,6 +25,7 @@ std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision 
   cuda::try_candidates(offline_candidates(problem, precision, device_properties_json),
                        [&](const std::string& name, const cuda::PlanPointer<ConvOperands>& plan) {
                          plans.push_back({name, plan->workspace_bytes()});
+                         return true;
                        });
   return plans;
 }

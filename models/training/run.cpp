@@ -161,7 +161,9 @@ class Run {
   void save() {
     if (!folder_) return;
     Checkpoint checkpoint = setup_.checkpoint;
-    checkpoint.plans.merge(current_device()->libraries().choices());
+    for (const auto& [key, choice] : current_device()->libraries().choices()) {
+      checkpoint.plans[key] = choice;  // it may replace one that was gone, or wrong
+    }
     checkpoint.state = trainer_->state();
     folder_->save(std::move(checkpoint), trainer_->model().parameters().entries());
   }

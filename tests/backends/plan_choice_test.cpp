@@ -44,7 +44,7 @@ class ClockedDevice final : public Device {
   void annotate(const std::string& /*name*/, const std::function<void()>& work) override { work(); }
   Libraries& libraries() override { throw Error("no libraries"); }
 
-  double clock = 0;
+  double clock = 0, last_cost = 0;
   Lane lane = Lane::main;
   mutable char streams[kLaneCount] = {};
 };
@@ -56,6 +56,7 @@ struct MadeUpPlan final : MatmulPlan {
   void run(const MatmulOperands& /*operands*/) const override {
     if (cost < 0) throw Error("cannot run");
     device.clock += cost;
+    device.last_cost = cost;
     lanes.insert(device.lane);
   }
 
@@ -84,8 +85,19 @@ class PlanChoice : public ::testing::Test {
                      const PlanChoices& preferred = {}) {
     cuda::PlanChooser chooser(device, cache);
     chooser.prefer(preferred);
-    plan = std::static_pointer_cast<const MadeUpPlan>(
-        chooser.choose("key", 1e6, candidates, MatmulOperands{}));
+    const auto judge = [&](const std::function<void()>& run) {
+      run();
+      return cuda::Verdict{verdict_by_cost[device.last_cost], "it is made up"};
+    };
+    ::testing::internal::CaptureStderr();
+    try {
+      plan = std::static_pointer_cast<const MadeUpPlan>(
+          chooser.choose<MatmulOperands>({"key", 1e6, candidates, {}, judge}));
+    } catch (const Error&) {
+      warnings = ::testing::internal::GetCapturedStderr();
+      throw;
+    }
+    warnings = ::testing::internal::GetCapturedStderr();
     choices = chooser.choices();
     return choices.at("key");
   }
@@ -95,6 +107,8 @@ class PlanChoice : public ::testing::Test {
   cuda::ChoiceCache cache{folder.path() / "plans"};
   std::shared_ptr<const MadeUpPlan> plan;
   PlanChoices choices;
+  std::map<double, cuda::Verdict::Kind> verdict_by_cost;
+  std::string warnings;
 };
 
 TEST_F(PlanChoice, TakesTheFastestOfTheFirstThatWork) {
@@ -131,9 +145,40 @@ TEST_F(PlanChoice, CheckpointOutranksTheCacheAndKeepsItsOtherChoices) {
 
 TEST_F(PlanChoice, StaleChoicesAreReplacedWithAWarning) {
   cache.publish("key", "gone");
-  ::testing::internal::CaptureStderr();
   EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}})}, {{"key", "gone too"}}), "b");
-  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("rounding"));
+  EXPECT_THAT(warnings, ::testing::HasSubstr("rounding"));
+  EXPECT_EQ(cache.find("key"), "b");
+}
+
+TEST_F(PlanChoice, WrongPlanIsDroppedWithAWarningEvenIfNoneIsLeft) {
+  verdict_by_cost[1] = cuda::Verdict::kWrong;
+  EXPECT_THROW(choose({group({{"fast", 1}})}), Error);
+  EXPECT_EQ(choose({group({{"fast", 1}}), group({{"slow", 9}}, 8, true)}), "slow");
+  EXPECT_EQ(warnings, "warning: the plan 'fast' is dropped for 'key': it is made up.\n");
+}
+
+TEST_F(PlanChoice, LessAccuratePlanRanksLastAndTakesNoPlace) {
+  verdict_by_cost[1] = verdict_by_cost[2] = cuda::Verdict::kLessAccurate;
+  EXPECT_EQ(choose({group({{"a", 1}, {"sound", 9}, {"b", 2}, {"faster", 8}, {"late", 7}}, 2)}),
+            "faster");
+  EXPECT_EQ(warnings, "");
+}
+
+TEST_F(PlanChoice, LessAccuratePlanIsBetterThanNoneOrALastResort) {
+  verdict_by_cost[1] = verdict_by_cost[2] = cuda::Verdict::kLessAccurate;
+  EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}}), group({{"naive", 900}}, 8, true)}), "b");
+  EXPECT_THAT(warnings, ::testing::HasSubstr("'b' is the best for 'key', though"));
+}
+
+TEST_F(PlanChoice, StoredChoicesAreKeptUnlessWrong) {
+  const cuda::Candidates<MatmulOperands> candidates = {group({{"a", 1}, {"b", 2}})};
+  cache.publish("key", "a");
+  verdict_by_cost[1] = cuda::Verdict::kLessAccurate;
+  EXPECT_EQ(choose(candidates), "a");
+  EXPECT_EQ(choose(candidates, {{"key", "a"}}), "a");
+  verdict_by_cost[1] = cuda::Verdict::kWrong;
+  EXPECT_EQ(choose(candidates, {{"key", "a"}}), "b");
+  EXPECT_THAT(warnings, ::testing::HasSubstr("'a' is dropped"));
   EXPECT_EQ(cache.find("key"), "b");
 }
 
@@ -162,7 +207,7 @@ TEST_F(PlanChoice, CacheThatCannotBeWrittenWarnsOnce) {
   ::testing::internal::CaptureStderr();
   EXPECT_EQ(cache.publish("key", "a"), "a");
   EXPECT_EQ(cache.publish("other", "b"), "b");
-  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  warnings = ::testing::internal::GetCapturedStderr();
   EXPECT_THAT(warnings, ::testing::HasSubstr("DDPM_CACHE_DIR"));
   EXPECT_EQ(std::count(warnings.begin(), warnings.end(), '\n'), 1);
 }
