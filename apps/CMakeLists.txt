@@ -1,11 +1,14 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 if(sources)
   find_package(CLI11 2 REQUIRED)
-  add_executable(ddpm ${sources})
-  target_link_libraries(ddpm PRIVATE ddpm::models CLI11::CLI11)
+  # Objects, because the tests link them once more, with the simulator.
+  add_library(ddpm_commands OBJECT ${sources})
+  target_link_libraries(ddpm_commands PUBLIC ddpm::models PRIVATE CLI11::CLI11)
+  add_executable(ddpm)
+  target_link_libraries(ddpm PRIVATE ddpm_commands)
   set_target_properties(ddpm PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   # Only flags are parsed here, and CLI11 is slow to optimise.
-  target_compile_options(ddpm PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+  target_compile_options(ddpm_commands PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endif()
 
 # apps/examples/NAME.cpp or NAME.cu becomes examples/NAME, the target example_NAME.

@@ -21,9 +21,10 @@ void add_figures(Outcome& outcome, const nlohmann::ordered_json& figures) {
 void add_profile(Outcome& outcome, const std::vector<KernelTotal>& profile) {
   outcome.text +=
       fmt::format("\n{:<22}{:>9}{:>10}{:>9}{:>9}\n", "kernel", "launches", "ms", "GB/s", "TFLOP/s");
-  for (const auto& [name, launches, ms, flops, bytes] : profile) {
+  for (const auto& [name, launches, ms, flops, bytes, counters] : profile) {
     outcome.json["profile"].push_back(
         {{"kernel", name}, {"launches", launches}, {"ms", ms}, {"flops", flops}, {"bytes", bytes}});
+    if (!counters.empty()) outcome.json["profile"].back()["counters"] = counters;
     outcome.text += fmt::format("{:<22}{:>9}{:>10.3f}{:>9.1f}{:>9.3f}\n", name, launches, ms,
                                 bytes / ms / 1e6, flops / ms / 1e9);
   }
@@ -43,7 +44,6 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
                                        {"ms", ms},
                                        {"gbps", gbps},
                                        {"share_of_copy", gbps / copy_gbps}});
-    if (!launch.counters.empty()) outcome.json["kernels"].back()["counters"] = launch.counters;
     outcome.text +=
         fmt::format("{:<22}{:<8}{:>10.3f}{:>11.1f}{:>9.1f}{:>8.0f}%  {}\n", launch.name, variant,
                     launch.bytes / 1e6, ms * 1e3, gbps, 100 * gbps / copy_gbps, launch.shapes);

@@ -8,39 +8,85 @@ add_compile_definitions(DDPM_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
 if(DDPM_WITH_MPI AND MPIEXEC_EXECUTABLE)
   add_compile_definitions(DDPM_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 endif()
-# The tests take longer to compile than to run.
-add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
 
-# tests/<folder> becomes tests/<folder>_tests, with the ctest label <folder>.
-function(ddpm_add_tests folder layer)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
-  if(NOT sources)
-    return()
-  endif()
-  add_executable(${folder}_tests)
-  ddpm_add_sources(${folder}_tests ${sources})
-  target_link_libraries(${folder}_tests PRIVATE ${layer} GTest::gmock GTest::gtest_main rapidcheck)
-  gtest_discover_tests(${folder}_tests TEST_PREFIX ${folder}. DISCOVERY_MODE PRE_TEST
-                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES LABELS ${folder} TIMEOUT 600
+if(DDPM_WITH_CUDA)
+  add_subdirectory(simulator)
+endif()
+set(simulating OFF)
+if(DDPM_WITH_CUDA AND NOT DDPM_LINT)
+  set(simulating ON)
+  include(simulated/Simulated.cmake)
+  execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE has_no_gpu OUTPUT_QUIET ERROR_QUIET)
+endif()
+if(simulating AND TARGET ddpm)
+  ddpm_add_simulated_program(ddpm-simulated $<TARGET_OBJECTS:ddpm_commands>)
+  set_target_properties(ddpm-simulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+
+# The tests take longer to compile than to run.
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
+
+function(ddpm_register_tests program prefix label filter)
+  target_link_libraries(${program} PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
+  gtest_discover_tests(${program} TEST_PREFIX ${prefix}. TEST_FILTER ${filter}
+                       DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${label} TIMEOUT 600
                                   ENVIRONMENT DDPM_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endfunction()
 
-ddpm_add_tests(backends ddpm::kernels)
-ddpm_add_tests(kernels ddpm::kernels)
+# tests/<folder> becomes tests/<folder>_tests, with the ctest label <folder>. With ON_A_GPU it also
+# becomes tests/<folder>_simulated_tests, whose `cuda` tests have the label `simulated`.
+function(ddpm_add_tests folder layer)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*.cu)
+  add_library(${folder}_test_objects OBJECT ${sources})
+  target_link_libraries(${folder}_test_objects PUBLIC ${layer} GTest::gmock rapidcheck)
+  add_executable(${folder}_tests)
+  ddpm_add_sources(${folder}_tests ${kernels})
+  target_link_libraries(${folder}_tests PRIVATE ${folder}_test_objects)
+
+  set(filter *)
+  set(cuda_tests */cuda*:Nccl.*)
+  if(simulating AND ARGN STREQUAL ON_A_GPU)
+    ddpm_add_simulated_program(${folder}_simulated_tests ${kernels}
+                               $<TARGET_OBJECTS:${folder}_test_objects>)
+    ddpm_register_tests(${folder}_simulated_tests simulated.${folder} simulated ${cuda_tests})
+    if(has_no_gpu)
+      set(filter -${cuda_tests})
+    endif()
+  endif()
+  ddpm_register_tests(${folder}_tests ${folder} ${folder} ${filter})
+endfunction()
+
+ddpm_add_tests(backends ddpm::kernels ON_A_GPU)
+ddpm_add_tests(kernels ddpm::kernels ON_A_GPU)
 ddpm_add_tests(io ddpm::engine)
 ddpm_add_tests(data ddpm::engine)
-ddpm_add_tests(engine ddpm::engine)
-ddpm_add_tests(models ddpm::models)
+ddpm_add_tests(engine ddpm::engine ON_A_GPU)
+ddpm_add_tests(models ddpm::models ON_A_GPU)
+ddpm_add_tests(cudnn ddpm::models)
 if(TARGET ddpm)
   ddpm_add_tests(apps ddpm::models)
 endif()
 if(TARGET apps_tests)
   add_library(fault_library MODULE fault_library/inject.cpp)
   target_link_libraries(fault_library PRIVATE ${CMAKE_DL_LIBS})
-  target_compile_definitions(apps_tests PRIVATE DDPM_FAULT_LIBRARY="$<TARGET_FILE:fault_library>")
+  target_compile_definitions(apps_test_objects PRIVATE
+                             DDPM_FAULT_LIBRARY="$<TARGET_FILE:fault_library>")
   add_dependencies(apps_tests ddpm ddpm_examples fault_library)
 endif()
+if(DDPM_WITH_CUDA AND TARGET ddpm)
+  ddpm_add_tests(simulated "ddpm::models;simulator")
+  target_compile_definitions(simulated_test_objects PRIVATE DDPM_NVCC="${CMAKE_CUDA_COMPILER}"
+                             DDPM_SIMULATED_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+endif()
+if(TARGET ddpm-simulated)
+  add_subdirectory(simulated)
+  add_dependencies(simulated_tests ddpm ddpm-simulated host_faults instructions kernel_faults
+                   launch_faults)
+endif()
+
+add_subdirectory(scripts)
 
 # An empty program, built for XOP, which no CPU since 2015 has.
 if(TARGET apps_tests AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

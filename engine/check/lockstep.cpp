@@ -30,7 +30,9 @@ void intercept(const Start& run,
         LaunchCounters counters;
         around(operands, [&] {
           if (!restore.outer) return start();
-          counters = restore.outer(info, all, start);
+          OperandList filled = all;  // by `around`, so they hold no other tensor's leftovers
+          for (LaunchOperand& operand : filled) operand.is_new &= operand.is_scratch;
+          counters = restore.outer(info, filled, start);
         });
         return counters;
       });

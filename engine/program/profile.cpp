@@ -36,8 +36,7 @@ double median_of(std::vector<double> values) {
 
 std::vector<KernelTotal> time_by_kernel(Program& program, int runs) {
   Device& device = *current_device();
-  const std::vector<LaunchInfo> launches = program.launches();
-  std::vector<std::vector<double>> times(launches.size());
+  std::vector<std::vector<double>> times(program.launches().size());
   for (int run = 0; run < runs; ++run) {
     // A GPU is kept busy while the host queues ahead, or the gaps between launches would be timed.
     if (device.is_cuda()) program.run();
@@ -50,6 +49,7 @@ std::vector<KernelTotal> time_by_kernel(Program& program, int runs) {
       times[i].push_back(marks[i + 1]->milliseconds_since(*marks[i]));
   }
 
+  const std::vector<LaunchInfo> launches = program.launches();  // now with their counters
   std::vector<KernelTotal> totals;
   for (size_t i = 0; i < launches.size(); ++i) {
     auto total = std::ranges::find(totals, launches[i].name, &KernelTotal::name);
@@ -58,6 +58,7 @@ std::vector<KernelTotal> time_by_kernel(Program& program, int runs) {
     total->milliseconds += median_of(times[i]);
     total->flops += launches[i].flops;
     total->bytes += launches[i].bytes;
+    for (const auto& [name, count] : launches[i].counters) total->counters[name] += count;
   }
   std::ranges::sort(totals, std::greater{}, &KernelTotal::milliseconds);
   return totals;
@@ -75,9 +76,7 @@ std::vector<VariantTime> time_variants(Program& program, double least_bytes) {
       return;
     for (const std::string& variant : launch.variants) {
       tuning.variants[launch.name] = variant;
-      const double milliseconds = milliseconds_each(start);
-      start();  // outside a graph, so that `launch` has this variant's counters
-      times.push_back({launch, variant, milliseconds});
+      times.push_back({launch, variant, milliseconds_each(start)});
     }
     tuning = asked;
   });

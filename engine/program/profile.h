@@ -14,6 +14,7 @@ struct KernelTotal {
   std::string name;
   int launches = 0;
   double milliseconds = 0, flops = 0, bytes = 0;
+  LaunchCounters counters = {};
 };
 
 // Time by kernel, largest first: each launch's median over `runs`, one after another on one lane.

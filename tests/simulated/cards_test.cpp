@@ -1,0 +1,125 @@
+// The main job through `--device cuda`, on each simulated card, against the CPU.
+#include "tests/simulated/simulated.h"
+#include "tests/support/launcher.h"
+
+namespace ddpm::test {
+namespace {
+
+// 20 gives the whole check, in every precision. It takes too long for each run of the tests.
+const char* const kAskedSteps = std::getenv("DDPM_SIMULATED_STEPS");
+
+struct CardSetting {
+  std::string card, precision;
+};
+
+class OnCard : public SimulatedTest, public ::testing::WithParamInterface<CardSetting> {
+ protected:
+  const ScopedVariable card{"DDPM_SIMULATED_CARD", GetParam().card};
+};
+
+TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
+  const int steps = kAskedSteps ? std::stoi(kAskedSteps) : 2;
+  const bool is_fp32 = GetParam().precision == "fp32";
+  const std::string recipe =
+      "train --data /usr/share/datasets/fashion-mnist --model tiny --batch 8 --warmup 0 "
+      "--preview-every 0 --eval-every 0 ";
+  ddpm(recipe + fmt::format("--steps {} --device cpu --out cpu", steps));
+  simulated(recipe + fmt::format("--steps {} --save-every {} --precision {} --out whole", steps,
+                                 steps / 2, GetParam().precision));
+  const std::vector<Json> expected = metrics("cpu"), actual = metrics("whole");
+  ASSERT_EQ(std::ssize(actual), steps);
+  for (const auto& [figure, tolerance] : {std::pair{"loss", 0.02}, {"grad_norm", 0.1}}) {
+    double worst = 0;
+    for (int i = 0; i < steps; ++i) {
+      const double error =
+          actual[i].at(figure).get<double>() / expected[i].at(figure).get<double>() - 1;
+      EXPECT_LT(std::abs(error), is_fp32 ? 0.005 : tolerance) << figure << " at step " << i + 1;
+      worst = std::max(worst, std::abs(error));
+    }
+    fmt::print("{}: within {:.2g}% of the CPU's\n", figure, 100 * worst);
+  }
+
+  // With no cache, only the checkpoint says which plans the run had.
+  const std::vector<float> unbroken = state_at("whole", steps);
+  ASSERT_TRUE(std::filesystem::remove(checkpoint("whole", steps)));
+  ASSERT_GT(std::filesystem::remove_all(folder / "cache/plans"), 0U);
+  simulated("train --resume --out whole");
+  EXPECT_TRUE(state_at("whole", steps) == unbroken);
+
+  const std::string sample = "sample --model whole --count 2 --steps 2 --out ";
+  ddpm(sample + "cpu.npy --device cpu");
+  simulated(sample + "card.npy --precision " + GetParam().precision);
+  EXPECT_LT(relative_error(images("card.npy"), images("cpu.npy")), is_fp32 ? 1e-4 : 0.05);
+}
+
+std::vector<CardSetting> card_settings() {
+  std::vector<CardSetting> all = {
+      {"h200", "bf16"}, {"a100", "bf16"}, {"rtx4090", "fp32"}, {"t4", "fp32"}};
+  if (kAskedSteps) all.insert(all.end(), {{"h200", "fp32"}, {"a100", "fp32"}, {"rtx4090", "bf16"}});
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnCard, ::testing::ValuesIn(card_settings()), [](const auto& each) {
+  return each.param.card + "_" + each.param.precision;
+});
+
+class EachCard : public SimulatedTest, public ::testing::WithParamInterface<std::string> {
+ protected:
+  const ScopedVariable card{"DDPM_SIMULATED_CARD", GetParam()};
+};
+
+TEST_P(EachCard, WholeModelsMatchFloat64PyTorch) {
+  int cases = 0;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(DDPM_SOURCE_DIR "/tests/golden/cases")) {
+    simulated(fmt::format(
+        "sample --model '{0}/model' --init-noise '{0}/noise.npy' $(cat '{0}/flags.txt') "
+        "--precision fp32 --out x.npy",
+        entry.path().string()));
+    EXPECT_LT(
+        relative_error(images("x.npy"), read_npy_images(entry.path() / "expected.npy").values),
+        1e-4)
+        << entry;
+    ++cases;
+  }
+  EXPECT_EQ(cases, 5);
+}
+
+TEST_P(EachCard, TwoRanksMatchOne) {
+#if defined(DDPM_MPIEXEC) && defined(DDPM_WITH_NCCL)
+  const std::string flags =
+      kMicroRun + std::string(" --steps 4 --conditional --precision fp32 --out ");
+  simulated(flags + "one");
+  simulated(flags + "two", "DDPM_SIMULATED_GPUS=2 " + mpi_launcher(2));
+  EXPECT_LT(relative_error(losses("two"), losses("one")), 1e-5);
+  EXPECT_LT(relative_error(state_at("two", 4, "adam_m"), state_at("one", 4, "adam_m")), 1e-4);
+#else
+  GTEST_SKIP() << "a build without MPI or NCCL";
+#endif
+}
+
+INSTANTIATE_TEST_SUITE_P(, EachCard, ::testing::Values("h200", "a100", "rtx4090", "t4"),
+                         [](const auto& each) { return each.param; });
+
+TEST_F(SimulatedTest, StreamedDataGivesTheSameBits) {
+  const std::string flags = kMicroRun + std::string(" --steps 12 --out ");
+  simulated(flags + "resident");
+  simulated(flags + "streamed --stream");
+  EXPECT_TRUE(state_at("streamed", 12) == state_at("resident", 12));
+}
+
+TEST_F(SimulatedTest, ProfileGivesTheSimulatorsCounts) {
+  const Json result =
+      simulated("bench train --model micro.json --batch 2 --steps 1 --runs 1 --profile");
+  const auto adam = std::ranges::find(result.at("profile"), "adam_ema", [](const Json& row) {
+    return row.at("kernel").get<std::string>();
+  });
+  ASSERT_NE(adam, result.at("profile").end());
+  // It reads and writes whole arrays in order, so its sectors hold little but the bytes it needs.
+  const double moved = 32 * adam->at("counters").at("global_sectors").get<double>();
+  EXPECT_GE(moved, adam->at("bytes"));
+  EXPECT_LT(moved, 2.2 * adam->at("bytes").get<double>());
+}
+
+}  // namespace
+}  // namespace ddpm::test

@@ -1,0 +1,31 @@
+# The simulator, as a library that takes the place of the CUDA runtime, cuDNN, cuBLASLt and NCCL.
+# scripts/simulate builds this folder alone, and gets only the runtime.
+cmake_minimum_required(VERSION 3.25)
+if(NOT PROJECT_NAME)
+  project(simulator LANGUAGES CXX)
+  find_package(fmt 9 REQUIRED)
+  find_package(CUDAToolkit 12 REQUIRED)
+  add_compile_options(-march=native -fno-math-errno -fno-trapping-math)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS card.cpp report.cpp memory/*.cpp ptx/*.cpp runtime/*.cpp)
+add_library(simulator STATIC ${sources})
+target_compile_features(simulator PUBLIC cxx_std_20)
+target_include_directories(simulator PUBLIC ../..)
+target_include_directories(simulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(simulator PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
+# A card's integers wrap, and it fuses a product with a sum only where the PTX says so.
+target_compile_options(simulator PRIVATE -O2 -ftree-vectorize -fwrapv -ffp-contract=off)
+
+if(TARGET ddpm_kernels)
+  file(GLOB sources CONFIGURE_DEPENDS libraries/*.cpp)
+  if(NOT DDPM_WITH_NCCL)
+    list(FILTER sources EXCLUDE REGEX "nccl\\.cpp$")
+  endif()
+  target_sources(simulator PRIVATE ${sources})
+  target_include_directories(simulator SYSTEM PRIVATE ${DDPM_CUDNN_INCLUDE_DIR}
+                             $<$<BOOL:${DDPM_WITH_NCCL}>:${DDPM_NCCL_INCLUDE_DIR}>)
+  target_link_libraries(simulator PRIVATE PkgConfig::ddpm_blas OpenMP::OpenMP_CXX)
+  add_library(simulator_observer OBJECT observer.cpp)
+  target_link_libraries(simulator_observer PRIVATE simulator)
+endif()

@@ -1,0 +1,106 @@
+// A stand-in for NCCL's sum over ranks, through memory that one machine's processes share.
+#include <fcntl.h>
+#include <nccl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <random>
+#include <thread>
+
+#include "tests/simulator/libraries/products.h"
+
+using namespace simulator;
+namespace {
+
+constexpr int kMostRanks = 8;
+constexpr size_t kChunk = 1 << 16;
+
+struct Exchange {
+  std::atomic<uint64_t> arrivals;
+  uint64_t claims[kMostRanks];  // what the ranks must agree on, or differ in
+  float values[kMostRanks][kChunk];
+};
+
+struct Communicator {
+  Exchange* exchange = nullptr;  // mapped until the process ends
+  int rank = 0, size = 0;
+  uint64_t meetings = 0;
+
+  void meet() {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
+    const uint64_t all = ++meetings * size;
+    for (++exchange->arrivals; exchange->arrivals < all;) {
+      require(std::chrono::steady_clock::now() < deadline, "deadlock: a rank never calls NCCL");
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+
+  // The number of ranks that make the same claim.
+  int64_t count_same(uint64_t claim) {
+    exchange->claims[rank] = claim;
+    meet();
+    const int64_t same = std::count(exchange->claims, exchange->claims + size, claim);
+    meet();
+    return same;
+  }
+
+  void sum(Floats& values) {
+    if (count_same(values.size()) != size) fault("the ranks give NCCL different counts");
+    for (size_t first = 0; first < values.size(); first += kChunk) {
+      const size_t count = std::min(kChunk, values.size() - first);
+      std::copy_n(&values[first], count, exchange->values[rank]);
+      meet();
+      std::fill_n(&values[first], count, 0);
+      for (int other = 0; other < size; ++other) {
+        for (size_t i = 0; i < count; ++i) values[first + i] += exchange->values[other][i];
+      }
+      meet();
+    }
+  }
+};
+
+}  // namespace
+
+const char* ncclGetErrorString(ncclResult_t /*result*/) { return "invalid usage"; }
+const char* ncclGetLastError(ncclComm_t /*handle*/) { return "Duplicate GPU detected"; }
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {};
+  fmt::format_to(id->internal, "/simulated-nccl-{}-{}", getpid(), std::random_device()());
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
+  forbid_during_capture("ncclCommInitRank");
+  const int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
+  require(size <= kMostRanks && ftruncate(file, sizeof(Exchange)) == 0, "NCCL cannot connect");
+  auto& made = create<Communicator>(handle) = {nullptr, rank, size};
+  made.exchange = static_cast<Exchange*>(
+      mmap(nullptr, sizeof(Exchange), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  close(file);
+  const bool shares_a_card = made.count_same(shared_card_count() > 0 ? current_card : rank) > 1;
+  shm_unlink(id.internal);
+  return shares_a_card ? ncclInvalidUsage : ncclSuccess;
+}
+ncclResult_t ncclCommDestroy(ncclComm_t ranks) {
+  return destroy<Communicator, ncclResult_t>(ranks);
+}
+ncclResult_t ncclCommAbort(ncclComm_t handle) { return ncclCommDestroy(handle); }
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t operation, ncclComm_t handle, cudaStream_t stream) {
+  require(type == ncclFloat32 && operation == ncclSum, "NCCL: unknown type or operation");
+  const auto run = [=, ranks = object_of<Communicator>(handle)](GlobalMemory& memory, Counts&) {
+    Floats values = Strided{address_of(from), false, {int64_t(count)}, {1}}.read(memory);
+    ranks->sum(values);
+    Strided{address_of(to), false, {int64_t(count)}, {1}}.write(memory, values);
+  };
+  enqueue(stream, {"ncclAllReduce", run});
+  return ncclSuccess;
+}
