@@ -6,7 +6,8 @@ foreach(name IN ITEMS host_faults instructions kernel_faults)
   target_link_libraries(${name} PRIVATE simulator)
   ddpm_compile_for_simulator(${name})
   # Each sum is rounded alone, as on the host.
-  target_compile_options(${name} PRIVATE -std=c++20 --expt-relaxed-constexpr -g -fmad=false)
+  target_compile_options(${name} PRIVATE -std=c++20 --expt-relaxed-constexpr -fmad=false
+                         -Xcompiler=-gdwarf-4)
 endforeach()
 ddpm_add_simulated_program(launch_faults programs/launch_faults.cu)
 target_include_directories(launch_faults SYSTEM PRIVATE ${DDPM_RANDOM123_INCLUDE_DIR})
