@@ -128,11 +128,18 @@ bool is_norm_backward(const LaunchInfo& launch) {
   return launch.name == kernels::group_norm_backward.name;
 }
 
+// A bf16 step leaves its few fp32 products to tf32 too.
+bool may_use_tf32(const Device& device, const LaunchInfo& launch, const OperandList& operands) {
+  return is_library_work(launch) && device.precision != Precision::fp32 &&
+         std::ranges::count(operands, DType::bf16, &LaunchOperand::type) == 0;
+}
+
 // A bf16 value that rounds the other way moves by up to 2⁻⁷ of itself.
-double limit_for(const Device& device, const LaunchInfo& launch, DType type) {
+double limit_for(const Device& device, const LaunchInfo& launch, const OperandList& operands,
+                 DType type) {
   const bool may_round_twice = is_library_work(launch) || is_norm_backward(launch);
   if (type == DType::bf16) return may_round_twice ? 2e-2 : 1e-2;
-  return is_library_work(launch) && device.precision == Precision::tf32 ? 4e-3 : 1e-4;
+  return may_use_tf32(device, launch, operands) ? 4e-3 : 1e-4;
 }
 
 Agreement judge_launch(const Device& device, const LaunchInfo& launch, const std::string& variant,
@@ -159,8 +166,8 @@ Agreement judge_launch(const Device& device, const LaunchInfo& launch, const std
     } else {
       error = error_of_words(reference, results, i);
     }
-    add_agreement(worst,
-                  {launch.name, variant, error, limit_for(device, launch, type), launch.shapes});
+    const double limit = limit_for(device, launch, reference.operands, type);
+    add_agreement(worst, {launch.name, variant, error, limit, launch.shapes});
   }
   DDPM_REQUIRE(!worst.empty(), "it writes nothing to compare");
   worst[0].comparisons = 1;
