@@ -62,7 +62,7 @@ std::shared_ptr<std::byte> map_for_both(uint64_t address, uint64_t size) {
   if (hosts == MAP_FAILED || devices == MAP_FAILED) return nullptr;
   return {static_cast<std::byte*>(devices), [=](std::byte* bytes) {
             munmap(bytes, size);
-            mmap(hosts, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+            (void)mmap(hosts, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
           }};
 }
 

@@ -47,8 +47,8 @@ Action real_action(Opcode& op) {
     return lanewise([](T a, T b, T c) { return round_to_odd(double{a} * b + c); });
   }
   if (name == "fma") return lanewise([](T a, T b, T c) { return std::fma(a, b, c); });
-  if (name == "min") return lanewise([](T a, T b) { return a < b || b != b ? a : b; });
-  if (name == "max") return lanewise([](T a, T b) { return a > b || b != b ? a : b; });
+  if (name == "min") return lanewise([](T a, T b) { return a < b || std::isnan(b) ? a : b; });
+  if (name == "max") return lanewise([](T a, T b) { return a > b || std::isnan(b) ? a : b; });
   if (name == "neg") return lanewise([](T a) { return -a; });
   if (name == "abs") return lanewise([](T a) { return std::abs(a); });
   if (name == "copysign") return lanewise([](T sign, T a) { return std::copysign(a, sign); });

@@ -11,7 +11,7 @@ Action convert() {
   return lanewise([](From a) -> To {
     if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
       constexpr To kLeast = std::numeric_limits<To>::min(), kMost = std::numeric_limits<To>::max();
-      return a != a ? 0 : a <= From(kLeast) ? kLeast : a >= From(kMost) ? kMost : To(a);
+      return std::isnan(a) ? 0 : a <= From(kLeast) ? kLeast : a >= From(kMost) ? kMost : To(a);
     }
     return To(a);
   });
