@@ -26,6 +26,7 @@ if(TARGET ddpm_kernels)
     list(FILTER sources EXCLUDE REGEX "nccl\\.cpp$")
   endif()
   target_sources(simulator PRIVATE ${sources})
+  set_property(SOURCE ${sources} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # only they need BLAS
   target_include_directories(simulator SYSTEM PRIVATE ${DDPM_CUDNN_INCLUDE_DIR}
                              $<$<BOOL:${DDPM_WITH_NCCL}>:${DDPM_NCCL_INCLUDE_DIR}>)
   target_link_libraries(simulator PRIVATE PkgConfig::ddpm_blas OpenMP::OpenMP_CXX)
