@@ -1,5 +1,5 @@
 // ddpm bench
-#include "apps/command.h"
+#include "apps/bench_kernels.h"
 #include "models/jobs/benchmark.h"
 #include "models/names.h"
 #include "models/presets.h"
@@ -30,26 +30,6 @@ void add_profile(Outcome& outcome, const std::vector<KernelTotal>& profile) {
   }
 }
 
-void add_kernels(Outcome& outcome, const char* inputs, const std::vector<VariantTime>& times,
-                 double copy_gbps) {
-  outcome.text += fmt::format("\n{:<22}{:<8}{:>10}{:>11}{:>9}{:>9}  {} shapes\n", "kernel",
-                              "variant", "MB", "us", "GB/s", "of copy", inputs);
-  for (const auto& [launch, variant, ms] : times) {
-    const double gbps = launch.bytes / ms / 1e6;
-    outcome.json["kernels"].push_back({{"kernel", launch.name},
-                                       {"variant", variant},
-                                       {"inputs", inputs},
-                                       {"shape", launch.shapes},
-                                       {"bytes", launch.bytes},
-                                       {"ms", ms},
-                                       {"gbps", gbps},
-                                       {"share_of_copy", gbps / copy_gbps}});
-    outcome.text +=
-        fmt::format("{:<22}{:<8}{:>10.3f}{:>11.1f}{:>9.1f}{:>8.0f}%  {}\n", launch.name, variant,
-                    launch.bytes / 1e6, ms * 1e3, gbps, 100 * gbps / copy_gbps, launch.shapes);
-  }
-}
-
 Outcome report(const BenchResult& result, bool list) {
   const PlanFigures& plan = result.plan;
   Outcome outcome = {{}, list ? plan.listing + "\n" : ""};
@@ -72,10 +52,12 @@ Outcome report(const BenchResult& result, bool list) {
     if (!step->profile.empty()) add_profile(outcome, step->profile);
   }
   if (const auto& kernels = result.kernels) {
-    const double copy_gbps = kernels->copy_bytes_per_second / 1e9;
-    add_figures(outcome, {{"copy_gbps", copy_gbps}});
-    add_kernels(outcome, "model", kernels->in_model, copy_gbps);
-    add_kernels(outcome, "large", kernels->beyond_cache, copy_gbps);
+    if (const auto& ceilings = kernels->ceilings) {
+      add_figures(outcome, {{"copy_gbps", ceilings->bytes_per_second / 1e9},
+                            {"peak_tflops", ceilings->flops_per_second / 1e12}});
+    }
+    add_kernels(outcome, "model", kernels->in_model, kernels->ceilings);
+    add_kernels(outcome, "large", kernels->beyond_cache, kernels->ceilings);
   }
   return outcome;
 }
@@ -86,7 +68,6 @@ Action define_bench(CLI::App& command) {
   struct Flags {
     BenchRequest request;
     std::string workload;
-    std::vector<std::string> variants;
     bool list = false;
   };
   static constexpr Names<Workload, 3> kWorkloads = {{"train", "sample", "kernels"}};
@@ -113,25 +94,19 @@ Action define_bench(CLI::App& command) {
       .add_flag("--plan", r.plan_only, "Only record and plan: a GPU's program, unless --device cpu")
       ->excludes(profile);
   command.add_flag("--list", flags->list, "List every launch, with its shapes and memory");
-  command
-      .add_option("--variant", flags->variants,
-                  "KERNEL=VARIANT, such as group_norm=plain or all=plain")
+  command.add_option("--kernel", r.filter.kernels, "Of kernels: only this one, such as conv [all]")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  command.add_option("--shape", r.filter.shapes,
+                     "Of kernels: only shapes that hold this text [all]");
   command.add_flag("!--no-overlap", r.overlap, "Keep weight gradients on the main stream");
   add_device_flags(command, r.device, r.seed);
   command.footer(
       "Example:\n  ddpm bench train --model cifar10 --batch 128 --profile\n  ddpm bench sample "
-      "--plan --list");
+      "--plan --list\n  ddpm bench kernels --kernel conv_forward --shape 32x32");
 
   return [flags](const Job& job) {
     flags->request.workload = kWorkloads.parse(flags->workload, "the workload");
-    for (const std::string& wish : flags->variants) {
-      const size_t equals = wish.find('=');
-      DDPM_REQUIRE(equals != std::string::npos, "--variant is \"{}\", but must be KERNEL=VARIANT",
-                   wish);
-      flags->request.variants[wish.substr(0, equals)] = wish.substr(equals + 1);
-    }
     return report(benchmark(flags->request, job), flags->list);
   };
 }

@@ -65,7 +65,7 @@ Action define_check(CLI::App& command) {
   command.add_option("--batch", request->batch, "Images a step [8]")
       ->transform(whole_number(1, 1 << 20));
   add_device_flags(command, *device, request->seed);
-  command.get_option("--precision")->description("fp32|tf32|bf16 [each that the device has]");
+  command.get_option("--precision")->description("fp32|tf32|bf16|fp16 [each that the device has]");
   command.footer("Example:\n  ddpm check --device cuda\n  ddpm check --model cifar10 --batch 4");
   return [request, device](const Job& job) {
     start_device(*device, job);

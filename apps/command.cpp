@@ -29,6 +29,22 @@ CLI::Validator whole_number(int64_t least, int64_t most) {
   return {check, ""};
 }
 
+void add_variant_flag(CLI::App& command, DeviceFlags& flags) {
+  const auto take = [&flags](const std::vector<std::string>& wishes) {
+    for (const std::string& wish : wishes) {
+      const size_t equals = wish.find('=');
+      DDPM_REQUIRE(equals != std::string::npos, "--variant is \"{}\", but must be KERNEL=VARIANT",
+                   wish);
+      flags.variants[wish.substr(0, equals)] = wish.substr(equals + 1);
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--variant", take, "KERNEL=VARIANT, such as conv=mma or all=plain [the fastest]")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
 void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed) {
   command.add_option("--seed", seed, "Seed of the noise [0]")
       ->transform(whole_number(0, INT64_MAX));
@@ -36,6 +52,7 @@ void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed) {
   command.add_option("--precision", flags.precision, help_of("precision"));
   command.add_option("--threads", flags.threads, help_of("threads"))
       ->transform(whole_number(1, 4096));
+  add_variant_flag(command, flags);
 }
 
 void add_data_flags(CLI::App& command, DataFlags& flags) {

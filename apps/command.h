@@ -26,6 +26,7 @@ Action define_check(CLI::App& command);
 // CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
 CLI::Validator whole_number(int64_t least, int64_t most);
 
+void add_variant_flag(CLI::App& command, DeviceFlags& flags);
 void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed);
 void add_data_flags(CLI::App& command, DataFlags& flags);
 

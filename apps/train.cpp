@@ -39,6 +39,7 @@ Action define_train(CLI::App& command) {
     }
   };
   each_option(add, flags->options);
+  add_variant_flag(command, flags->options.device);
   command.add_option("--config", flags->config, "The same options from a TOML file; flags win");
   command.footer(
       "Example:\n  ddpm train --data photos --model small --size 32 --out run\n  ddpm train --out "

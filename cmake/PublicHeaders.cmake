@@ -7,11 +7,14 @@ set(DDPM_PUBLIC_HEADERS
     kernels/core/kernel.h
     kernels/core/parallel.h
     kernels/core/portable.h
+    kernels/core/products.h
+    kernels/nn/attention.h
     engine/adam.h
     engine/autograd.h
     engine/image_shape.h
     engine/nn.h
     engine/ops.h
+    engine/profile.h
     engine/program.h
     engine/tensor.h
     models/diffusion/denoiser.h

@@ -12,6 +12,8 @@ struct AdamOptions {
   double max_norm = 0;  // 0: no clipping
   // After n updates the average decays by min(ema_decay, (1 + n) / (10 + n)).
   double ema_decay = 0.9999;
+  // For fp16: where the loss scale starts, from 1 to 2²⁴. 0 for none.
+  double loss_scale = 0;
 };
 
 class Adam {
@@ -22,6 +24,11 @@ class Adam {
   // Applies the gradients, unless one is not finite, and has the next backward pass overwrite
   // them. It can be recorded: the count of updates lives on the device.
   void step() const;
+
+  // Absent unless the options ask for it. Then start each backward pass with
+  // `loss.backward(adam.loss_scale())`. `step` divides the gradients by it, halves it when they
+  // overflow, and doubles it after 500 steps in which they have not.
+  Tensor loss_scale() const;
 
   // Flat arrays, laid out as the parameters are.
   const Tensor& averages() const { return averages_; }
@@ -38,7 +45,7 @@ class Adam {
 
   const Parameters* parameters_;
   AdamOptions options_;
-  Tensor averages_, first_moments_, second_moments_, state_;
+  Tensor averages_, first_moments_, second_moments_, state_, loss_scale_;
 };
 
 }  // namespace ddpm

@@ -45,7 +45,7 @@ class Parameters {
 
   Tensor values() const { return flat(values_); }
   Tensor gradients() const { return flat(gradients_); }
-  // The bf16 copy that products read; absent unless the device's precision is bf16.
+  // The 16-bit copy that products read; absent unless the device's precision is bf16 or fp16.
   Tensor rounded() const { return flat(rounded_); }
   // Each sets the values and their rounded copy from a whole flat array.
   void assign(const std::vector<float>& values);

@@ -1,7 +1,7 @@
 // Differentiable operations. Images are [batch, height, width, channels].
 //
-// Activations are f32 or bf16, and a result has its first operand's type. Weights are always f32;
-// an op on bf16 activations reads their rounded copy.
+// Activations are f32, bf16 or f16, and a result has its first operand's type. Weights are always
+// f32; an op on 16-bit activations reads their rounded copy.
 #pragma once
 
 #include <utility>
@@ -77,7 +77,7 @@ class Randomness {
   // Sets the clock, which all copies share. It lives on the device, so a recorded program sees it.
   void set_clock(uint32_t step, uint32_t first_image = 0) const;
   // Moves the clock to the next step. It is a launch, so a Program that ends with it draws fresh
-  // numbers in every run. Call it after `backward`, which draws dropout's masks again.
+  // numbers in every run. Call it after `backward`, which may draw dropout's masks again.
   void tick() const;
   // Reserves `streams` streams for one op, so that the next op draws other numbers.
   Randomness take(uint32_t streams = 1);

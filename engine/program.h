@@ -43,16 +43,21 @@ class Operands {
 
 using LaunchCounters = std::map<std::string, double>;
 
+struct Contest;
+
 // What is known of a launch. Only the counters need it to have run.
 struct LaunchInfo {
   std::string name;
-  std::string variant;                // the one that the device's tuning chose when it was recorded
-  std::vector<std::string> variants;  // all that could serve; empty for a library's work
+  std::string variant;                // the one that was chosen when it was recorded
+  std::vector<std::string> variants;  // all that could serve
   std::string shapes;
   Lane lane = Lane::main;
   double flops = 0;  // of convolutions and matrix products
   double bytes = 0;
   LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
+  int count = 1;                 // of our kernels and of library calls: a variant may take several
+  // The convolution, product or attention that it is, or is part of. The innermost comes first.
+  std::vector<std::shared_ptr<const Contest>> contests = {};
 };
 
 struct Launch {
@@ -71,18 +76,23 @@ void submit(Launch launch);
 
 // `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program.
 template <class Args, class Arguments>
-void launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
+Launch make_launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
   struct NoAddresses : Operands {
     void* use(const Tensor&, Access, size_t) override { return nullptr; }
   } none;
   const Args shapes = arguments(none);
   LaunchInfo info{kernel.name, kernel.choose(*current_device(), shapes).name, {}, {}, lane};
-  for (const auto& variant : kernel.variants) {
-    if (variant.can_run(*current_device(), shapes)) info.variants.emplace_back(variant.name);
+  for (const auto* variant : kernel.serving(*current_device(), shapes)) {
+    info.variants.emplace_back(variant->name);
   }
-  submit({std::move(info), [&kernel, arguments](Operands& use) -> Launch::Work {
+  return {std::move(info), [&kernel, arguments](Operands& use) -> Launch::Work {
             return [&kernel, args = Args(arguments(use))](Device& device) { kernel(device, args); };
-          }});
+          }};
+}
+
+template <class Args, class Arguments>
+void launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
+  submit(make_launch(kernel, std::move(arguments), lane));
 }
 
 class Program {
@@ -108,7 +118,10 @@ class Program {
   std::string listing() const;
 
  private:
+  friend struct ProgramInternals;
   struct State;
+  explicit Program(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

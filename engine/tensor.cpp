@@ -92,7 +92,7 @@ Tensor Tensor::from(const std::vector<float>& values, Shape shape, DType type) {
   DDPM_REQUIRE(std::ssize(values) == element_count(shape), "{} values do not fill the shape {}",
                values.size(), describe(shape));
   Tensor tensor = on_new_storage(std::move(shape), type, false, 0);
-  with_real_type(type, [&](auto zero) {
+  with_float_type(type, [&](auto zero) {
     const std::vector<decltype(zero)> stored(values.begin(), values.end());
     tensor.upload(stored.data());
   });
@@ -150,6 +150,8 @@ std::vector<float> Tensor::to_vector() const {
   switch (type_) {
     case DType::bf16:
       return widened_values<bf16>(*this);
+    case DType::f16:
+      return widened_values<f16>(*this);
     case DType::i32:
       return widened_values<int32_t>(*this);
     case DType::u8:

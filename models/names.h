@@ -35,7 +35,7 @@ struct Names {
   }
 };
 
-constexpr Names<Precision, 3> kPrecisions = {{"fp32", "tf32", "bf16"}};
+constexpr Names<Precision, 4> kPrecisions = {{"fp32", "tf32", "bf16", "fp16"}};
 constexpr Names<BetaSchedule, 4> kSchedules = {{"linear", "scaled_linear", "cosine", "sigmoid"}};
 constexpr Names<Prediction, 4> kPredictions = {{"eps", "x0", "v", "mean"}};
 constexpr Names<Variance, 3> kVariances = {{"small", "large", "learned"}};

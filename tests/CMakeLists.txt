@@ -51,6 +51,12 @@ function(ddpm_add_tests folder layer)
     ddpm_add_simulated_program(${folder}_simulated_tests ${kernels}
                                $<TARGET_OBJECTS:${folder}_test_objects>)
     ddpm_register_tests(${folder}_simulated_tests simulated.${folder} simulated ${cuda_tests})
+    if(folder MATCHES "backends|engine")  # Turing's tensor cores have instructions of their own
+      add_test(NAME simulated.${folder}.MmaOnTuring COMMAND ${folder}_simulated_tests
+               --gtest_filter=*Mma*/cuda)
+      set_tests_properties(simulated.${folder}.MmaOnTuring PROPERTIES LABELS simulated ENVIRONMENT
+                           "DDPM_SIMULATED_CARD=t4;DDPM_CACHE_DIR=${PROJECT_BINARY_DIR}/cache")
+    endif()
     if(has_no_gpu)
       set(filter -${cuda_tests})
     endif()
@@ -84,7 +90,7 @@ endif()
 if(TARGET ddpm-simulated)
   add_subdirectory(simulated)
   add_dependencies(simulated_tests ddpm ddpm-simulated host_faults instructions kernel_faults
-                   launch_faults)
+                   launch_faults custom_convolution)
 endif()
 
 add_subdirectory(scripts)

@@ -138,7 +138,8 @@ Tensor shared_gradient(const Tensor& tensor) {
 
 Tensor weight_as(const Tensor& weight, DType type) {
   if (!weight || weight.type() == type) return weight.detach();
-  if (weight.needs_grad() && node_of(weight)->rounded) return node_of(weight)->rounded;
+  const Tensor rounded = weight.needs_grad() ? node_of(weight)->rounded : Tensor{};
+  if (rounded && rounded.type() == type) return rounded;
   Tensor converted = Tensor::empty(weight.shape(), type);
   launch_combine(converted, {.x = weight});
   return converted;

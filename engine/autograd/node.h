@@ -18,7 +18,7 @@ struct Node {
   // Of a leaf.
   Tensor leaf_gradient;
   bool written = false;  // since `zero_grad`; known when recording, so nothing is ever zeroed
-  Tensor rounded;        // a parameter's bf16 copy, if the optimiser keeps one
+  Tensor rounded;        // a parameter's 16-bit copy, if the optimiser keeps one
 };
 
 Tensor make_leaf(const Tensor& values, Tensor gradient, Tensor rounded);

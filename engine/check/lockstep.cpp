@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
+#include "engine/program/contest.h"
 #include "engine/program/observer.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
+#include "kernels/nn/attention.h"
 #include "kernels/nn/group_norm.h"
 
 namespace ddpm {
@@ -54,20 +57,27 @@ struct ReferenceLaunch {
   Contents before, after;
 };
 
+ReferenceLaunch run_reference(Device& device, const Start& run) {
+  ReferenceLaunch launch;
+  intercept(run, [&](const OperandList& operands, const Start& start) {
+    for (const LaunchOperand& operand : operands) {
+      if (!operand.is_written || !operand.is_new) continue;
+      // All ones is NaN, which shows a value that the device leaves unwritten.
+      device.upload(operand.address, std::vector(operand.bytes, std::byte{0xff}).data(),
+                    operand.bytes);
+    }
+    launch = {operands, download_operands(device, operands, false), {}};
+    start();
+    launch.after = download_operands(device, operands, true);
+  });
+  return launch;
+}
+
 ReferenceLaunch run_reference(Device& cpu, Program& program, size_t index) {
   ReferenceLaunch launch;
-  const auto record = [&](const OperandList& operands, const Start& start) {
-    for (const LaunchOperand& operand : operands) {
-      // All ones is NaN, which shows a value that the device leaves unwritten.
-      if (operand.is_written && operand.is_new) std::memset(operand.address, 0xff, operand.bytes);
-    }
-    launch = {operands, download_operands(cpu, operands, false), {}};
-    start();
-    launch.after = download_operands(cpu, operands, true);
-  };
   size_t place = 0;
   program.walk([&](const LaunchInfo&, const Start& run) {
-    if (place++ == index) intercept(run, record);
+    if (place++ == index) launch = run_reference(cpu, run);
   });
   return launch;
 }
@@ -120,7 +130,10 @@ double error_of_words(const ReferenceLaunch& reference, const Contents& results,
   return error;
 }
 
-bool is_library_work(const LaunchInfo& launch) { return launch.variants.empty(); }
+// A convolution, a product or fused attention. Its variant was settled when it was recorded.
+bool is_product(const LaunchInfo& launch) {
+  return !launch.contests.empty() && launch.contests[0]->kernel == launch.name;
+}
 
 // After dx, this kernel writes sums over pixels. They are as coarse as their terms, and in a group
 // of one channel they cancel to nothing.
@@ -128,17 +141,18 @@ bool is_norm_backward(const LaunchInfo& launch) {
   return launch.name == kernels::group_norm_backward.name;
 }
 
-// A bf16 step leaves its few fp32 products to tf32 too.
+// A 16-bit step leaves its few fp32 products to tf32 too.
 bool may_use_tf32(const Device& device, const LaunchInfo& launch, const OperandList& operands) {
-  return is_library_work(launch) && device.precision != Precision::fp32 &&
-         std::ranges::count(operands, DType::bf16, &LaunchOperand::type) == 0;
+  return is_product(launch) && device.precision != Precision::fp32 &&
+         std::ranges::none_of(operands, is_half, &LaunchOperand::type);
 }
 
-// A bf16 value that rounds the other way moves by up to 2⁻⁷ of itself.
+// A bf16 value that rounds the other way moves by up to 2⁻⁷ of itself, and an f16 by 2⁻¹⁰.
 double limit_for(const Device& device, const LaunchInfo& launch, const OperandList& operands,
                  DType type) {
-  const bool may_round_twice = is_library_work(launch) || is_norm_backward(launch);
+  const bool may_round_twice = is_product(launch) || is_norm_backward(launch);
   if (type == DType::bf16) return may_round_twice ? 2e-2 : 1e-2;
+  if (type == DType::f16) return may_round_twice ? 4e-3 : 2e-3;
   return may_use_tf32(device, launch, operands) ? 4e-3 : 1e-4;
 }
 
@@ -151,9 +165,9 @@ Agreement judge_launch(const Device& device, const LaunchInfo& launch, const std
     if (!reference.operands[i].is_written) continue;
     DType type = reference.operands[i].type;
     double error = 0;
-    if (type == DType::f32 || type == DType::bf16) {
+    if (is_float(type)) {
       Distance distance;
-      with_real_type(type, [&]<class Stored>(Stored) {
+      with_float_type(type, [&]<class Stored>(Stored) {
         each_changed<Stored>(reference, results, i,
                              [&](float actual, float expected) { distance.add(actual, expected); });
       });
@@ -174,26 +188,61 @@ Agreement judge_launch(const Device& device, const LaunchInfo& launch, const std
   return worst[0];
 }
 
+// In its scope, the current device takes this variant of the kernel.
+class ForcedVariant {
+ public:
+  ForcedVariant(const std::string& kernel, const std::string& variant) {
+    tuning_.variants[kernel] = variant;
+  }
+  ~ForcedVariant() { tuning_ = std::move(asked_); }
+
+ private:
+  Tuning& tuning_ = current_device()->tuning;
+  Tuning asked_ = tuning_;
+};
+
+Agreement compare_variant(const LaunchInfo& launch, const std::string& variant, const Start& run,
+                          const ReferenceLaunch& reference) {
+  Device& device = *current_device();
+  const ForcedVariant forced(launch.name, variant);
+  return judge_launch(device, launch, variant, reference, run_from(device, reference, run));
+}
+
+// The variants that were not chosen for a shape cannot run in its launch.
+void try_rivals(const Contest& contest, std::vector<Agreement>& table) {
+  for (const std::string& variant : contest.variants) {
+    if (variant == contest.chosen || variant == contest.library) continue;
+    const Verdict verdict = contest.try_variant(variant, /*timed=*/false).verdict;
+    add_agreement(table, {contest.kernel, variant, verdict.error, verdict.tolerance,
+                          contest.shapes + ": " + verdict.reason});
+  }
+}
+
 void compare_variants(const LaunchInfo& launch, const Start& run, const ReferenceLaunch& reference,
                       std::vector<Agreement>& table) {
-  Device& device = *current_device();
-  const auto compare = [&](const std::string& variant) {
-    const Contents results = run_from(device, reference, run);
-    add_agreement(table, judge_launch(device, launch, variant, reference, results));
-  };
-  if (is_library_work(launch)) return compare("library");
-  if (device.precision == Precision::tf32) return;  // our own kernels do just as in fp32
-  struct Restore {
-    Tuning &tuning, asked;
-    ~Restore() { tuning = std::move(asked); }
-  } restore{device.tuning, device.tuning};
+  if (is_product(launch)) {
+    return add_agreement(table, compare_variant(launch, launch.variant, run, reference));
+  }
+  if (current_device()->precision == Precision::tf32) return;  // the rest do just as in fp32
   for (const std::string& variant : launch.variants) {
-    device.tuning.variants[launch.name] = variant;
-    compare(variant);
+    add_agreement(table, compare_variant(launch, variant, run, reference));
   }
 }
 
 }  // namespace
+
+std::vector<Agreement> compare_with_plain(const LaunchInfo& launch, const Start& run) {
+  const ReferenceLaunch reference = [&] {
+    const ForcedVariant forced(launch.name, "plain");
+    return run_reference(*current_device(), run);
+  }();
+  std::vector<Agreement> rows;
+  rows.reserve(launch.variants.size());
+  for (const std::string& variant : launch.variants) {
+    rows.push_back(compare_variant(launch, variant, run, reference));
+  }
+  return rows;
+}
 
 std::shared_ptr<Device> open_reference(Precision precision, int threads) {
   auto cpu = open_device({.name = "cpu", .precision = precision, .threads = threads});
@@ -207,6 +256,10 @@ void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
   cpu->tuning.for_gpu = device.tuning.for_gpu;
   cpu->multiprocessors = device.multiprocessors;
   cpu->shared_memory_bytes = device.shared_memory_bytes;
+  const std::shared_ptr<Program> tested = make();
+  for (const LaunchInfo& launch : tested->launches()) {
+    if (launch.name == kernels::attention.name) cpu->tuning.variants[launch.shapes] = "direct";
+  }
   const std::shared_ptr<Program> reference = [&] {
     const DeviceScope scope(cpu);
     return make();
@@ -214,14 +267,17 @@ void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
   // A first run multiplies much by zero, such as Adam's moments. The second is the one compared.
   reference->run();
 
-  const std::shared_ptr<Program> tested = make();
   DDPM_REQUIRE(std::ranges::equal(tested->launches(), reference->launches(), {}, &LaunchInfo::name,
                                   &LaunchInfo::name),
                "{} records other launches than the CPU", device.name());
   size_t index = 0;
+  std::set<std::string> tried;
   tested->walk([&](const LaunchInfo& launch, const Start& run) {
     try {
       compare_variants(launch, run, run_reference(*cpu, *reference, index++), table);
+      for (const auto& contest : launch.contests) {
+        if (tried.insert(contest->kernel + contest->shapes).second) try_rivals(*contest, table);
+      }
     } catch (const Error& error) {
       fail("{} on {}: {}", launch.name, launch.shapes, error.what());
     }

@@ -35,7 +35,11 @@ void draw_values(const Parameters::Entry& entry, uint64_t seed, std::span<float>
 }  // namespace
 
 Parameters::Parameters() : values_(Tensor::zeros({1})), gradients_(Tensor::zeros({1})) {
-  if (current_device()->precision == Precision::bf16) rounded_ = Tensor::zeros({1}, DType::bf16);
+  TensorInternals::storage(values_)->is_steady = true;
+  const DType type = current_device()->activation_type();
+  if (type == DType::f32) return;
+  rounded_ = Tensor::zeros({1}, type);
+  TensorInternals::storage(rounded_)->is_steady = true;
 }
 
 Tensor Parameters::add(const std::string& name, Shape shape, Init init) {

@@ -1,85 +1,129 @@
-// Attention as batched matrix products around a softmax, which serves any head width.
-#include <cmath>
+// The attention op, and the launches of its fused variants.
+#include "engine/ops/attention.h"
 
-#include "engine/ops/launches.h"
+#include "engine/program/recording.h"
 #include "kernels/core/check.h"
-#include "kernels/nn/heads.h"
-#include "kernels/nn/softmax.h"
 
 namespace ddpm {
 namespace {
 
-Tensor regrouped(const Tensor& x, Shape shape, kernels::RegroupHeads how) {
-  const Tensor y = Tensor::empty(std::move(shape), x.type());
-  launch(kernels::regroup_heads, [=](Operands& use) {
-    kernels::RegroupHeads args = how;
-    args.x = use.read(x);
-    args.out = use.write(y);
-    return args;
-  });
-  how.split = !how.split;
-  return with_gradient(
-      y, {x}, [=](const Gradient& dy) { add_gradient(x, {regrouped(dy.values, x.shape(), how)}); });
+kernels::AttentionInputs bind_inputs(Operands& use, const AttentionTensors& in) {
+  const void* q = use.read(in.qkv).data;
+  const kernels::AttentionShape shape = in.shape();
+  if (in.keys_and_values) {
+    const void* both = use.read(in.keys_and_values).data;
+    return {shape, q, both, both};
+  }
+  const size_t third = shape.channels() * size_of(shape.type);
+  return {shape, q, advanced(q, third), advanced(q, 2 * third)};
 }
 
-Tensor one_head_attention(const Tensor& qkv) {
-  const int64_t batch = qkv.dim(0), width = qkv.dim(-1) / 3;
-  const int64_t tokens = qkv.count() / batch / qkv.dim(-1);
-  const float scale = 1 / std::sqrt(static_cast<float>(width));
-  enum { kQ, kK, kV };
-  const auto third = [=](const Tensor& t, int which) {
-    return Matrix{t, {3 * width, 3 * width * tokens}, which * width};
-  };
-  const auto whole = [=](const Tensor& t) { return Matrix{t, {t.dim(-1), t.dim(-1) * tokens}}; };
-  const auto square = [=](DType type) { return Tensor::empty({batch, tokens, tokens}, type); };
-  // [tokens × width]·[width × tokens], and [tokens × tokens]·[tokens × width]
-  const auto compare = [=](const Matrix& a, const Matrix& b, const Tensor& c, float alpha) {
-    launch_product({tokens, tokens, width, a, b.transposed(), whole(c), batch, alpha});
-  };
-  const auto mix = [=](const Matrix& a, const Matrix& b, const Matrix& c, float alpha) {
-    launch_product({tokens, width, tokens, a, b, c, batch, alpha});
-  };
+// The two passes were chosen together, so neither asks the tuning again.
+template <class Args, class Arguments>
+void launch_pass(const Kernel<Args>& kernel, const std::string& name,
+                 const kernels::AttentionShape& shape, int products, Arguments arguments) {
+  const auto serving = kernel.serving(*current_device(), Args{{shape}});
+  const Variant<Args>* variant =
+      *std::ranges::find_if(serving, [&](const auto* each) { return name == each->name; });
+  submit({LaunchInfo{.name = kernel.name,
+                     .variant = name,
+                     .shapes = shape.key(),
+                     .flops = products * shape.product_flops()},
+          [variant, arguments](Operands& use) -> Launch::Work {
+            return [variant, args = arguments(use)](Device& device) { variant->run(device, args); };
+          }});
+}
 
-  const Tensor scores = square(DType::f32);
-  const Tensor p = square(qkv.type());
-  const Tensor y = Tensor::empty(with_last_axis(qkv.shape(), width), qkv.type());
-  compare(third(qkv, kQ), third(qkv, kK), scores, scale);
-  launch(kernels::softmax, [=](Operands& use) {
-    return kernels::Softmax{batch * tokens, static_cast<int>(tokens), use.read(scores).as<float>(),
-                            use.write(p)};
-  });
-  mix(whole(p), third(qkv, kV), whole(y), 1);
-
-  return with_gradient(y, {qkv}, [=](const Gradient& dy) {
-    const Tensor d_qkv = Tensor::empty(qkv.shape(), qkv.type());
-    const Tensor dp = square(DType::f32);
-    const Tensor d_scores = square(qkv.type());
-    mix(whole(p).transposed(), whole(dy.values), third(d_qkv, kV), 1);
-    compare(whole(dy.values), third(qkv, kV), dp, 1);
-    launch(kernels::softmax_backward, [=](Operands& use) {
-      return kernels::SoftmaxBackward{batch * tokens, static_cast<int>(tokens), use.read(p),
-                                      use.read(dp).as<float>(), use.write(d_scores)};
-    });
-    mix(whole(d_scores), third(qkv, kK), third(d_qkv, kQ), scale);
-    mix(whole(d_scores).transposed(), third(qkv, kQ), third(d_qkv, kK), scale);
-    add_gradient(qkv, {d_qkv});
+Tensor attend_as_chosen(const AttentionTensors& in) {
+  const bool with_backward = tracks_gradient(in.qkv);
+  const AttentionChoice choice = choose_attention(in.shape(), with_backward);
+  const ContestScope forward(choice.forward);
+  const Attended attended = attend(choice.variant, in, with_backward);
+  return with_gradient(attended.y, {in.qkv}, [=](const Gradient& dy) {
+    const ContestScope backward(choice.backward);
+    add_gradient(in.qkv, {attended.gradient(dy.values)});
   });
 }
 
 }  // namespace
 
+kernels::AttentionShape AttentionTensors::shape() const {
+  const auto batch = static_cast<int>(qkv.dim(0)), stride = static_cast<int>(qkv.dim(-1));
+  return {batch,  static_cast<int>(qkv.count() / batch / stride),
+          heads,  stride / heads / (keys_and_values ? 1 : 3),
+          stride, qkv.type()};
+}
+
+Matrix AttentionTensors::part(int which) const {
+  const kernels::AttentionShape of = shape();
+  const MatrixLayout layout = {of.stride, int64_t{of.stride} * of.tokens};
+  if (keys_and_values) return {which == 0 ? qkv : keys_and_values, layout};
+  return {qkv, layout, which * of.channels()};
+}
+
+Attended attend(const std::string& variant, const AttentionTensors& in, bool with_backward) {
+  if (variant == "plain") return attend_plainly(in);
+  const kernels::AttentionShape shape = in.shape();
+  const Tensor y = Tensor::empty(with_last_axis(in.qkv.shape(), shape.channels()), shape.type);
+  const Shape statistics = {shape.batch, shape.tokens, shape.heads};
+  const Tensor log_sums = with_backward ? Tensor::empty(statistics) : Tensor{};
+  launch_pass(kernels::attention, variant, shape, 2, [=](Operands& use) {
+    return kernels::Attention{bind_inputs(use, in), use.write(y).data,
+                              use.write(log_sums).as<float>()};
+  });
+
+  const auto gradient = [=](const Tensor& dy) {
+    const Tensor row_dots = Tensor::empty(statistics);
+    launch(kernels::row_dots, [=](Operands& use) {
+      return kernels::RowDots{row_dots.count(), shape.width, use.read(dy), use.read(y),
+                              use.write(row_dots).as<float>()};
+    });
+    Tensor d_qkv = Tensor::empty(in.qkv.shape(), shape.type);
+    launch_pass(kernels::attention_backward, variant, shape, 4, [=](Operands& use) {
+      const size_t third = shape.channels() * size_of(shape.type);
+      void* dq = use.write(d_qkv).data;
+      return kernels::AttentionBackward{bind_inputs(use, in),
+                                        use.read(dy).data,
+                                        use.read(log_sums).as<float>(),
+                                        use.read(row_dots).as<float>(),
+                                        dq,
+                                        advanced(dq, third),
+                                        advanced(dq, 2 * third)};
+    });
+    return d_qkv;
+  };
+  return {y, gradient};
+}
+
 Tensor attention(const Tensor& qkv, int heads) {
   require_real("attention", qkv);
   DDPM_REQUIRE(qkv.rank() >= 3 && heads >= 1 && qkv.dim(-1) % (3 * heads) == 0,
                "attention: {} does not hold q, k and v for {} heads", describe(qkv), heads);
-  if (heads == 1) return one_head_attention(qkv);
-  const auto batch = static_cast<int>(qkv.dim(0)),
-             width = static_cast<int>(qkv.dim(-1) / 3 / heads);
-  const auto tokens = static_cast<int>(qkv.count() / batch / qkv.dim(-1));
-  const Tensor apart =
-      regrouped(qkv, {batch * heads, tokens, 3 * width}, {batch, tokens, 3, heads, width, true});
-  return regrouped(one_head_attention(apart), with_last_axis(qkv.shape(), heads * width),
-                   {batch, tokens, 1, heads, width, false});
+  return attend_as_chosen({qkv, heads});
+}
+
+Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
+                        const Tensor& out_weight, const Tensor& out_bias, const Tensor& residual) {
+  const NoGrad no_grad;
+  const int64_t channels = x.dim(-1), width = qkv_weight.dim(0) / 3;
+  const auto weight = [&](int which) {
+    return Matrix{qkv_weight, {channels}, which * width * channels};
+  };
+  const auto bias = [&](int which) { return Matrix{qkv_bias, {width}, which * width}; };
+  const auto product = [&](const Matrix& a, const Matrix& b, int64_t rows, float alpha,
+                           const Tensor& added) {
+    Tensor c = Tensor::empty({rows, channels});
+    launch_product({rows, channels, width, a, b, {c, {channels}}, 1, alpha, added});
+    return c;
+  };
+  const auto vector = [&](const Tensor& row) { return row.view(0, {channels}); };
+  // The keys' bias adds the same to all of a row's scores, and p's rows add up to 1.
+  const auto rescale = static_cast<float>(std::sqrt(1.0 * channels / width));
+  const Matrix out = {out_weight, {width}};
+  const Tensor q = linear(x, product(weight(1).transposed(), weight(0), channels, rescale, {}),
+                          vector(product(bias(0), weight(1), 1, rescale, {})));
+  return linear(attend_as_chosen({q, 1, x}), product(out, weight(2), channels, 1, {}),
+                vector(product(bias(2), out.transposed(), 1, 1, out_bias)), residual);
 }
 
 }  // namespace ddpm

@@ -16,22 +16,12 @@ struct ConvTensors {
 
 void launch_conv(const ConvShape& shape, ConvPass pass, const ConvTensors& t,
                  Lane lane = Lane::main) {
-  constexpr const char* kNames[] = {"conv_forward", "conv_data_gradient", "conv_weight_gradient"};
   const ConvProblem problem = {shape, pass, t.result.type(), static_cast<bool>(t.bias),
                                static_cast<bool>(t.residual)};
-  const auto plan = current_device()->libraries().plan(problem);
-  const Tensor workspace = workspace_of(plan->workspace_bytes());
-  const auto bind = [=](Operands& use) -> Launch::Work {
-    const ConvOperands operands = {use.read(t.first).data,    use.read(t.second).data,
-                                   use.write(t.result).data,  use.read(t.bias).data,
-                                   use.read(t.residual).data, use.scratch(workspace)};
-    return [plan, operands](Device&) { plan->run(operands); };
-  };
-  submit({LaunchInfo{.name = kNames[static_cast<int>(pass)],
-                     .shapes = problem.key(),
-                     .lane = lane,
-                     .flops = shape.flops()},
-          bind});
+  launch_planned(problem, lane, [=](Operands& use) {
+    return ConvOperands{use.read(t.first).data, use.read(t.second).data, use.write(t.result).data,
+                        use.read(t.bias).data, use.read(t.residual).data};
+  });
 }
 
 ConvShape checked_conv_shape(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -58,12 +48,11 @@ ConvShape checked_conv_shape(const Tensor& x, const Tensor& weight, const Tensor
 void add_filter_gradient(const ConvShape& shape, const Tensor& x, const Tensor& weight,
                          const Tensor& dy) {
   const GradientTarget dw = gradient_target(weight);
-  // cuDNN cannot write an fp32 gradient from bf16 inputs.
+  // cuDNN cannot write an fp32 gradient from 16-bit inputs.
   const bool direct = dy.type() == DType::f32 && !dw.accumulate;
   const Tensor result = direct ? dw.values : Tensor::empty(weight.shape(), dy.type());
   launch_conv(shape, ConvPass::weight_gradient, {dy, x, result}, Lane::side);
-  if (direct) return;
-  launch_combine(dw.values, {.x = result, .y = dw.accumulate ? dw.values : Tensor{}}, Lane::side);
+  if (!direct) launch_gradient_cast(result, dw);
 }
 
 }  // namespace
@@ -108,8 +97,7 @@ Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias
     return kernels::FoldFilter{outs, ins, use.read(weight), use.write(folded)};
   });
   const Tensor y = Tensor::empty({reverse.batch, reverse.height, reverse.width, outs}, x.type());
-  launch_conv(reverse, ConvPass::data_gradient, {x, folded, y});
-  if (bias) launch_add_row(y, y, bias);
+  launch_conv(reverse, ConvPass::data_gradient, {x, folded, y, weight_as(bias, x.type())});
 
   return with_gradient(y, {x, weight, bias}, [=](const Gradient& dy) {
     if (x.needs_grad()) {

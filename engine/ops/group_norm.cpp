@@ -1,6 +1,7 @@
 // GroupNorm, with the shift, SiLU and dropout around it.
 #include "kernels/nn/group_norm.h"
 
+#include <algorithm>
 #include <array>
 
 #include "engine/ops/launches.h"
@@ -18,6 +19,7 @@ struct NormCall {
   Tensor gamma, beta;
   float epsilon;
   GroupNormOptions options;
+  Tensor mask = {};
 
   size_t per_channel_bytes() const { return sizeof(float) * shape.batch * shape.channels; }
 
@@ -53,6 +55,17 @@ struct NormCall {
   }
 };
 
+// In chunks, it takes two launches, and both read the inputs.
+template <class Args, class Arguments>
+void launch_norm(const Kernel<Args>& kernel, int chunks, size_t input_bytes, Arguments arguments) {
+  Launch launch = make_launch(kernel, arguments);
+  if (chunks > 1 && launch.info.variant == "tiled") {
+    launch.info.count = 2;
+    launch.info.bytes = static_cast<double>(input_bytes);
+  }
+  submit(std::move(launch));
+}
+
 void group_norm_backward(const NormCall& call, const Tensor& statistics, const Tensor& dy) {
   const kernels::GroupNormShape& shape = call.shape;
   const int chunks = kernels::group_norm_chunks(*current_device(), shape, true);
@@ -72,7 +85,7 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
   const Tensor d_offset = shared_gradient(call.options.offset.matrix);
   const Tensor workspace = call.workspace(chunks);
 
-  launch(kernels::group_norm_backward, [=](Operands& use) {
+  launch_norm(kernels::group_norm_backward, chunks, 2 * dy.bytes(), [=](Operands& use) {
     const auto add_to = [&](const Tensor& matrix, const Columns& columns) {
       return NormCall::per_channel(use.write_part(matrix, 2 * call.per_channel_bytes()).as<float>(),
                                    columns);
@@ -90,6 +103,7 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
     args.d_scale = add_to(d_scale, call.options.scale);
     args.d_offset = add_to(d_offset, call.options.offset);
     args.workspace = static_cast<float*>(use.scratch(workspace));
+    args.mask = use.read(call.mask).as<uint8_t>();
     return args;
   });
   for (int source = 0; source < 2; ++source) add_gradient(call.x[source], dx[source]);
@@ -136,20 +150,28 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
                                          .groups = groups,
                                          .first_channels = static_cast<int>(x.first.dim(-1)),
                                          .type = y.type()};
-  const NormCall call = {shape, std::array{x.first, x.second}, gamma, beta, epsilon, options};
+  const std::vector<Tensor> inputs = {x.first,
+                                      x.second,
+                                      gamma,
+                                      beta,
+                                      options.shift.matrix,
+                                      options.scale.matrix,
+                                      options.offset.matrix};
+  NormCall call = {shape, std::array{x.first, x.second}, gamma, beta, epsilon, options};
+  if (options.randomness && Dropout::threshold_for(options.dropout) > 0 && channels % kPack == 0 &&
+      std::ranges::any_of(inputs, tracks_gradient)) {
+    call.mask = Tensor::empty({ceil_div(y.count(), 32)}, DType::i32);
+  }
   const Tensor statistics = Tensor::empty({batch, channels, 3});
-  const Tensor workspace =
-      call.workspace(kernels::group_norm_chunks(*current_device(), shape, false));
-  launch(kernels::group_norm, [=](Operands& use) {
-    return kernels::GroupNorm{call.bind(use), use.write(y).data,
-                              use.write(statistics).as<kernels::ChannelStatistics>(),
-                              static_cast<float*>(use.scratch(workspace))};
+  const int chunks = kernels::group_norm_chunks(*current_device(), shape, false);
+  const Tensor workspace = call.workspace(chunks);
+  launch_norm(kernels::group_norm, chunks, y.bytes(), [=](Operands& use) {
+    return kernels::GroupNorm{
+        call.bind(use), use.write(y).data, use.write(statistics).as<kernels::ChannelStatistics>(),
+        static_cast<float*>(use.scratch(workspace)), use.write(call.mask).as<uint8_t>()};
   });
   return with_gradient(
-      y,
-      {x.first, x.second, gamma, beta, options.shift.matrix, options.scale.matrix,
-       options.offset.matrix},
-      [=](const Gradient& dy) { group_norm_backward(call, statistics, dy.values); });
+      y, inputs, [=](const Gradient& dy) { group_norm_backward(call, statistics, dy.values); });
 }
 
 }  // namespace ddpm

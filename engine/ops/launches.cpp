@@ -1,28 +1,11 @@
 #include "engine/ops/launches.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "kernels/core/check.h"
 #include "kernels/nn/elementwise.h"
-#include "kernels/nn/sum_rows.h"
 
 namespace ddpm {
-namespace {
-
-kernels::SumTarget sum_target(Operands& use, const GradientTarget& target) {
-  const Output out = target.accumulate ? use.update(target.values) : use.write(target.values);
-  return {out.as<float>(), target.accumulate};
-}
-
-// Null stays null, as every address is while a launch only declares its operands.
-template <class Void>
-Void* advanced(Void* address, size_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return address ? static_cast<Byte*>(address) + bytes : address;
-}
-
-}  // namespace
 
 void launch_combine(const Tensor& out, const Combination& terms, Lane lane) {
   const auto arguments = [=](Operands& use) {
@@ -38,33 +21,6 @@ void launch_add_row(const Tensor& out, const Tensor& x, const Tensor& row) {
     return kernels::AddRow{out.count(), static_cast<int>(row.count()), use.write(out), use.read(x),
                            use.read(row)};
   });
-}
-
-void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
-                        const GradientTarget& right_half, Lane lane) {
-  constexpr int64_t kRowsOfOneLaunch = 1024;
-  const int64_t rows = x.count() / columns;
-  const bool tall = rows > kRowsOfOneLaunch;
-  const int parts = tall ? static_cast<int>(std::min<int64_t>(rows / 256, 256)) : 1;
-  const GradientTarget first = tall ? GradientTarget{Tensor::empty({parts, columns})} : out;
-  const GradientTarget second = tall ? GradientTarget{} : right_half;
-  const auto arguments = [=](Operands& use) {
-    return kernels::SumRows{rows,
-                            static_cast<int>(columns),
-                            parts,
-                            scale,
-                            use.read(x),
-                            sum_target(use, first),
-                            sum_target(use, second)};
-  };
-  launch(kernels::sum_rows, arguments, lane);
-  if (tall) launch_column_sums(first.values, columns, 1, out, right_half, lane);
-}
-
-void add_bias_gradient(const Tensor& bias, const Gradient& dy) {
-  if (!bias.needs_grad()) return;
-  launch_column_sums(dy.partial_sums ? dy.partial_sums : dy.values, bias.count(), 1,
-                     gradient_target(bias), {}, Lane::side);
 }
 
 void launch_product(const Product& p) {
@@ -84,24 +40,19 @@ void launch_product(const Product& p) {
       .alpha = p.alpha,
       .bias = static_cast<bool>(p.bias),
       .addend = static_cast<bool>(p.addend),
-      .alignment = static_cast<int>(std::gcd(a_skip | b_skip | c_skip, size_t{16}))};
-  const auto plan = current_device()->libraries().plan(problem);
-  const Tensor workspace = workspace_of(plan->workspace_bytes());
+      .alignment = static_cast<int>(std::gcd(a_skip | b_skip | c_skip, size_t{16})),
+      .join = p.a_right ? p.k - p.a_right.dim(-1) : 0};
+  const size_t a_bytes = p.batch * p.m * p.k * in_size - p.a_right.bytes();
   const size_t c_bytes = p.batch * p.m * p.n * out_size;
-
-  const auto bind = [=](Operands& use) -> Launch::Work {
-    const MatmulOperands operands = {
-        advanced(use.read_part(p.a.tensor, p.batch * p.m * p.k * in_size).data, a_skip),
-        advanced(use.read_part(p.b.tensor, p.batch * p.k * p.n * in_size).data, b_skip),
-        advanced(use.write_part(p.c.tensor, c_bytes).data, c_skip),
-        use.read(p.bias).data,
-        advanced(use.read_part(p.addend, c_bytes).data, c_skip),
-        use.scratch(workspace)};
-    return [plan, operands](Device&) { plan->run(operands); };
-  };
-  submit({LaunchInfo{
-              .name = "matmul", .shapes = problem.key(), .lane = p.lane, .flops = problem.flops()},
-          bind});
+  launch_planned(problem, p.lane, [=](Operands& use) {
+    return MatmulOperands{
+        .a = advanced(use.read_part(p.a.tensor, a_bytes).data, a_skip),
+        .b = advanced(use.read_part(p.b.tensor, p.batch * p.k * p.n * in_size).data, b_skip),
+        .c = advanced(use.write_part(p.c.tensor, c_bytes).data, c_skip),
+        .bias = use.read(p.bias).data,
+        .addend = advanced(use.read_part(p.addend, c_bytes).data, c_skip),
+        .a_right = use.read(p.a_right).data};
+  });
 }
 
 Tensor workspace_of(size_t bytes) {
@@ -109,8 +60,9 @@ Tensor workspace_of(size_t bytes) {
 }
 
 void require_real(const char* op, const Tensor& tensor) {
-  DDPM_REQUIRE(tensor && (tensor.type() == DType::f32 || tensor.type() == DType::bf16),
-               "{}: expected an f32 or bf16 tensor, not {}", op, describe(tensor));
+  DDPM_REQUIRE(tensor && is_float(tensor.type()),
+               "{}: expected an f32 or bf16 tensor, not {} (f16 is taken too)", op,
+               describe(tensor));
 }
 
 void require_weight(const char* op, const Tensor& weight, const Shape& shape) {

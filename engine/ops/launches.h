@@ -3,7 +3,9 @@
 
 #include "engine/autograd/node.h"
 #include "engine/ops.h"
-#include "engine/program.h"
+#include "engine/ops/sums.h"
+#include "engine/program/contest.h"
+#include "engine/program/recording.h"
 #include "kernels/core/libraries.h"
 
 namespace ddpm {
@@ -18,11 +20,12 @@ void launch_combine(const Tensor& out, const Combination& terms, Lane lane = Lan
 // out[…, c] = x[…, c] + row[c], where x is optional.
 void launch_add_row(const Tensor& out, const Tensor& x, const Tensor& row);
 
-// Sums x, seen as rows of `columns`, into `out`; or into `out` and `right_half`, half each.
-void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
-                        const GradientTarget& right_half, Lane lane);
-
-void add_bias_gradient(const Tensor& bias, const Gradient& dy);
+// Null stays null, as every address is while a launch only declares its operands.
+template <class Void>
+Void* advanced(Void* address, size_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return address ? static_cast<Byte*>(address) + bytes : address;
+}
 
 // A matrix inside a tensor.
 struct Matrix {
@@ -44,13 +47,37 @@ struct Product {
   Tensor bias = {};
   Tensor addend = {};  // laid out as c's tensor
   Lane lane = Lane::main;
+  Tensor a_right = {};  // the last columns of a, if they are a tensor of their own
 };
 void launch_product(const Product& product);
 
 // Absent for 0 bytes.
 Tensor workspace_of(size_t bytes);
 
-// Throws unless the tensor is there and f32 or bf16.
+// Chooses the variant of a convolution or a product, and submits it. `operands(use)` gives all but
+// the workspace.
+template <class Problem, class Bind>
+void launch_planned(const Problem& problem, Lane lane, Bind operands) {
+  const auto choice = current_device()->libraries().choose(problem);
+  const Tensor workspace = workspace_of(choice.plan->workspace_bytes());
+  Launch launch = {{.name = kernel_of(problem).name,
+                    .variant = choice.variant,
+                    .shapes = problem.key(),
+                    .lane = lane,
+                    .flops = problem.flops(),
+                    .bytes = choice.plan->extra_bytes(),
+                    .count = choice.plan->launches()},
+                   [plan = choice.plan, operands, workspace](Operands& use) -> Launch::Work {
+                     auto bound = operands(use);
+                     bound.workspace = use.scratch(workspace);
+                     return [plan, bound](Device&) { plan->run(bound); };
+                   }};
+  launch.info.contests = {contest_for(problem, choice.variant, operand_bytes_of(launch))};
+  launch.info.variants = launch.info.contests[0]->variants;
+  submit(std::move(launch));
+}
+
+// Throws unless the tensor is there and of a float type.
 void require_real(const char* op, const Tensor& tensor);
 // Throws unless the optional tensor is f32 of this shape.
 void require_weight(const char* op, const Tensor& weight, const Shape& shape);

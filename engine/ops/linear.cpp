@@ -49,16 +49,15 @@ Tensor linear(const Joined& x, const Tensor& weight, const Tensor& bias, const T
 
   const Tensor w = weight_as(weight, y.type());
   const Tensor b = weight_as(bias, y.type());
-  each_part(x, [&](const Tensor& part, int64_t first) {
-    launch_product({.m = y.count() / outputs,
-                    .n = outputs,
-                    .k = part.dim(-1),
-                    .a = rows_of(part),
-                    .b = Matrix{w, {inputs}, first}.transposed(),
-                    .c = rows_of(y),
-                    .bias = first == 0 ? b : Tensor{},
-                    .addend = first == 0 ? residual : y});
-  });
+  launch_product({.m = y.count() / outputs,
+                  .n = outputs,
+                  .k = inputs,
+                  .a = rows_of(x.first),
+                  .b = rows_of(w).transposed(),
+                  .c = rows_of(y),
+                  .bias = b,
+                  .addend = residual,
+                  .a_right = x.second});
   return with_gradient(y, {x.first, x.second, weight, bias, residual}, [=](const Gradient& dy) {
     add_gradient(residual, dy);
     linear_backward(x, weight, dy.values);

@@ -2,6 +2,7 @@
 
 #include "engine/program.h"
 #include "engine/storage.h"
+#include "kernels/core/check.h"
 #include "kernels/optim/adam_ema.h"
 
 namespace ddpm {
@@ -15,6 +16,16 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
       state_(zeroed_records<kernels::AdamState>(1)) {
   std::byte* to = TensorInternals::address(averages_);
   current_device()->copy(to, TensorInternals::address(parameters.values()), averages_.bytes());
+  if (options.loss_scale == 0) return;
+  using kernels::LossScale;
+  DDPM_REQUIRE(options.loss_scale >= LossScale::kLeast && options.loss_scale <= LossScale::kMost,
+               "the loss scale must be 0, or from 1 to 2^24, not {}", options.loss_scale);
+  loss_scale_ = upload_records<LossScale>({{static_cast<float>(options.loss_scale), 0}});
+}
+
+Tensor Adam::loss_scale() const {
+  if (!loss_scale_) return {};
+  return TensorInternals::make(TensorInternals::storage(loss_scale_), 0, {}, DType::f32);
 }
 
 void Adam::step() const {
@@ -26,12 +37,14 @@ void Adam::step() const {
     return kernels::GradSquares{gradients.count(), use.read(gradients).as<float>(),
                                 use.write(parts).as<float>()};
   });
-  launch(kernels::adam_prepare, [o = options_, state = state_, parts](Operands& use) {
-    return kernels::AdamPrepare{
-        {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.max_norm, o.ema_decay, o.warmup},
-        use.read(parts).as<float>(),
-        use.update(state).as<kernels::AdamState>()};
-  });
+  launch(kernels::adam_prepare,
+         [o = options_, state = state_, scale = loss_scale_, parts](Operands& use) {
+           return kernels::AdamPrepare{
+               {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.max_norm, o.ema_decay, o.warmup},
+               use.read(parts).as<float>(),
+               use.update(state).as<kernels::AdamState>(),
+               use.update(scale).as<kernels::LossScale>()};
+         });
   launch(kernels::adam_ema, [=, adam = *this, rounded = parameters_->rounded()](Operands& use) {
     return kernels::AdamEma{.count = weights.count(),
                             .one_minus_beta1 = static_cast<float>(1 - adam.options_.beta1),
@@ -43,7 +56,7 @@ void Adam::step() const {
                             .first_moments = use.update(adam.first_moments_).as<float>(),
                             .second_moments = use.update(adam.second_moments_).as<float>(),
                             .averages = use.update(adam.averages_).as<float>(),
-                            .rounded_weights = use.write(rounded).as<bf16>()};
+                            .rounded_weights = use.write(rounded)};
   });
 }
 

@@ -5,10 +5,6 @@
 
 namespace ddpm {
 
-struct AdamInternals {
-  static const Tensor& state(const Adam& adam) { return adam.state_; }
-};
-
 StepLog::StepLog() : ring_(zeroed_records<kernels::StepRecord>(kCapacity)) {}
 
 void StepLog::record(const Tensor& loss, const Adam& adam, const Randomness& randomness) const {

@@ -8,6 +8,11 @@
 
 namespace ddpm {
 
+struct AdamInternals {
+  static const Tensor& state(const Adam& adam) { return adam.state_; }
+  static const Tensor& loss_scale(const Adam& adam) { return adam.loss_scale_; }
+};
+
 class StepLog {
  public:
   static constexpr int kCapacity = 256;  // the most steps that may run between two readings

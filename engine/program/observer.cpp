@@ -36,14 +36,20 @@ LaunchObserver set_launch_observer(LaunchObserver observer) {
   return std::exchange(launch_observer(), std::move(observer));
 }
 
+LaunchCounters observed(const LaunchInfo& info, const std::vector<LaunchOperand>& operands,
+                        const std::function<void()>& start) {
+  if (launch_observer()) return launch_observer()(info, operands, start);
+  start();
+  return {};
+}
+
 BoundLaunch::BoundLaunch(const Launch& launch, const NotedOperands::AddressOf& address_of) {
   NotedOperands addresses(address_of, operands);
   work = launch.bind(addresses);
 }
 
 void BoundLaunch::start(Device& device, LaunchInfo& info) const {
-  if (!launch_observer()) return work(device);
-  info.counters = launch_observer()(info, operands, [&] { work(device); });
+  info.counters = observed(info, operands, [&] { work(device); });
 }
 
 }  // namespace ddpm

@@ -22,6 +22,10 @@ using LaunchObserver = std::function<LaunchCounters(
 // For the whole process. Returns the observer that it replaces, which the new one may call.
 LaunchObserver set_launch_observer(LaunchObserver observer);
 
+// Calls `start` in the hearing of the observer, if there is one.
+LaunchCounters observed(const LaunchInfo& info, const std::vector<LaunchOperand>& operands,
+                        const std::function<void()>& start);
+
 // A launch that has its addresses.
 struct BoundLaunch {
   Launch::Work work;

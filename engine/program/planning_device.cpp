@@ -13,21 +13,27 @@ class NoPlan final : public Plan<Operands> {
   void run(const Operands&) const override { fail("nothing can run on the planning device"); }
 };
 
+template <class Args>
+Candidates<typename Args::Operands> no_plan() {
+  const auto build = [] { return std::make_shared<NoPlan<typename Args::Operands>>(); };
+  return Offer<Args>::of({{"", build}}).groups;
+}
+
 }  // namespace
 
 PlanningDevice::PlanningDevice() {
   precision = Precision::bf16;
   tuning.for_gpu = true;
+  capability = 90;
 }
 
-PlanningDevice::PlanningDevice(std::shared_ptr<Device> real) {
+PlanningDevice::PlanningDevice(const std::shared_ptr<Device>& real) {
   precision = real->precision;
   tuning = real->tuning;
   threads = real->threads;
   multiprocessors = real->multiprocessors;
   shared_memory_bytes = real->shared_memory_bytes;
-  // A GPU's libraries would time their plans, on memory that may not be there.
-  if (!real->is_cuda()) real_cpu_ = std::move(real);
+  capability = real->capability;
 }
 
 void PlanningDevice::refuse() { fail("nothing can run on the planning device"); }
@@ -40,15 +46,15 @@ Device::Memory PlanningDevice::allocate(size_t bytes) {
   return {&nowhere, [held = held_bytes_, bytes](void*) { *held -= bytes; }};
 }
 
-std::shared_ptr<const ConvPlan> PlanningDevice::plan(const ConvProblem& problem) {
-  convolutions_.push_back(problem);
-  if (real_cpu_) return real_cpu_->libraries().plan(problem);
-  return std::make_shared<NoPlan<ConvOperands>>();
+Candidates<ConvOperands> PlanningDevice::AbsentLibraries::vendor_candidates(
+    const ConvProblem& problem) {
+  convolutions.push_back(problem);
+  return no_plan<ConvCall>();
 }
 
-std::shared_ptr<const MatmulPlan> PlanningDevice::plan(const MatmulProblem& problem) {
-  if (real_cpu_) return real_cpu_->libraries().plan(problem);
-  return std::make_shared<NoPlan<MatmulOperands>>();
+Candidates<MatmulOperands> PlanningDevice::AbsentLibraries::vendor_candidates(
+    const MatmulProblem& /*problem*/) {
+  return no_plan<MatmulCall>();
 }
 
 }  // namespace ddpm

@@ -5,19 +5,21 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/core/device.h"
+#include "engine/program.h"
 #include "kernels/core/libraries.h"
 
 namespace ddpm {
 
-class PlanningDevice final : public Device, private Libraries {
+class PlanningDevice final : public Device {
  public:
   // Plans as an H200 in bf16 would, less the workspaces that its libraries would ask for.
   PlanningDevice();
   // Plans as `real` would. On the CPU that includes the workspaces.
-  explicit PlanningDevice(std::shared_ptr<Device> real);
+  explicit PlanningDevice(const std::shared_ptr<Device>& real);
 
-  const std::vector<ConvProblem>& convolutions() const { return convolutions_; }
+  // Those that cuDNN would be asked to plan.
+  const std::vector<ConvProblem>& convolutions() const { return libraries_.convolutions; }
+  std::vector<LaunchInfo> launches;  // all that were recorded on it
 
   bool is_cuda() const override { return false; }
   std::string name() const override { return "planning device"; }
@@ -37,20 +39,22 @@ class PlanningDevice final : public Device, private Libraries {
   void wait_for(const Event&) override {}
   std::function<void()> capture(std::function<void()>) override { return refuse; }
   void annotate(const std::string&, const std::function<void()>&) override {}
-  Libraries& libraries() override { return *this; }
+  Libraries& libraries() override { return libraries_; }
 
  private:
   [[noreturn]] static void refuse();
 
-  std::shared_ptr<const ConvPlan> plan(const ConvProblem& problem) override;
-  std::shared_ptr<const MatmulPlan> plan(const MatmulProblem& problem) override;
-  PlanChoices choices() const override { return {}; }
-  void prefer(const PlanChoices&) override {}
+  struct AbsentLibraries final : Libraries {
+    using Libraries::Libraries;
+    Candidates<ConvOperands> vendor_candidates(const ConvProblem& problem) override;
+    Candidates<MatmulOperands> vendor_candidates(const MatmulProblem& problem) override;
 
-  std::shared_ptr<Device> real_cpu_;
+    std::vector<ConvProblem> convolutions;
+  };
+
+  AbsentLibraries libraries_{*this};
   std::shared_ptr<size_t> held_bytes_ = std::make_shared<size_t>(0);
   size_t peak_bytes_ = 0;
-  std::vector<ConvProblem> convolutions_;
 };
 
 }  // namespace ddpm

@@ -7,6 +7,7 @@
 #include "engine/program/memory_plan.h"
 #include "engine/program/observer.h"
 #include "engine/program/recording.h"
+#include "engine/program/steady_work.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -41,7 +42,7 @@ struct Program::State {
     std::vector<std::vector<Touch>> used(buffers.size());  // so far, by buffer
     for (const RecordedLaunch& recorded : launches) {
       bound.emplace_back(recorded.launch, [&](const Tensor& tensor) {
-        const Storage* storage = TensorInternals::storage(tensor).get();
+        Storage* storage = TensorInternals::storage(tensor).get();
         const auto buffer = buffer_of.find(storage);
         if (buffer == buffer_of.end()) return std::pair{TensorInternals::address(tensor), false};
         const size_t begin = TensorInternals::offset(tensor);
@@ -85,8 +86,16 @@ struct Program::State {
   }
 };
 
-Program::Program(const std::function<void()>& record) : state_(std::make_unique<State>()) {
-  state_->launches = record_launches(record);
+Program::Program(const std::function<void()>& record)
+    : Program(ProgramInternals::make(record_launches(record))) {}
+
+Program ProgramInternals::make(std::vector<RecordedLaunch> launches) {
+  auto state = std::make_unique<Program::State>();
+  state->launches = std::move(launches);
+  return Program(std::move(state));
+}
+
+Program::Program(std::unique_ptr<State> state) : state_(std::move(state)) {
   state_->lanes = plan_lanes(state_->launches);
   state_->find_lifetimes();
   state_->memory = plan_memory(state_->buffers);
@@ -143,6 +152,9 @@ std::string Program::listing() const {
                         kLaneNames[static_cast<int>(info.lane)],
                         info.variant.empty() ? info.name : info.name + "/" + info.variant,
                         info.flops / 1e9, info.bytes / 1e6, live / 1e6, info.shapes);
+    for (int more = 2; more <= info.count; ++more) {
+      text += fmt::format("{:>15}  and its launch {} of {}\n", "", more, info.count);
+    }
   }
   return text;
 }

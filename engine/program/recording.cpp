@@ -3,15 +3,19 @@
 #include <atomic>
 
 #include "engine/program/observer.h"
+#include "engine/program/planning_device.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
-namespace {
 
 struct Recording {
   uint64_t id;
   std::vector<RecordedLaunch> launches;
+  std::unique_ptr<HeldLaunch> held = {};
+  std::shared_ptr<const Contest> contest = {};
 };
+
+namespace {
 
 thread_local Recording* this_threads_recording = nullptr;
 
@@ -25,7 +29,7 @@ class Declarations : public Operands {
  private:
   void* use(const Tensor& tensor, Access access, size_t bytes_moved) override {
     if (!tensor) return nullptr;
-    const Storage& storage = *TensorInternals::storage(tensor);
+    Storage& storage = *TensorInternals::storage(tensor);
     DDPM_REQUIRE(storage.device == current_device(), "{}: a tensor is on {}, not on the current {}",
                  info_.name, storage.device->name(), current_device()->name());
     DDPM_REQUIRE(storage.temporary_of == 0 || storage.temporary_of == active_recording(),
@@ -72,6 +76,13 @@ void submit(Launch launch) {
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
   if (!current_device()->tuning.overlap) launch.info.lane = Lane::main;
 
+  if (held_launch() && conflict(held_launch()->touches, declared.touches)) release_held_launch();
+  if (const auto& contest = this_threads_recording->contest)
+    launch.info.contests.push_back(contest);
+  if (auto* planner = dynamic_cast<PlanningDevice*>(current_device().get())) {
+    planner->launches.push_back(launch.info);
+  }
+
   auto& launches = this_threads_recording->launches;
   auto place = launches.end();
   while (launch.as_early_as_possible && place != launches.begin() &&
@@ -90,7 +101,43 @@ std::vector<RecordedLaunch> record_launches(const std::function<void()>& record)
   } const stop;
   this_threads_recording = &recording;
   record();
+  release_held_launch();
   return std::move(recording.launches);
+}
+
+std::vector<Touch> touches_of(const Launch& launch) {
+  LaunchInfo info = {launch.info.name};
+  Declarations declared(info);
+  launch.bind(declared);
+  return declared.touches;
+}
+
+double operand_bytes_of(const Launch& launch) {
+  LaunchInfo info = {launch.info.name};
+  Declarations declared(info);
+  launch.bind(declared);
+  return info.bytes;
+}
+
+std::unique_ptr<HeldLaunch>& held_launch() { return this_threads_recording->held; }
+
+void release_held_launch() {
+  const std::unique_ptr<HeldLaunch> held = std::move(held_launch());
+  if (!held) return;
+  auto contest = std::exchange(this_threads_recording->contest, nullptr);
+  submit(held->release());
+  this_threads_recording->contest = std::move(contest);
+}
+
+PausedRecording::PausedRecording() : paused_(std::exchange(this_threads_recording, nullptr)) {}
+PausedRecording::~PausedRecording() { this_threads_recording = paused_; }
+
+ContestScope::ContestScope(std::shared_ptr<const Contest> contest) {
+  if (this_threads_recording) this_threads_recording->contest = std::move(contest);
+}
+
+ContestScope::~ContestScope() {
+  if (this_threads_recording) this_threads_recording->contest = nullptr;
 }
 
 }  // namespace ddpm

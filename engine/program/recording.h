@@ -10,7 +10,7 @@ namespace ddpm {
 
 // A range of bytes that a launch touches.
 struct Touch {
-  const Storage* storage;
+  Storage* storage;
   size_t begin, end;
   bool writes;
 };
@@ -28,5 +28,44 @@ std::vector<RecordedLaunch> record_launches(const std::function<void()>& record)
 
 // The number of the recording under way on this thread; 0 if there is none.
 uint64_t active_recording();
+
+// What a launch declares.
+std::vector<Touch> touches_of(const Launch& launch);
+double operand_bytes_of(const Launch& launch);
+
+// A launch that is still being added to. It is recorded as soon as another conflicts with it, or
+// the recording ends.
+struct HeldLaunch {
+  virtual ~HeldLaunch() = default;
+  virtual Launch release() const = 0;
+
+  std::vector<Touch> touches;
+};
+// Of the recording under way; it may be null.
+std::unique_ptr<HeldLaunch>& held_launch();
+void release_held_launch();
+
+struct Recording;
+
+// In its scope, this thread records nothing: ops run at once, or go to a recording of their own.
+class PausedRecording {
+ public:
+  PausedRecording();
+  ~PausedRecording();
+  PausedRecording(const PausedRecording&) = delete;
+  PausedRecording& operator=(const PausedRecording&) = delete;
+
+ private:
+  Recording* paused_;
+};
+
+// Launches that are recorded in its scope are part of this contest.
+class ContestScope {
+ public:
+  explicit ContestScope(std::shared_ptr<const Contest> contest);
+  ~ContestScope();
+  ContestScope(const ContestScope&) = delete;
+  ContestScope& operator=(const ContestScope&) = delete;
+};
 
 }  // namespace ddpm

@@ -5,7 +5,7 @@
 // backends go through this file, so the CPU's tests check the mapping that a GPU uses.
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
 namespace ddpm {
 

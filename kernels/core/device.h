@@ -13,8 +13,9 @@
 namespace ddpm {
 
 // fp32: no rounding by tensor cores. tf32: fp32 storage, tensor-core products.
-// bf16: bf16 activations and products with fp32 master weights.
-enum class Precision { fp32, tf32, bf16 };
+// bf16: bf16 activations and products with fp32 master weights. fp16: likewise, for cards that
+// have no bf16; training in it needs a loss scale (see AdamOptions).
+enum class Precision { fp32, tf32, bf16, fp16 };
 
 // Queues of work that a GPU runs side by side. Work within one lane stays in order.
 enum class Lane {
@@ -31,7 +32,8 @@ struct Tuning {
   bool for_gpu = false;
   // Let the side and exchange lanes run beside the main one.
   bool overlap = true;
-  // Kernel name (or "all") to the variant to use where that variant can serve.
+  // Kernel name (or "all") to the variant to use where that variant can serve. "conv" stands for
+  // all three passes, and the `key()` of a convolution or a product for that one shape.
   std::map<std::string, std::string> variants;
 };
 
@@ -96,13 +98,17 @@ class Device {
   // Convolutions and matrix products: see kernels/core/libraries.h.
   virtual Libraries& libraries() = 0;
 
-  DType activation_type() const { return precision == Precision::bf16 ? DType::bf16 : DType::f32; }
+  DType activation_type() const {
+    if (precision == Precision::fp16) return DType::f16;
+    return precision == Precision::bf16 ? DType::bf16 : DType::f32;
+  }
 
   Precision precision = Precision::fp32;
   Tuning tuning;
   int threads = 1;                         // of the host, for CPU kernels
   int multiprocessors = 132;               // the CPU keeps these two at an H200's values,
   size_t shared_memory_bytes = 227 << 10;  // so that it rehearses that card's geometry
+  int capability = 0;                      // 90 for 9.0; 0 on the CPU
 };
 
 struct DeviceOptions {

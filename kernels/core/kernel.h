@@ -2,11 +2,17 @@
 #pragma once
 
 #include <array>
+#include <deque>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "kernels/core/device.h"
 
 namespace ddpm {
+
+template <class Args>
+struct Offer;  // kernels/core/products.h
 
 template <class Args>
 struct Variant {
@@ -16,10 +22,25 @@ struct Variant {
   // tensor starts on a 16-byte boundary.
   bool (*serves)(const Device&, const Args&) = nullptr;
 
+  // Of a convolution or a product, in place of `run`: for a variant that plans ahead, needs a
+  // workspace, or has several settings to be timed.
+  Offer<Args> (*offer)(Device&, const Args&) = nullptr;
+  // It is the device's library. "plain" asks for it, and the others are measured against it.
+  bool is_library = false;
+
+  bool exists() const { return run != nullptr || offer != nullptr; }
   bool can_run(const Device& device, const Args& args) const {
-    return run != nullptr && (serves == nullptr || serves(device, args));
+    return exists() && (serves == nullptr || serves(device, args));
   }
 };
+
+namespace detail {
+
+// By the kernel's name.
+template <class Args>
+inline std::map<std::string, std::deque<Variant<Args>>, std::less<>> registered_variants;
+
+}  // namespace detail
 
 template <class Args>
 struct Kernel {
@@ -28,30 +49,63 @@ struct Kernel {
 
   // This kernel, with one more variant ahead of the others.
   constexpr Kernel preferring(const Variant<Args>& first) const {
-    if (variants.back().run != nullptr) throw Error(std::string(name) + ": too many variants");
+    if (variants.back().name != nullptr) throw Error(std::string(name) + ": too many variants");
     Kernel result = {name, {first}};
     for (size_t i = 1; i < variants.size(); ++i) result.variants[i] = variants[i - 1];
     return result;
+  }
+
+  // Those that can run: its own in their order, and then any that were registered.
+  std::vector<const Variant<Args>*> serving(const Device& device, const Args& args) const {
+    std::vector<const Variant<Args>*> found;
+    const auto add = [&](const auto& list) {
+      for (const Variant<Args>& variant : list) {
+        if (variant.can_run(device, args)) found.push_back(&variant);
+      }
+    };
+    add(variants);
+    const auto& registered = detail::registered_variants<Args>;
+    if (const auto more = registered.find(name); more != registered.end()) add(more->second);
+    return found;
   }
 
   // The variant that the device's tuning asks for if it can run, or else the first that can.
   const Variant<Args>& choose(const Device& device, const Args& args) const {
     const auto& wanted = device.tuning.variants;
     const auto wish = wanted.contains(name) ? wanted.find(name) : wanted.find("all");
-    const Variant<Args>* chosen = nullptr;
-    for (const auto& variant : variants) {
-      if (!variant.can_run(device, args)) continue;
-      if (chosen == nullptr || (wish != wanted.end() && wish->second == variant.name)) {
-        chosen = &variant;
-      }
+    const std::vector<const Variant<Args>*> able = serving(device, args);
+    if (able.empty()) throw Error(std::string(name) + ": no variant serves these shapes");
+    const Variant<Args>* chosen = able[0];
+    for (const Variant<Args>* variant : able) {
+      if (wish != wanted.end() && wish->second == variant->name) chosen = variant;
     }
-    if (chosen == nullptr) throw Error(std::string(name) + ": no variant serves these shapes");
     return *chosen;
   }
 
   void operator()(Device& device, const Args& args) const {
-    choose(device, args).run(device, args);
+    const Variant<Args>& variant = choose(device, args);
+    if (variant.run == nullptr) throw Error(std::string(name) + ": launch it through its op");
+    variant.run(device, args);
   }
 };
+
+// Gives one of the library's kernels another variant, for the whole process. Call it before
+// anything is recorded. The variant runs where the tuning asks for it, and for a convolution, a
+// product or attention on a GPU, wherever it passes its check and is the fastest.
+template <class Args>
+void register_variant(const Kernel<Args>& kernel, const Variant<Args>& variant) {
+  const std::string name = variant.name != nullptr ? variant.name : "";
+  auto& registered = detail::registered_variants<Args>[kernel.name];
+  bool is_taken = name == "plain";
+  for (const auto& known : kernel.variants) is_taken |= known.exists() && name == known.name;
+  for (const auto& known : registered) is_taken |= name == known.name;
+  if (is_taken || name.empty() || name.find_first_of(" =\n") != std::string::npos) {
+    throw Error(std::string(kernel.name) + ": a variant needs one new word as its name, not \"" +
+                name + "\"");
+  }
+  if (!variant.exists())
+    throw Error(std::string(kernel.name) + ": " + name + " has nothing to run");
+  registered.push_back(variant);
+}
 
 }  // namespace ddpm

@@ -1,72 +1,160 @@
 #include "kernels/core/libraries.h"
 
-#include <bit>
-
-#include "kernels/core/check.h"
-#include "kernels/core/problem_checks.h"
+#include "kernels/products/problems.h"
 
 namespace ddpm {
 namespace {
 
-std::string layout_key(const MatrixLayout& layout) {
-  return fmt::format("{}{}/{}", layout.transposed ? 't' : 'n', layout.row_stride,
-                     layout.batch_stride);
+// For a variant that has only `run`.
+template <class Args>
+class UnplannedRun final : public Plan<typename Args::Operands> {
+ public:
+  UnplannedRun(Device& device, const Variant<Args>& variant, const Args& call)
+      : device_(device), variant_(variant), call_(call) {}
+
+  size_t workspace_bytes() const override { return 0; }
+  void run(const typename Args::Operands& operands) const override {
+    variant_.run(device_, {call_.problem, operands});
+  }
+
+ private:
+  Device& device_;
+  Variant<Args> variant_;
+  Args call_;
+};
+
+// "plain", and the name of any library, ask for whichever library serves the shape.
+template <class Args>
+const Variant<Args>* forced_variant(const Kernel<Args>& kernel, const std::string& wish,
+                                    const std::vector<const Variant<Args>*>& serving) {
+  bool wants_library = wish == "plain";
+  for (const Variant<Args>& own : kernel.variants) {
+    wants_library |= own.is_library && wish == own.name;
+  }
+  for (const Variant<Args>* variant : serving) {
+    if (wish == variant->name || (wants_library && variant->is_library)) return variant;
+  }
+  return nullptr;
 }
 
-bool is_real_type(DType type) { return type == DType::f32 || type == DType::bf16; }
-
-// `rows` and `columns` are those of the matrix as the product uses it.
-bool layout_holds(const MatrixLayout& layout, int64_t rows, int64_t columns) {
-  return layout.row_stride >= (layout.transposed ? rows : columns) && layout.batch_stride >= 0;
+template <class Args>
+std::string variant_of(const std::string& candidate,
+                       const std::vector<const Variant<Args>*>& serving) {
+  const std::string first_word = candidate.substr(0, candidate.find(' '));
+  std::string library;
+  for (const Variant<Args>* variant : serving) {
+    if (first_word == variant->name) return first_word;
+    if (variant->is_library) library = variant->name;
+  }
+  return library;
 }
 
 }  // namespace
 
-std::string ConvProblem::key() const {
-  constexpr const char* passes[] = {"forward", "data_gradient", "weight_gradient"};
-  return fmt::format("conv {} {} {}x{}x{} {}>{} k{} s{} p{},{}{}{}", passes[static_cast<int>(pass)],
-                     name_of(type), shape.batch, shape.height, shape.width, shape.in_channels,
-                     shape.out_channels, shape.kernel, shape.stride, shape.pad_before,
-                     shape.pad_after, bias ? " +bias" : "", residual ? " +residual" : "");
+std::string wished_variant(const Tuning& tuning, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (tuning.variants.contains(name)) return tuning.variants.at(name);
+  }
+  return {};
 }
 
-std::string MatmulProblem::key() const {
-  return fmt::format("matmul {}>{} {}x({}x{}x{}) {} {} {} alpha{} align{}{}{}", name_of(input_type),
-                     name_of(output_type), batch, m, n, k, layout_key(a), layout_key(b),
-                     layout_key(c), alpha, alignment, bias ? " +bias" : "",
-                     addend ? " +addend" : "");
+template <class Args>
+Candidates<typename Args::Operands> candidates_of(Device& device, const Variant<Args>& variant,
+                                                  const Args& call) {
+  if (variant.offer == nullptr) {
+    const PlanPointer<typename Args::Operands> plan =
+        std::make_shared<UnplannedRun<Args>>(device, variant, call);
+    return Offer<Args>::of({{variant.name, [plan] { return plan; }}}).groups;
+  }
+  auto groups = variant.offer(device, call).groups;
+  if (variant.is_library) return groups;
+  for (auto& group : groups) {
+    group.list = [list = group.list, prefix = std::string(variant.name) + " "] {
+      auto named = list();
+      for (auto& candidate : named) candidate.name.insert(0, prefix);
+      return named;
+    };
+  }
+  return groups;
+}
+template Candidates<ConvOperands> candidates_of(Device&, const Variant<ConvCall>&, const ConvCall&);
+template Candidates<MatmulOperands> candidates_of(Device&, const Variant<MatmulCall>&,
+                                                  const MatmulCall&);
+
+template <class Problem, class Operands>
+Choice<Operands> Libraries::choose(const Problem& problem,
+                                   std::map<std::string, Choice<Operands>>& known) {
+  constexpr bool kIsConvolution = std::is_same_v<Problem, ConvProblem>;
+  check_problem(problem);
+  const auto& kernel = kernel_of(problem);
+  const Call<Problem, Operands> call = {problem};
+  auto serving = kernel.serving(device_, call);
+  const std::string wish = wished_variant(
+      device_.tuning, {problem.key(), kernel.name, kIsConvolution ? "conv" : "all", "all"});
+  std::string key = setting(kIsConvolution) + problem.key(), newcomers;
+  if (const auto* forced = forced_variant(kernel, wish, serving); forced && serving.size() > 1) {
+    serving = {forced};
+    key += fmt::format(" as {}", forced->name);
+  }
+  for (const auto& added : detail::registered_variants<Call<Problem, Operands>>[kernel.name]) {
+    if (std::ranges::count(serving, &added) > 0) newcomers += fmt::format(" with {}", added.name);
+  }
+  const std::string known_as = fmt::format("{}{} on {}", key, newcomers, device_.threads);
+  if (known.contains(known_as)) return known.at(known_as);
+
+  if (!chooser_) {
+    const auto listed = candidates_of(device_, *serving[0], call).at(0).list();
+    return known[known_as] = {serving[0]->name, listed.at(0).build()};
+  }
+  // A library's last resorts follow its own groups, so that no other variant hides them.
+  std::ranges::stable_partition(serving, [](const auto* variant) { return variant->is_library; });
+  Candidates<Operands> candidates;
+  for (const auto* variant : serving) {
+    std::ranges::move(candidates_of(device_, *variant, call), std::back_inserter(candidates));
+  }
+  PlanTrial trial(device_);
+  const NamedPlan<Operands> best =
+      chooser_->choose<Operands>({key, std::move(candidates), trial.prepare(problem),
+                                  [&](const auto& run) { return trial.judge(run); }, newcomers});
+  return known[known_as] = {variant_of(best.name, serving), best.plan};
 }
 
-void check_problem(const ConvProblem& problem) {
-  const ConvShape& shape = problem.shape;
-  DDPM_REQUIRE(is_real_type(problem.type), "{}: needs f32 or bf16 operands", problem.key());
-  DDPM_REQUIRE(shape.batch > 0 && shape.height > 0 && shape.width > 0 && shape.in_channels > 0 &&
-                   shape.out_channels > 0 && shape.kernel > 0 && shape.stride > 0,
-               "{}: sizes must be positive", problem.key());
-  DDPM_REQUIRE(shape.pad_before >= 0 && shape.pad_after >= 0, "{}: padding cannot be negative",
-               problem.key());
-  DDPM_REQUIRE(
-      lesser(shape.height, shape.width) + shape.pad_before + shape.pad_after >= shape.kernel,
-      "{}: the kernel is larger than the padded image", problem.key());
-  DDPM_REQUIRE(problem.pass == ConvPass::forward || !(problem.bias || problem.residual),
-               "{}: only the forward pass takes a bias or a residual", problem.key());
+Choice<ConvOperands> Libraries::choose(const ConvProblem& problem) {
+  return choose(problem, convolutions_);
 }
 
-void check_problem(const MatmulProblem& problem) {
-  DDPM_REQUIRE(is_real_type(problem.input_type) &&
-                   (problem.output_type == problem.input_type || problem.output_type == DType::f32),
-               "{}: needs f32 or bf16 inputs, and an output of that type or f32", problem.key());
-  DDPM_REQUIRE(problem.m > 0 && problem.n > 0 && problem.k > 0 && problem.batch > 0,
-               "{}: sizes must be positive", problem.key());
-  DDPM_REQUIRE(layout_holds(problem.a, problem.m, problem.k) &&
-                   layout_holds(problem.b, problem.k, problem.n) &&
-                   layout_holds(problem.c, problem.m, problem.n),
-               "{}: a stride is negative or shorter than a row", problem.key());
-  DDPM_REQUIRE(!problem.c.transposed && (problem.batch == 1 || problem.c.batch_stride > 0),
-               "{}: c cannot be transposed or shared by the batch", problem.key());
-  DDPM_REQUIRE(problem.alignment > 0 && problem.alignment <= 256 &&
-                   std::has_single_bit(static_cast<unsigned>(problem.alignment)),
-               "{}: the alignment must be a power of two up to 256", problem.key());
+Choice<MatmulOperands> Libraries::choose(const MatmulProblem& problem) {
+  return choose(problem, products_);
+}
+
+std::string Libraries::choose_by_name(const std::string& problem,
+                                      const std::function<PlanRequest<NoOperands>()>& request) {
+  const std::string key = setting(/*is_convolution=*/false) + problem;
+  if (others_.contains(key)) return others_.at(key);
+  PlanRequest<NoOperands> keyed = request();
+  keyed.key = key;
+  return others_[key] = chooser_.value().choose(keyed).name;
+}
+
+void Libraries::prefer(const PlanChoices& choices) {
+  if (!chooser_) return;
+  for (const auto& [key, choice] : choices) {
+    const auto current = chooser_->choices().find(key);
+    if (current == chooser_->choices().end() || current->second == choice) continue;
+    // A plan may be made of others, so all are made again. Their choices stay.
+    convolutions_.clear();
+    products_.clear();
+    others_.clear();
+  }
+  chooser_->prefer(choices);
+}
+
+Candidates<ConvOperands> Libraries::vendor_candidates(const ConvProblem& /*problem*/) {
+  fail("{} has no cuDNN", device_.name());
+}
+
+Candidates<MatmulOperands> Libraries::vendor_candidates(const MatmulProblem& /*problem*/) {
+  fail("{} has no cuBLASLt", device_.name());
 }
 
 }  // namespace ddpm

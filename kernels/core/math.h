@@ -42,7 +42,7 @@ DDPM_BOTH float silu_of(float x) { return x * sigmoid(x); }
 
 DDPM_BOTH float silu_slope(float x) {
   const float s = sigmoid(x);
-  return s * (1 + x * (1 - s));
+  return s + s * fmaf(-x, s, x);
 }
 
 // Keeps NaN, so that a broken model is not mistaken for a saturated one.

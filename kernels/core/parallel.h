@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "kernels/core/device.h"
@@ -74,6 +75,46 @@ struct Block {
   }
 };
 
+// 32 threads that share nothing but their sums, so none waits for another warp. It is to a Block
+// as `each_lane` is to `phase`.
+struct Warp {
+  int64_t index;
+
+  template <class Work>
+  DDPM_BOTH void each_lane(Work&& work) const {
+#ifdef __CUDA_ARCH__
+    work(static_cast<int>(threadIdx.x % kWarp));
+#else
+    for (int lane = 0; lane < kWarp; ++lane) work(lane);
+#endif
+  }
+
+  template <class Value>
+  DDPM_BOTH float sum(Value&& value) const {
+    return reduce(value, [](float a, float b) { return a + b; });
+  }
+
+  template <class Value>
+  DDPM_BOTH float maximum(Value&& value) const {
+    return reduce(value, [](float a, float b) { return greater(a, b); });
+  }
+
+ private:
+  template <class Value, class Combine>
+  DDPM_BOTH static float reduce(Value& value, Combine combine) {
+#ifdef __CUDA_ARCH__
+    float result = value(static_cast<int>(threadIdx.x % kWarp));
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      result = combine(result, __shfl_xor_sync(0xffffffffU, result, distance));
+    }
+#else
+    float result = value(0);
+    for (int lane = 1; lane < kWarp; ++lane) result = combine(result, value(lane));
+#endif
+    return result;
+  }
+};
+
 struct Grid {
   int64_t blocks;
   int threads = 256;  // at most kMaxBlockThreads
@@ -95,10 +136,25 @@ __global__ void __launch_bounds__(256)
   if (i < count) body(i);
 }
 
+// A body may say how many of its threads a multiprocessor must hold, which caps their registers.
+template <class Body, class = int>
+constexpr int kResidentThreads = 0;
 template <class Body>
-__global__ void __launch_bounds__(kMaxBlockThreads) each_block(const __grid_constant__ Body body) {
+constexpr int kResidentThreads<Body, std::decay_t<decltype(Body::kResidentThreads)>> =
+    Body::kResidentThreads;
+
+template <class Body>
+__global__ void __launch_bounds__(greater(kResidentThreads<Body>, kMaxBlockThreads),
+                                  kResidentThreads<Body> > 0 ? 1 : 0)
+    each_block(const __grid_constant__ Body body) {
   extern __shared__ __align__(16) std::byte block_memory[];
   body(Block{blockIdx.x, static_cast<int>(blockDim.x), block_memory});
+}
+
+template <class Body>
+__global__ void __launch_bounds__(256) each_warp(const __grid_constant__ Body body, int64_t count) {
+  const int64_t i = int64_t{blockIdx.x} * (256 / kWarp) + threadIdx.x / kWarp;
+  if (i < count) body(Warp{i});
 }
 
 inline void check_launch(cudaError_t status) {
@@ -131,6 +187,26 @@ void for_each(Device& device, int64_t count, const Body& body) {
 #pragma omp parallel for num_threads(device.threads) if (count > 2048) firstprivate(body)
 #endif
   for (int64_t i = 0; i < count; ++i) body(i);
+}
+
+// Calls `body(warp)` for `count` warps, in any order.
+template <class Body>
+void for_each_warp(Device& device, int64_t count, const Body& body) {
+  if (count == 0) return;
+  if (device.is_cuda()) {
+#ifdef __CUDACC__
+    const auto blocks = static_cast<unsigned>(ceil_div(count, 256 / kWarp));
+    auto* stream = static_cast<cudaStream_t>(device.stream());
+    detail::each_warp<<<blocks, 256, 0, stream>>>(body, count);
+    return detail::check_launch(cudaGetLastError());
+#else
+    detail::not_built_for_gpu();
+#endif
+  }
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(device.threads) if (count > 64) firstprivate(body)
+#endif
+  for (int64_t i = 0; i < count; ++i) body(Warp{i});
 }
 
 // Calls `body(block)` for every block of the grid, in any order.

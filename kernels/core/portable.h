@@ -20,13 +20,16 @@
 #endif
 
 // The first is for a short loop that the CPU must not vectorise. The second is for a long loop that
-// only reads memory: a GPU thread then has several loads in flight.
+// only reads memory: a GPU thread then has several loads in flight. The third is for a loop that
+// seldom turns twice, and is not worth the set-up of an unrolled one.
 #ifdef __CUDA_ARCH__
 #define DDPM_UNROLL_ON_GPU _Pragma("unroll")
 #define DDPM_LOADS_AHEAD _Pragma("unroll 4")
+#define DDPM_STAY_A_LOOP _Pragma("unroll 1")
 #else
 #define DDPM_UNROLL_ON_GPU
 #define DDPM_LOADS_AHEAD
+#define DDPM_STAY_A_LOOP
 #endif
 
 namespace ddpm {

@@ -1,5 +1,5 @@
 // Random numbers without state. Each is Philox of (seed, step, stream, image, element), never of
-// the thread, batch or rank. So a dropout mask needs no storage, and resuming, the batch size and
+// the thread, batch or rank. So a dropout mask can be drawn again, and resuming, the batch size and
 // the number of GPUs leave the noise as it is.
 #pragma once
 
@@ -74,12 +74,21 @@ struct Random {
 
  private:
   DDPM_BOTH static void box_muller(uint32_t a, uint32_t b, float& first, float& second) {
-    const float radius = sqrtf(-2 * logf(unit(a)));
     const float angle = 6.28318531F * (unit(b) - 0.5F);
 #ifdef __CUDA_ARCH__
+    // The hardware's logarithm is good to 2⁻²² absolutely, which is not enough next to 1. There a
+    // series takes over. Both are a few instructions, where logf and sqrtf are forty.
+    const float u = unit(a), d = 1 - u;
+    float log2_u, radius;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(log2_u) : "f"(u));
+    const float series = d * (2 + d * (1 + d * (2.0F / 3 + d * 0.5F)));
+    asm("sqrt.approx.ftz.f32 %0, %1;"
+        : "=f"(radius)
+        : "f"(d < 0x1p-5F ? series : -1.38629436F * log2_u));
     first = radius * __cosf(angle);  // good to 2⁻²¹ on [−π, π]
     second = radius * __sinf(angle);
 #else
+    const float radius = sqrtf(-2 * logf(unit(a)));
     first = radius * cosf(angle);
     second = radius * sinf(angle);
 #endif
@@ -115,11 +124,21 @@ struct Dropout {
     return lesser(static_cast<uint32_t>(std::lround(rate * 65536)), 65535U);
   }
 
+  DDPM_BOTH float kept_factor() const { return 65536.0F / static_cast<float>(65536 - threshold); }
+
+  // Bit i says whether factor i is not 0.
+  DDPM_BOTH static uint8_t kept_bits(const Pack<kPack>& of_factors) {
+    uint32_t bits = 0;
+    DDPM_UNROLL_ON_GPU
+    for (int i = 0; i < kPack; ++i) bits |= of_factors[i] != 0 ? 1U << i : 0;
+    return static_cast<uint8_t>(bits);
+  }
+
   // 0 or 1/(1 − rate), for the V elements from `first`, a multiple of V. V is 1 or kPack.
   template <int V>
   DDPM_BOTH Pack<V> factors(const Random& random, uint32_t first) const {
     const RandomBits drawn = random.bits(first / kPack);
-    const float kept = 65536.0F / static_cast<float>(65536 - threshold);
+    const float kept = kept_factor();
     return pack_of<V>([&](int i) {
       const uint32_t slot = V == kPack ? i : first % kPack;
       return ((drawn.word[slot / 2] >> (slot % 2 * 16)) & 0xffffU) < threshold ? 0.0F : kept;

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "kernels/core/check.h"
-#include "kernels/cpu/cpu_libraries.h"
+#include "kernels/core/libraries.h"
 #include "kernels/cpu/host_limits.h"
 
 namespace ddpm::cpu {
@@ -75,7 +75,7 @@ class CpuDevice final : public Device {
   Libraries& libraries() override { return libraries_; }
 
  private:
-  CpuLibraries libraries_{*this};
+  Libraries libraries_{*this};
 };
 
 }  // namespace

@@ -276,7 +276,7 @@ class Im2colWeightGradient final : public ConvPlan {
 
 std::shared_ptr<const ConvPlan> plan_im2col(const ConvProblem& problem, int threads) {
   std::shared_ptr<const ConvPlan> plan;
-  with_real_type(problem.type, [&]<class T>(T) {
+  with_float_type(problem.type, [&]<class T>(T) {
     if (problem.pass == ConvPass::forward) {
       plan = std::make_shared<Im2colForward<T>>(problem, threads);
     } else if (problem.pass == ConvPass::data_gradient) {

@@ -2,7 +2,7 @@
 // multiply a chunk of such rows by the weights with BLAS.
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
 namespace ddpm::cpu {
 

@@ -122,13 +122,15 @@ class BlasMatmul final : public MatmulPlan {
 }  // namespace
 
 std::shared_ptr<const MatmulPlan> plan_matmul(const MatmulProblem& problem, int threads) {
-  if (problem.input_type == DType::f32) {
-    return std::make_shared<BlasMatmul<float, float>>(problem, threads);
-  }
-  if (problem.output_type == DType::f32) {
-    return std::make_shared<BlasMatmul<bf16, float>>(problem, threads);
-  }
-  return std::make_shared<BlasMatmul<bf16, bf16>>(problem, threads);
+  std::shared_ptr<const MatmulPlan> plan;
+  with_float_type(problem.input_type, [&]<class T>(T) {
+    if (problem.output_type == DType::f32) {
+      plan = std::make_shared<BlasMatmul<T, float>>(problem, threads);
+    } else {
+      plan = std::make_shared<BlasMatmul<T, T>>(problem, threads);
+    }
+  });
+  return plan;
 }
 
 }  // namespace ddpm::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
 namespace ddpm::cpu {
 

@@ -13,6 +13,7 @@ class OneByOnePlan final : public MatmulPlan {
       : problem_(problem), single_(std::move(single)) {}
 
   size_t workspace_bytes() const override { return single_->workspace_bytes(); }
+  int launches() const override { return static_cast<int>(problem_.batch) * single_->launches(); }
 
   void run(const MatmulOperands& operands) const override {
     for (int64_t i = 0; i < problem_.batch; ++i) {
@@ -47,7 +48,7 @@ bool has_known_fault(const CublasSetting& setting, const MatmulProblem& problem)
   if (has_tensor_memory && setting.version >= 120800 && setting.version < 130400) return true;
   // 6862950, for which no fix is known.
   return is_hopper && setting.has_part_of_the_card && setting.cluster_blocks >= 4 &&
-         problem.input_type == DType::bf16;
+         is_half(problem.input_type);
 }
 
 bool batch_overlaps(const MatmulProblem& problem) {

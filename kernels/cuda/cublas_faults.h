@@ -2,7 +2,7 @@
 // cannot be relied on for these: some show only beside other work.
 #pragma once
 
-#include "kernels/cuda/candidates.h"
+#include "kernels/core/libraries.h"
 
 namespace ddpm::cuda {
 

@@ -7,8 +7,8 @@
 
 #include "kernels/core/column_major.h"
 #include "kernels/cuda/cublas_faults.h"
-#include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/status.h"
+#include "kernels/products/epilogue.h"
 
 namespace ddpm::cuda {
 namespace {
@@ -28,7 +28,9 @@ void set_cublas(cublasStatus_t (*set)(Descriptor*, Attribute, const void*, size_
   check_cublas(set(descriptor.get(), attribute, &value, sizeof value), "set an attribute");
 }
 
-cudaDataType cublas_type(DType type) { return type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F; }
+cudaDataType cublas_type(DType type) {
+  return type == DType::bf16 ? CUDA_R_16BF : type == DType::f16 ? CUDA_R_16F : CUDA_R_32F;
+}
 
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> describe_matrix(const ColumnMajorMatrix& matrix,
                                                               DType type, int64_t batch) {
@@ -94,6 +96,11 @@ class CublasPlan final : public MatmulPlan {
       : product_(std::move(product)), choice_(choice) {}
 
   size_t workspace_bytes() const override { return choice_.workspaceSize; }
+  int launches() const override { return product_.problem.bias && !product_.bias_fused ? 2 : 1; }
+  double extra_bytes() const override {
+    const MatmulProblem& p = product_.problem;
+    return (launches() - 1) * 2.0 * p.batch * p.m * p.n * size_of(p.output_type);
+  }
 
   void run(const MatmulOperands& operands) const override {
     const MatmulProblem& problem = product_.problem;

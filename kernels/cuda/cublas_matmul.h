@@ -3,8 +3,8 @@
 
 #include <cublasLt.h>
 
-#include "kernels/cuda/candidates.h"
-#include "kernels/cuda/lanes.h"
+#include "kernels/tuning/candidates.h"
+#include "kernels/tuning/lanes.h"
 
 namespace ddpm::cuda {
 

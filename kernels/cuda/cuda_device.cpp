@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "kernels/cuda/cuda_libraries.h"
-#include "kernels/cuda/helper_kernels.h"
 #include "kernels/cuda/status.h"
+#include "kernels/tuning/trial_kernels.h"
 
 namespace ddpm::cuda {
 namespace {
@@ -52,6 +52,7 @@ class CudaDevice final : public Device {
     select_gpu(index_);
     multiprocessors = properties.multiProcessorCount;
     shared_memory_bytes = properties.sharedMemPerBlockOptin;
+    capability = properties.major * 10 + properties.minor;
     tuning.for_gpu = true;
     free_at_start_ = CudaDevice::free_bytes();
 
@@ -289,8 +290,8 @@ std::shared_ptr<Device> make_device(int index, std::optional<Precision> precisio
                "{} is older than Turing (compute capability 7.5). Use --device cpu",
                properties.name);
   const bool ampere_or_later = properties.major >= 8;
-  DDPM_REQUIRE(ampere_or_later || precision.value_or(Precision::fp32) == Precision::fp32,
-               "{} has neither bf16 nor tf32, which came with Ampere. Use --precision fp32",
+  DDPM_REQUIRE(ampere_or_later || (precision != Precision::bf16 && precision != Precision::tf32),
+               "{} has neither bf16 nor tf32, which came with Ampere. Use --precision fp32 or fp16",
                properties.name);
 
   auto device = std::make_shared<CudaDevice>(index, properties);

@@ -6,7 +6,8 @@
 
 #include "kernels/core/check.h"
 #include "kernels/cuda/cudnn_operations.h"
-#include "kernels/cuda/helper_kernels.h"
+#include "kernels/products/epilogue.h"
+#include "kernels/products/problems.h"
 
 namespace ddpm::cuda {
 namespace {
@@ -44,6 +45,11 @@ class CudnnPlan final : public ConvPlan {
   }
 
   size_t workspace_bytes() const override { return workspace_bytes_; }
+  int launches() const override { return search_.leaves_epilogue() ? 2 : 1; }
+  double extra_bytes() const override {
+    const ConvProblem& problem = search_.problem;
+    return (launches() - 1) * 2.0 * count_elements(problem).result * size_of(problem.type);
+  }
 
   void run(const ConvOperands& operands) const override {
     const CudnnHandles& handles = *search_.target.handles;
@@ -172,17 +178,6 @@ Candidates<ConvOperands> cudnn_candidates(const ConvProblem& problem, Precision 
   groups.push_back({lister(false, CUDNN_HEUR_MODE_A, true), 2, /*last_resort=*/true});
   groups.push_back({lister(false, CUDNN_HEUR_MODE_FALLBACK, true), 4, /*last_resort=*/true});
   return groups;
-}
-
-ConvElements count_elements(const ConvProblem& problem) {
-  const ConvShape& shape = problem.shape;
-  const int64_t x = int64_t{shape.batch} * shape.height * shape.width * shape.in_channels;
-  const int64_t w = int64_t{shape.out_channels} * shape.kernel * shape.kernel * shape.in_channels;
-  const int64_t y =
-      int64_t{shape.batch} * shape.out_height() * shape.out_width() * shape.out_channels;
-  if (problem.pass == ConvPass::forward) return {x, w, y};
-  if (problem.pass == ConvPass::data_gradient) return {y, w, x};
-  return {y, x, w};
 }
 
 }  // namespace ddpm::cuda

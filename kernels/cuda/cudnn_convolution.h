@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "kernels/cuda/candidates.h"
 #include "kernels/cuda/cudnn_descriptor.h"
-#include "kernels/cuda/lanes.h"
+#include "kernels/tuning/candidates.h"
+#include "kernels/tuning/lanes.h"
 
 namespace ddpm::cuda {
 
@@ -20,11 +20,5 @@ struct CudnnTarget {
 
 Candidates<ConvOperands> cudnn_candidates(const ConvProblem& problem, Precision precision,
                                           const CudnnTarget& target);
-
-// The sizes of a pass's operands.
-struct ConvElements {
-  int64_t first, second, result;
-};
-ConvElements count_elements(const ConvProblem& problem);
 
 }  // namespace ddpm::cuda

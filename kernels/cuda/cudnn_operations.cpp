@@ -9,10 +9,10 @@ enum TensorId : int64_t { kInputId = 1, kWeightId, kOutputId, kResidualId, kBias
 // cuDNN lists dimensions as N, C, H, W whatever the layout. The strides say NHWC.
 Descriptor describe_tensor(int64_t id, DType type, int64_t n, int64_t h, int64_t w, int64_t c) {
   const bool is_virtual = id >= kFirstSumId;
+  const cudnnDataType_t half = type == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE,
-           type == DType::bf16 && !is_virtual ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, is_half(type) && !is_virtual ? half : CUDNN_DATA_FLOAT)
       .set_list<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, {n, c, h, w})
       .set_list<int64_t>(CUDNN_ATTR_TENSOR_STRIDES, {h * w * c, 1, w * c, c})
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, int64_t{16})

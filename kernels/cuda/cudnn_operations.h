@@ -1,7 +1,7 @@
 // A convolution problem in cuDNN's terms: tensors, operations on them, and their addresses.
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 #include "kernels/cuda/cudnn_descriptor.h"
 
 namespace ddpm::cuda {

@@ -1,13 +1,13 @@
 #include "kernels/cuda/offline_plans.h"
 
-#include "kernels/core/problem_checks.h"
 #include "kernels/cuda/cudnn_convolution.h"
+#include "kernels/products/problems.h"
 
 namespace ddpm {
 namespace {
 
-cuda::Candidates<ConvOperands> offline_candidates(const ConvProblem& problem, Precision precision,
-                                                  const std::string& json) {
+Candidates<ConvOperands> offline_candidates(const ConvProblem& problem, Precision precision,
+                                            const std::string& json) {
   check_problem(problem);
   std::vector<char> text(json.begin(), json.end());
   text.push_back('\0');
@@ -22,11 +22,11 @@ cuda::Candidates<ConvOperands> offline_candidates(const ConvProblem& problem, Pr
 std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision precision,
                                           const std::string& device_properties_json) {
   std::vector<OfflinePlan> plans;
-  cuda::try_candidates(offline_candidates(problem, precision, device_properties_json),
-                       [&](const std::string& name, const cuda::PlanPointer<ConvOperands>& plan) {
-                         plans.push_back({name, plan->workspace_bytes()});
-                         return true;
-                       });
+  try_candidates(offline_candidates(problem, precision, device_properties_json),
+                 [&](const std::string& name, const PlanPointer<ConvOperands>& plan) {
+                   plans.push_back({name, plan->workspace_bytes()});
+                   return true;
+                 });
   return plans;
 }
 
@@ -34,7 +34,7 @@ std::optional<OfflinePlan> rebuild_cudnn_plan(const ConvProblem& problem, Precis
                                               const std::string& device_properties_json,
                                               const std::string& choice) {
   const auto plan =
-      cuda::build_by_name(offline_candidates(problem, precision, device_properties_json), choice);
+      build_by_name(offline_candidates(problem, precision, device_properties_json), choice);
   if (!plan) return std::nullopt;
   return OfflinePlan{choice, plan->workspace_bytes()};
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/core/device.h"
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
 namespace ddpm {
 

@@ -121,7 +121,10 @@ struct NextRowBody : NextRow {
       if (thread == 0) ++clock->step;
     });
     block.phase([&](int thread) {
-      for (int n = thread; n < batch; n += block.threads) t[n] = table[clock->step].t;
+      for (int n = thread; n < batch; n += block.threads) {
+        t[n] = table[clock->step].t;
+        if (row) row[n] = static_cast<int32_t>(clock->step);
+      }
     });
   }
 };

@@ -64,6 +64,7 @@ struct NextRow {
   const ReverseRow* table;
   Clock* clock;
   int32_t* t;
+  int32_t* row = nullptr;  // [batch], or null: the row's own number
 };
 extern const Kernel<NextRow> next_row;
 

@@ -1,4 +1,4 @@
-// Kernels whose every output depends on one position of each input. Any operand is f32 or bf16.
+// Kernels whose every output depends on one position of each input. Any operand is any float.
 // Bytes: each operand once. An output may be one of the inputs.
 #pragma once
 

@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kSector = 32;                // the least that a GPU reads from memory
 constexpr size_t kSmallTileBytes = 32 << 10;  // several such blocks share a multiprocessor
 constexpr size_t kCpuTileBytes = 512 << 10;   // stays in a core's second-level cache
+constexpr int kLeastPixelsAThread = 8;        // or its set-up takes longer than its values
 constexpr int kMostChunks = 64;               // every block adds up all chunks' sums
 
 // Slabs hold whole groups and whole packs. The narrowest comes first.
@@ -66,12 +67,17 @@ Tiling tile_group_norm(const Device& device, const GroupNormShape& shape, bool b
   }
   for (size_t row_bytes : {kSector, kSector / 2}) {
     const int slab = widened(narrowest(row_bytes), kSmallTileBytes, 2 * device.multiprocessors);
-    const int threads = tile_bytes(slab) > 2 * kSmallTileBytes ? kMaxBlockThreads : 256;
+    int threads = tile_bytes(slab) > 2 * kSmallTileBytes ? kMaxBlockThreads : 256;
+    // With too few blocks for the card, every thread that can help is welcome.
+    if (blocks(slab) >= device.multiprocessors || backward) {
+      threads = lesser(threads, greater(slab / kPack * shape.pixels / kLeastPixelsAThread, kWarp));
+    }
     const Tiling whole = tiling(slab, threads, 1, tile_bytes(slab));
     if (whole.shared_bytes() + 1024 <= device.shared_memory_bytes) return whole;
   }
   const int slab = narrowest(2 * kSector);
-  const auto chunks = static_cast<int>(ceil_div(int64_t{8} * device.multiprocessors, blocks(slab)));
+  // Rounded down: a few blocks more than fit at once would take a whole wave of their own.
+  const auto chunks = static_cast<int>(int64_t{8} * device.multiprocessors / blocks(slab));
   return tiling(slab, 256, greater(lesser(lesser(chunks, kMostChunks), shape.pixels), 2), 0);
 }
 

@@ -7,6 +7,7 @@
 // Layout: [batch, pixels, channels]. x may come as two tensors, side by side along the channels,
 // so that a U-Net never copies a concatenation; a group may straddle the join.
 // Bytes: forward reads x and writes y. Backward reads x, dy and any addends, and writes dx.
+// Dropout's mask goes from one to the other as a bit for each value.
 #pragma once
 
 #include "kernels/core/kernel.h"
@@ -28,6 +29,11 @@ struct GroupNormShape {
   DDPM_BOTH int64_t in_source(int64_t row, int channel) const {
     return row * width_at(channel) +
            (channel < first_channels ? channel : channel - first_channels);
+  }
+  // The mask has a byte for eight channels of a pixel. Pixels count fastest, as a slab's threads
+  // do.
+  DDPM_BOTH int64_t mask_at(int image, int channel) const {
+    return (int64_t{image} * channels + channel) / kPack * pixels;
   }
 };
 
@@ -73,6 +79,7 @@ struct GroupNorm : GroupNormInputs {
   void* y;
   ChannelStatistics* statistics;  // [batch, channels]
   float* workspace;               // 2 · channels · batch · group_norm_chunks, if that is above 1
+  uint8_t* mask = nullptr;        // for a backward pass with dropout, if the channels divide by 8
 };
 extern const Kernel<GroupNorm> group_norm;
 
@@ -81,7 +88,8 @@ extern const Kernel<GroupNorm> group_norm;
 struct GroupNormBackward : GroupNormInputs {
   const ChannelStatistics* statistics;
   const void* dy;
-  const void* addends[2][2];  // for each source, gradients that reached it by other paths, or null
+  const void* addends[2]
+                     [2];  // for each source, gradients that reached it by other paths, then null
   void* dx[2];
   // Σ dx over the pixels, [batch · group_norm_chunks, channels of the source]: summing its rows
   // gives the bias gradient of the layer before without another pass over dx.
@@ -89,6 +97,7 @@ struct GroupNormBackward : GroupNormInputs {
   float* d_gamma_beta;  // [batch, 2, channels], to be summed over the batch
   PerChannel<float> d_shift, d_scale, d_offset;  // added to
   float* workspace;                              // as for forward
+  const uint8_t* mask;
 
   // Everything that follows from one channel's Σ dz and Σ dz·x̂, and its group's two means.
   DDPM_BOTH void write_channel_gradients(int image, int c, float sum_dz, float sum_dz_x_hat,

@@ -78,6 +78,10 @@ struct PlainForward : GroupNorm {
         const float z = gain(image, c) * x_hat + bias(image, c);
         const float out = (silu ? silu_of(z) : z) * group.dropout(p, c);
         store(Output{y, shape.type}, group.joined(p, c), Pack<1>{out});
+        if (mask && c % kPack == 0) {
+          mask[shape.mask_at(image, c) + p] = Dropout::kept_bits(
+              dropout.factors<kPack>(dropout.key.of_image(image), p * shape.channels + c));
+        }
         return x_hat;
       });
       block.phase([&](int thread) {

@@ -7,17 +7,23 @@
 namespace ddpm::kernels {
 namespace {
 
+enum ForwardCoefficient { kGain, kOffset, kShift, kPivot };
+
 template <class T, Stage kStage>
 struct TiledForward : GroupNorm {
   static constexpr bool kKept = kStage == Stage::whole;
   static constexpr int kAhead = kKept ? 1 : 8 / sizeof(T);
+  static constexpr int kResidentThreads = kKept ? 768 : 512;
   Tiling tiling;
 
   DDPM_BOTH void operator()(const Block& block) const {
     const Tile tile(block, shape, tiling);
-    if constexpr (kStage != Stage::finish_chunks) {
-      block.phase([&](int thread) { sum_pixels(tile, thread); });
-    }
+    block.phase([&](int thread) {
+      if constexpr (kKept) start_copies(tile, thread);
+      // These arrive while the tile does, so that nothing later waits for memory.
+      if constexpr (kStage != Stage::sum_chunks) read_channels(tile, thread);
+      if constexpr (kStage != Stage::finish_chunks) sum_pixels(tile, thread);
+    });
     tile.collect_sums<kStage>(workspace);
     if constexpr (kStage != Stage::sum_chunks) {
       tile.each_channel([&](int c) { find_channel_moments(tile, c); });
@@ -44,12 +50,25 @@ struct TiledForward : GroupNorm {
         [&](int p, const Stored<T, kPack>& stored) { use(p, widen(stored)); });
   }
 
+  DDPM_BOTH void start_copies(const Tile& tile, int thread) const {
+    const int c = tile.channel_of(thread), stride = shape.width_at(tile.first_channel + c);
+    tile.start_copies(thread, tile.kept<T>() + c, column(tile, c), stride);
+  }
+
+  DDPM_BOTH void read_channels(const Tile& tile, int thread) const {
+    DDPM_STAY_A_LOOP
+    for (int c = thread; c < tiling.slab; c += tile.block.threads) {
+      tile.coefficients(kGain)[c] = gain(tile.image, tile.first_channel + c);
+      tile.coefficients(kOffset)[c] = bias(tile.image, tile.first_channel + c);
+      tile.coefficients(kShift)[c] = shift.at(tile.image, tile.first_channel + c);
+      tile.coefficients(kPivot)[c] = static_cast<float>(*column(tile, c));
+    }
+  }
+
   // Σ d and Σ d², where d is the distance from the channel's first pixel. Summing x² itself
   // would lose the variance to a large mean.
   DDPM_BOTH void sum_pixels(const Tile& tile, int thread) const {
-    const int c = tile.channel_of(thread), stride = shape.width_at(tile.first_channel + c);
-    if constexpr (kKept) tile.start_copies(thread, tile.kept<T>() + c, column(tile, c), stride);
-    const Pack<kPack> pivot = load<kPack>(column(tile, c));
+    const Pack<kPack> pivot = load<kPack>(column(tile, tile.channel_of(thread)));
     if constexpr (kKept) finish_copies();
     Pack<kPack> sum{}, squares{};
     each_x(tile, thread, [&](int, const Pack<kPack>& xs) {
@@ -68,8 +87,8 @@ struct TiledForward : GroupNorm {
   DDPM_BOTH void find_channel_moments(const Tile& tile, int c) const {
     const float distance = tile.channel_sums(0)[c] / shape.pixels;
     const float variance = tile.channel_sums(1)[c] / shape.pixels - distance * distance;
-    tile.channel_sums(0)[c] = static_cast<float>(*column(tile, c)) + distance +
-                              shift.at(tile.image, tile.first_channel + c);
+    tile.channel_sums(0)[c] =
+        tile.coefficients(kPivot)[c] + distance + tile.coefficients(kShift)[c];
     tile.channel_sums(1)[c] = greater(variance, 0.0F);
   }
 
@@ -82,10 +101,9 @@ struct TiledForward : GroupNorm {
     });
     const int channel = tile.first_channel + c;
     const float inverse_sigma = 1 / sqrtf(variance + epsilon);
-    const float center = mean - shift.at(tile.image, channel);
-    const float a = gain(tile.image, channel) * inverse_sigma;
-    tile.coefficients(0)[c] = a;
-    tile.coefficients(1)[c] = bias(tile.image, channel) - a * center;
+    const float center = mean - tile.coefficients(kShift)[c];
+    tile.coefficients(kGain)[c] *= inverse_sigma;
+    tile.coefficients(kOffset)[c] -= tile.coefficients(kGain)[c] * center;
     if (tile.chunk != 0) return;
     statistics[int64_t{tile.image} * shape.channels + channel] = {
         center, inverse_sigma, (means[c] - mean) * inverse_sigma};
@@ -94,8 +112,8 @@ struct TiledForward : GroupNorm {
   DDPM_BOTH void write_pixels(const Tile& tile, int thread) const {
     const int c = tile.channel_of(thread), channel = tile.first_channel + c;
     T* to = static_cast<T*>(y) + tile.first_row() * shape.channels + channel;
-    const Pack<kPack> a = load<kPack>(tile.coefficients(0) + c);
-    const Pack<kPack> b = load<kPack>(tile.coefficients(1) + c);
+    const Pack<kPack> a = load<kPack>(tile.coefficients(kGain) + c);
+    const Pack<kPack> b = load<kPack>(tile.coefficients(kOffset) + c);
     const Random random = dropout.threshold != 0 ? dropout.key.of_image(tile.image) : Random{};
     each_x(tile, thread, [&](int p, const Pack<kPack>& xs) {
       Pack<kPack> z = pack_of<kPack>([&](int i) { return a[i] * xs[i] + b[i]; });
@@ -103,6 +121,7 @@ struct TiledForward : GroupNorm {
       if (dropout.threshold != 0) {
         const Pack<kPack> kept = dropout.factors<kPack>(random, p * shape.channels + channel);
         z = pack_of<kPack>([&](int i) { return z[i] * kept[i]; });
+        if (mask) mask[shape.mask_at(tile.image, channel) + p] = Dropout::kept_bits(kept);
       }
       store(to + p * shape.channels, z);
     });

@@ -20,9 +20,9 @@ struct Tiling {
   int chunks;         // of each image's pixels
   size_t kept_bytes;  // of the tile; 0 when there are several chunks
 
-  DDPM_BOTH int lanes() const { return slab / kPack; }
-  // Two sums for each thread and channel, two for each channel, and two coefficients.
-  DDPM_BOTH int scratch_floats() const { return (2 * depth + 4) * slab; }
+  DDPM_BOTH int lanes() const { return static_cast<int>(static_cast<unsigned>(slab) / kPack); }
+  // Two sums for each thread and channel, two for each channel, and five coefficients.
+  DDPM_BOTH int scratch_floats() const { return (2 * depth + 7) * slab; }
   size_t shared_bytes() const { return scratch_floats() * sizeof(float) + kept_bytes; }
   Grid grid(const GroupNormShape& shape) const {
     return {int64_t{shape.batch} * chunks * (shape.channels / slab), lanes() * depth,
@@ -38,7 +38,7 @@ enum class Stage { whole, sum_chunks, finish_chunks };
 template <template <class, Stage> class Body, class Args>
 void run_stages(Device& device, const Args& args, const Tiling& tiling) {
   const Grid grid = tiling.grid(args.shape);
-  with_real_type(args.shape.type, [&](auto zero) {
+  with_float_type(args.shape.type, [&](auto zero) {
     using T = decltype(zero);
     if (tiling.chunks == 1)
       return for_each_block(device, grid, Body<T, Stage::whole>{args, tiling});
@@ -71,7 +71,7 @@ struct Tile {
   DDPM_BOTH int first_pixel_of(int thread) const { return begin + thread / tiling.lanes(); }
   DDPM_BOTH int64_t first_row() const { return int64_t{image} * shape.pixels; }
 
-  // `which` is 0 or 1 in these three.
+  // `which` is 0 or 1 in the first two.
   DDPM_BOTH float* thread_sums(int which) const {
     return reinterpret_cast<float*>(block.shared) + which * tiling.depth * tiling.slab;
   }
@@ -86,6 +86,7 @@ struct Tile {
   template <class Work>
   DDPM_BOTH void each_channel(Work&& work) const {
     block.phase([&](int thread) {
+      DDPM_STAY_A_LOOP
       for (int c = thread; c < tiling.slab; c += block.threads) work(c);
     });
   }
@@ -124,6 +125,7 @@ struct Tile {
     if (tiling.depth <= kFoldedRows) return;
     const int folded = kFoldedRows * tiling.slab;
     block.phase([&](int thread) {
+      DDPM_STAY_A_LOOP
       for (int i = thread; i < count * folded; i += block.threads) {
         float *sums = thread_sums(i / folded), sum = 0;
         for (int at = i % folded; at < tiling.depth * tiling.slab; at += folded) sum += sums[at];
@@ -149,6 +151,7 @@ struct Tile {
     };
     if constexpr (kStage != Stage::finish_chunks) fold_thread_sums(2);
     block.phase([&](int thread) {
+      DDPM_STAY_A_LOOP
       for (int i = thread; i < 2 * tiling.slab; i += block.threads) {
         const int which = i / tiling.slab, c = i % tiling.slab;
         if constexpr (kStage == Stage::whole) {

@@ -14,13 +14,13 @@ constexpr int kSoftmaxPack = 4;  // 16 bytes of scores
 template <int V>
 struct SoftmaxBody : Softmax {
   bool packable() const { return columns % V == 0; }
-  void run(Device& device) const { for_each_block(device, {rows, kWarp}, *this); }
+  void run(Device& device) const { for_each_warp(device, rows, *this); }
 
-  DDPM_BOTH void operator()(const Block& block) const {
-    const int64_t row = block.index * columns;
-    const float largest = block.maximum([&](int thread) {
+  DDPM_BOTH void operator()(const Warp& warp) const {
+    const int64_t row = warp.index * columns;
+    const float largest = warp.maximum([&](int lane) {
       float most = -FLT_MAX;
-      for (int c = thread * V; c < columns; c += kWarp * V) {
+      for (int c = lane * V; c < columns; c += kWarp * V) {
         const Pack<V> s = load<V>(scores + row + c);
         for (int i = 0; i < V; ++i) most = greater(most, s[i]);
       }
@@ -30,16 +30,16 @@ struct SoftmaxBody : Softmax {
       const Pack<V> s = load<V>(scores + row + c);
       return pack_of<V>([&](int i) { return factor * fast_exp(s[i] - largest); });
     };
-    const float total = block.sum([&](int thread) {
+    const float total = warp.sum([&](int lane) {
       float sum = 0;
-      for (int c = thread * V; c < columns; c += kWarp * V) {
+      for (int c = lane * V; c < columns; c += kWarp * V) {
         const Pack<V> e = powers(c, 1);
         for (int i = 0; i < V; ++i) sum += e[i];
       }
       return sum;
     });
-    block.phase([&](int thread) {
-      for (int c = thread * V; c < columns; c += kWarp * V) {
+    warp.each_lane([&](int lane) {
+      for (int c = lane * V; c < columns; c += kWarp * V) {
         store(probabilities, row + c, powers(c, 1 / total));
       }
     });
@@ -49,20 +49,20 @@ struct SoftmaxBody : Softmax {
 template <int V>
 struct SoftmaxBackwardBody : SoftmaxBackward {
   bool packable() const { return columns % V == 0; }
-  void run(Device& device) const { for_each_block(device, {rows, kWarp}, *this); }
+  void run(Device& device) const { for_each_warp(device, rows, *this); }
 
-  DDPM_BOTH void operator()(const Block& block) const {
-    const int64_t row = block.index * columns;
-    const float expected = block.sum([&](int thread) {
+  DDPM_BOTH void operator()(const Warp& warp) const {
+    const int64_t row = warp.index * columns;
+    const float expected = warp.sum([&](int lane) {
       float sum = 0;
-      for (int c = thread * V; c < columns; c += kWarp * V) {
+      for (int c = lane * V; c < columns; c += kWarp * V) {
         const Pack<V> p = load<V>(probabilities, row + c), dp = load<V>(d_probabilities + row + c);
         for (int i = 0; i < V; ++i) sum += p[i] * dp[i];
       }
       return sum;
     });
-    block.phase([&](int thread) {
-      for (int c = thread * V; c < columns; c += kWarp * V) {
+    warp.each_lane([&](int lane) {
+      for (int c = lane * V; c < columns; c += kWarp * V) {
         const Pack<V> p = load<V>(probabilities, row + c), dp = load<V>(d_probabilities + row + c);
         store(d_scores, row + c, pack_of<V>([&](int i) { return p[i] * (dp[i] - expected); }));
       }

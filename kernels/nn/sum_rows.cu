@@ -7,49 +7,97 @@ namespace {
 
 // A block takes a strip of `lanes()` packs; its threads are `lanes()` wide and `depth` deep.
 template <int V>
-struct SumRowsBody : SumRows {
-  bool packable() const { return columns % V == 0; }
-  DDPM_BOTH int lanes() const { return lesser(columns / V, 8); }
-  DDPM_BOTH int strips() const { return ceil_div(columns / V, lanes()); }
+struct StripSum {
+  static constexpr int kMostLanes = 8, kCastPacks = 4;  // the second, for each thread
 
-  void run(Device& device) const {
-    const int threads = lanes() * (device.tuning.for_gpu ? 32 : 4);
-    for_each_block(device, {int64_t{parts} * strips(), threads, sizeof(float) * threads * V},
-                   *this);
+  const RowSum& sum;
+  int threads;
+
+  DDPM_BOTH bool is_cast() const { return sum.rows == 1 && sum.right_half.data == nullptr; }
+  DDPM_BOTH int lanes() const { return lesser(sum.columns / V, kMostLanes); }
+  DDPM_BOTH int strips() const { return ceil_div(sum.columns / V, lanes()); }
+  DDPM_BOTH int blocks() const {
+    return is_cast() ? ceil_div(sum.columns / V, kCastPacks * threads) : sum.parts * strips();
   }
 
-  DDPM_BOTH void operator()(const Block& block) const {
-    const int width = lanes() * V, depth = block.threads / lanes();
-    const int part = static_cast<int>(block.index / strips());
-    const int first_column = static_cast<int>(block.index % strips()) * width;
-    const int64_t begin = rows * part / parts, end = rows * (part + 1) / parts;
+  DDPM_BOTH void operator()(const Block& block, int index) const {
+    if (is_cast()) return block.phase([&](int thread) { cast(index, thread); });
+    const int width = lanes() * V, depth = threads / kMostLanes;
+    const int part = index / strips(), first_column = index % strips() * width;
+    const int64_t begin = int64_t{sum.rows} * part / sum.parts;
+    const int64_t end = int64_t{sum.rows} * (part + 1) / sum.parts;
     auto* partial = reinterpret_cast<float*>(block.shared);  // [depth, width]
 
     block.phase([&](int thread) {
+      if (thread >= depth * lanes()) return;
       const int column = first_column + thread % lanes() * V;
-      Pack<V> sum{};
-      for (int64_t r = begin + thread / lanes(); r < end && column < columns; r += depth) {
-        const Pack<V> xs = load<V>(x, r * columns + column);
-        sum = pack_of<V>([&](int i) { return sum[i] + xs[i]; });
+      Pack<V> total{};
+      for (int64_t r = begin + thread / lanes(); r < end && column < sum.columns; r += depth) {
+        const Pack<V> xs = load<V>(sum.x, r * sum.columns + column);
+        total = pack_of<V>([&](int i) { return total[i] + xs[i]; });
       }
-      store(partial + thread * V, sum);
+      store(partial + thread * V, total);
     });
     block.phase([&](int thread) {
-      for (int c = thread; c < width && first_column + c < columns; c += block.threads) {
-        float sum = 0;
-        for (int d = 0; d < depth; ++d) sum += partial[d * width + c];
-        write(part, first_column + c, scale * sum);
+      for (int c = thread; c < width && first_column + c < sum.columns; c += threads) {
+        float total = 0;
+        for (int d = 0; d < depth; ++d) total += partial[d * width + c];
+        write(part, first_column + c, sum.scale * total);
       }
     });
   }
 
-  DDPM_BOTH void write(int part, int column, float sum) const {
-    const int width = right_half.data ? columns / 2 : columns;
-    const SumTarget target = column < width ? out : right_half;
+  DDPM_BOTH void write(int part, int column, float total) const {
+    const int width = sum.right_half.data ? sum.columns / 2 : sum.columns;
+    const SumTarget target = column < width ? sum.out : sum.right_half;
     float& place = target.data[int64_t{part} * width + column % width];
-    place = target.accumulate ? place + sum : sum;
+    place = target.accumulate ? place + total : total;
+  }
+
+  DDPM_BOTH void cast(int index, int thread) const {
+    for (int i = 0; i < kCastPacks; ++i) {
+      const int64_t at = ((int64_t{index} * kCastPacks + i) * threads + thread) * V;
+      if (at >= sum.columns) return;
+      const Pack<V> xs = load<V>(sum.x, at);
+      const Pack<V> before = sum.out.accumulate ? load<V>(sum.out.data + at) : Pack<V>{};
+      store(sum.out.data + at, pack_of<V>([&](int j) { return before[j] + sum.scale * xs[j]; }));
+    }
   }
 };
+
+// Each sum takes packs of V where its columns allow.
+template <int V>
+struct SumRowsBody : SumRows {
+  int ends[kMostSums] = {};  // of each sum's blocks
+
+  static bool packable() { return true; }
+
+  void run(Device& device) {
+    const int threads = device.tuning.for_gpu ? 256 : 32;
+    int blocks = 0;
+    for (int i = 0; i < count; ++i) {
+      ends[i] = blocks += sums[i].columns % V == 0 ? StripSum<V>{sums[i], threads}.blocks()
+                                                   : StripSum<1>{sums[i], threads}.blocks();
+    }
+    for_each_block(device, {blocks, threads, sizeof(float) * threads * V}, *this);
+  }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    int low = 0, high = count - 1;
+    while (low < high) {
+      const int middle = (low + high) / 2;
+      if (block.index < ends[middle]) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    const int index = static_cast<int>(block.index) - (low > 0 ? ends[low - 1] : 0);
+    if (sums[low].columns % V == 0) return StripSum<V>{sums[low], block.threads}(block, index);
+    StripSum<1>{sums[low], block.threads}(block, index);
+  }
+};
+static_assert(sizeof(SumRowsBody<1>) <= 4096);
 
 }  // namespace
 

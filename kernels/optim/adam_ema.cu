@@ -41,23 +41,35 @@ struct AdamPrepareBody : AdamPrepare {
   }
 
   DDPM_BOTH void operator()(const Block& block) const {
-    const float norm = sqrtf(block.sum([&](int thread) {
+    const float scaled_norm = sqrtf(block.sum([&](int thread) {
       float sum = 0;
       for (int i = thread; i < kNormParts; i += block.threads) sum += parts[i];
       return sum;
     }));
     block.phase([&](int thread) {
       if (thread != 0) return;
+      const float scale = loss_scale ? loss_scale->scale : 1, norm = scaled_norm / scale;
       state->norm = norm;
+      state->loss_scale = scale;
+      if (loss_scale) adapt(*loss_scale, is_finite(norm));
       if (!is_finite(norm)) return;
       const double n = ++state->updates;
       const double rate = recipe.learning_rate * (n < recipe.warmup ? n / recipe.warmup : 1);
       state->learning_rate = rate;
       state->clip = recipe.max_norm > 0 ? lesser(1.0, recipe.max_norm / (norm + 1e-6)) : 1;
+      state->clip /= scale;
       state->step_size = rate / (1 - pow(recipe.beta1, n));
       state->inverse_root_correction = 1 / sqrt(1 - pow(recipe.beta2, n));
       state->ema_weight = 1 - lesser(recipe.ema_decay, (1 + n) / (10 + n));
     });
+  }
+
+  DDPM_BOTH static void adapt(LossScale& now, bool was_finite) {
+    if (!was_finite) {
+      now = {greater(now.scale / 2, LossScale::kLeast), 0};
+    } else if (++now.clean_steps == LossScale::kStepsToDouble) {
+      now = {lesser(now.scale * 2, LossScale::kMost), 0};
+    }
   }
 };
 
@@ -85,7 +97,7 @@ struct AdamEmaBody : AdamEma {
     store(averages + at, average);
     store(first_moments + at, m);
     store(second_moments + at, v);
-    if (rounded_weights) store(rounded_weights + at, w);
+    if (rounded_weights.data) store(rounded_weights, at, w);
   }
 };
 

@@ -28,6 +28,18 @@ struct AdamState {
   float norm;       // of the last gradient, before clipping; not finite if it was skipped
   float learning_rate;
   float clip, step_size, inverse_root_correction, ema_weight;
+  float loss_scale;  // that the last gradient had
+};
+
+// What the loss was multiplied by, so that fp16 gradients neither vanish nor overflow
+// (Micikevicius et al. 2018). A step that overflows is skipped and halves it. It doubles after
+// kStepsToDouble steps without one.
+struct LossScale {
+  static constexpr int kStepsToDouble = 500;
+  static constexpr float kLeast = 1, kMost = 1 << 24;
+
+  float scale;
+  int32_t clean_steps;
 };
 
 // From the gradient's norm and the count n of updates, this one included:
@@ -37,20 +49,21 @@ struct AdamPrepare {
   AdamRecipe recipe;
   const float* parts;
   AdamState* state;
+  LossScale* loss_scale = nullptr;  // if given, the norm and `clip` are divided by it
 };
 extern const Kernel<AdamPrepare> adam_prepare;
 
 //   g ← clip·g      m ← β₁·m + (1 − β₁)·g      v ← β₂·v + (1 − β₂)·g²
 //   w ← w − step_size · m / (√(v / (1 − β₂ⁿ)) + epsilon)       ema ← ema + ema_weight·(w − ema)
 // Nothing is written if the norm was not finite.
-// Bytes: 20 read and 16 written a parameter, and 2 more for the bf16 copy.
+// Bytes: 20 read and 16 written a parameter, and 2 more for the 16-bit copy.
 struct AdamEma {
   int64_t count;
   float one_minus_beta1, one_minus_beta2, epsilon;
   const AdamState* state;
   const float* gradients;
   float *weights, *first_moments, *second_moments, *averages;
-  bf16* rounded_weights;  // or null
+  Output rounded_weights;  // or null
 };
 extern const Kernel<AdamEma> adam_ema;
 

@@ -9,7 +9,7 @@ struct LogStepBody : LogStep {
   static void run(Device& device, const LogStep& args) { for_each(device, 1, LogStepBody{args}); }
 
   DDPM_BOTH void operator()(int64_t) const {
-    ring[clock->step++ % ring_size] = {*loss, adam->norm, adam->learning_rate};
+    ring[clock->step++ % ring_size] = {*loss, adam->norm, adam->learning_rate, adam->loss_scale};
   }
 };
 

@@ -10,6 +10,7 @@ namespace ddpm::kernels {
 
 struct StepRecord {
   float loss, gradient_norm, learning_rate;
+  float loss_scale = 1;
 };
 
 struct LogStep {

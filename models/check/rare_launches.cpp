@@ -55,7 +55,7 @@ std::shared_ptr<Program> hybrid_training() {
     const Tensor loss = hybrid(
         std::cref(net), {Tensor::from(pixels, shape), Tensor::from_ints({0, 1})},
         {.batch = kRareBatch, .flip = true, .label_dropout = 0.5F, .no_label = 2}, randomness);
-    (2 * loss).backward();
+    (1024 * loss).backward();  // as a loss scale does, which fp16 needs
     randomness.tick();
   });
 }
@@ -68,6 +68,22 @@ std::shared_ptr<Program> large_group_norm() {
     };
     const Tensor gamma = Tensor::randn({8}, 3).requires_grad(), beta = Tensor::randn({8}, 4);
     group_norm(values(1), gamma, beta, 2, 1e-5F, {.silu = true}).backward(values(2));
+  });
+}
+
+// Each kind of attention, whichever the device would choose. Where the fused kernel cannot serve,
+// the CPU's stands in.
+std::shared_ptr<Program> attention_as(bool fused) {
+  Device& device = *current_device();
+  const Tuning asked = device.tuning;
+  const bool stands_in = !device.is_cuda() && !asked.variants.contains("all");
+  device.tuning.variants.erase("attention_backward");
+  device.tuning.variants["attention"] = !fused ? "plain" : stands_in ? "direct" : "mma";
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { device.tuning = asked; });
+  return std::make_shared<Program>([&] {
+    const DType type = device.activation_type();
+    const Tensor qkv = cast(Tensor::randn({2, 72, 3 * 48}, 5).requires_grad(), type);
+    attention(qkv, /*heads=*/2).backward(Tensor::randn({2, 72, 48}, 6, type));
   });
 }
 
@@ -94,7 +110,10 @@ std::shared_ptr<Program> guided_inpainting(SamplerKind kind, Variance variance) 
 }  // namespace
 
 std::vector<MakeProgram> programs_of_rare_launches() {
-  return {hybrid_training, large_group_norm,
+  return {hybrid_training,
+          large_group_norm,
+          [] { return attention_as(false); },
+          [] { return attention_as(true); },
           [] { return guided_inpainting(SamplerKind::dpm_solver, Variance::small); },
           [] { return guided_inpainting(SamplerKind::ddpm, Variance::learned); }};
 }

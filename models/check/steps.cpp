@@ -91,8 +91,10 @@ CheckedSteps::Results CheckedSteps::replayed() const {
   Results results;
   {
     const auto trainer = new_trainer(*this, random_model(*this));
-    results.losses.push_back(trainer->take_steps(1)[0].loss);
+    const kernels::StepRecord first = trainer->take_steps(1)[0];
+    results.losses.push_back(first.loss);
     results.gradient = trainer->model().parameters().gradients().to_vector();
+    for (float& value : results.gradient) value /= first.loss_scale;
     results.losses.push_back(trainer->take_steps(1)[0].loss);
     results.trained = flat_state(*trainer);
   }
@@ -117,7 +119,7 @@ CheckedSteps::Results CheckedSteps::launched_one_by_one() const {
 
 void CheckedSteps::compare(const Results& reference, std::vector<Agreement>& table) const {
   // By precision. A loss is a mean, in which most rounding cancels.
-  constexpr double kLimits[] = {1e-4, 5e-3, 4e-2}, kLossLimits[] = {1e-4, 2e-3, 1e-2};
+  constexpr double kLimits[] = {1e-4, 5e-3, 4e-2, 1e-2}, kLossLimits[] = {1e-4, 2e-3, 1e-2, 2e-3};
   const int precision = static_cast<int>(current_device()->precision);
   const double limit = kLimits[precision];
   const Results own = replayed();

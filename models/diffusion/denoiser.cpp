@@ -2,9 +2,15 @@
 
 #include <algorithm>
 
+#include "engine/storage.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
+
+bool DenoiserInput::has_known_timesteps() const {
+  return known.t && t.shape() == known.t.shape() &&
+         TensorInternals::storage(t) == TensorInternals::storage(known.t);
+}
 
 PredictionForm Diffusion::form(int t) const {
   const auto [signal, noise] = schedule.forward(t);

@@ -8,11 +8,22 @@
 
 namespace ddpm {
 
+// What a Sampler knows in advance. Work that depends only on `all` and on parameters runs once for
+// each draw, not in each step.
+struct KnownTimesteps {
+  Tensor all;    // i32 [steps]
+  Tensor index;  // i32 [batch]
+  Tensor t;      // all[index]. If the input's t is no longer this tensor, ignore the rest.
+};
+
 struct DenoiserInput {
-  Tensor x;                    // [batch, height, width, channels], f32 or bf16
+  Tensor x;                    // [batch, height, width, channels], of a float type
   Tensor t;                    // i32 [batch]
   Tensor labels = {};          // i32 [batch], or absent
   Randomness randomness = {};  // for dropout; absent unless training
+  KnownTimesteps known = {};   // absent unless sampling
+
+  bool has_known_timesteps() const;
 };
 
 // Any function built from ops. Its result is shaped as x, or has twice the channels when the

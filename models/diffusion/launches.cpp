@@ -24,7 +24,9 @@ LossSums empty_loss_sums(const Tensor& output, const NoisedBatch& batch) {
   LossSums loss;
   loss.sums =
       Tensor::empty({output.dim(0), ceil_div(values_an_image(batch.target), kernels::kLossChunk)});
-  if (tracks_gradient(output)) loss.gradient = Tensor::empty(output.shape(), output.type());
+  // Until the loss scale is applied, it is too small for f16.
+  const DType type = output.type() == DType::f16 ? DType::f32 : output.type();
+  if (tracks_gradient(output)) loss.gradient = Tensor::empty(output.shape(), type);
   return loss;
 }
 
@@ -68,7 +70,7 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
                       const BatchOptions& options, const Tensor& given_t, bool with_x0,
                       Randomness& randomness) {
   const Tensor& pixels = images.pixels;
-  DDPM_REQUIRE(pixels.rank() == 4 && pixels.type() != DType::bf16 && pixels.type() != DType::i32,
+  DDPM_REQUIRE(pixels.rank() == 4 && !is_half(pixels.type()) && pixels.type() != DType::i32,
                "images must be u8, u16 or f32 [count, height, width, channels], not {}",
                describe(pixels));
   DDPM_REQUIRE(

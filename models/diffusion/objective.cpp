@@ -19,10 +19,10 @@ Tensor as_scalar_loss(const Tensor& output, const LossSums& loss, float scale) {
   const Tensor total = Tensor::empty({});
   launch_column_sums(loss.sums, 1, scale, {total}, {}, Lane::main);
   return with_gradient(total, {output}, [output, gradient = loss.gradient](const Gradient& dy) {
-    if (dy.is_one) return add_gradient(output, {gradient});
+    if (dy.is_one) return add_gradient(output, {cast(gradient, output.type())});
     const Tensor factor = Tensor::empty(gradient.shape(), gradient.type());
     launch_add_row(factor, {}, dy.values);
-    add_gradient(output, {gradient * factor});
+    add_gradient(output, {cast(gradient * factor, output.type())});
   });
 }
 

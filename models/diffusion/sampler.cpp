@@ -4,6 +4,7 @@
 
 #include "engine/autograd.h"
 #include "engine/ops/randomness.h"
+#include "engine/program/steady_work.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/launches.h"
@@ -20,7 +21,8 @@ struct Sampler::State {
   Mixture start;  // of the image and the noise
   Randomness randomness;
   Tensor table, x, t, labels;
-  std::optional<Program> program;
+  Tensor every_t, row;
+  std::optional<Program> program, once_a_draw;
 
   int network_batch() const { return guided ? 2 * batch : batch; }
   Shape batch_shape(int count) const { return {count, shape.height, shape.width, shape.channels}; }
@@ -31,8 +33,8 @@ struct Sampler::State {
 
   void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
     const NoGrad no_grad;
-    const Tensor output =
-        denoise(denoiser, {x, t, labels}, variance != kernels::VarianceOutput::none);
+    const Tensor output = denoise(denoiser, {x, t, labels, {}, {every_t, row, t}},
+                                  variance != kernels::VarianceOutput::none);
     const auto denoised = [this, output](Operands& use) {
       return kernels::Denoised{.batch = batch,
                                .values = static_cast<int>(shape.values()),
@@ -70,7 +72,7 @@ struct Sampler::State {
     launch(kernels::next_row, [this](Operands& use) {
       return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
                               RandomnessInternals::clock(use, randomness),
-                              use.write(t).as<int32_t>()};
+                              use.write(t).as<int32_t>(), use.write(row).as<int32_t>()};
     });
   }
 };
@@ -99,7 +101,18 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
   const Variance variance = options.kind == SamplerKind::ddpm
                                 ? options.variance.value_or(diffusion.variance)
                                 : Variance::small;
-  s.program.emplace([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
+  std::vector<int32_t> timesteps;
+  timesteps.reserve(s.rows.size());
+  for (const kernels::ReverseRow& row : s.rows) timesteps.push_back(row.t);
+  s.every_t = Tensor::from_ints(timesteps);
+  TensorInternals::storage(s.every_t)->is_steady = true;
+  s.row = Tensor::zeros({s.network_batch()}, DType::i32);
+
+  std::vector<RecordedLaunch> step =
+      record_launches([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
+  std::vector<RecordedLaunch> steady = take_steady_work(step);
+  s.program = ProgramInternals::make(std::move(step));
+  if (!steady.empty()) s.once_a_draw = ProgramInternals::make(std::move(steady));
 }
 
 Sampler::Sampler(Sampler&&) noexcept = default;
@@ -133,7 +146,7 @@ std::vector<float> Sampler::starting_point(int64_t first_image) const {
 }
 
 void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
-  const State& s = *state_;
+  State& s = *state_;
   DDPM_REQUIRE(std::ssize(start) == s.batch * s.shape.values(),
                "a starting point of {} values does not fill {}", start.size(),
                describe(s.batch_shape(s.batch)));
@@ -142,6 +155,8 @@ void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
   s.x.upload(x.data());
   s.t.upload(std::vector(s.network_batch(), s.rows[0].t).data());
   s.randomness.set_clock(0, static_cast<uint32_t>(first_image));
+  s.row.upload(std::vector<int32_t>(s.network_batch()).data());
+  if (s.once_a_draw) s.once_a_draw->run();
 }
 
 std::vector<float> Sampler::state() const {

@@ -60,7 +60,8 @@ struct SamplerOptions {
 std::vector<int> spaced_timesteps(int timesteps, int steps, Spacing spacing, int steps_offset = 0);
 
 // One reverse step, recorded once and replayed. Batches are [batch, height, width, channels].
-// Image i's noise depends on the seed and i alone.
+// Image i's noise depends on the seed and i alone. Work that depends only on Parameters runs at
+// the start of each draw, so change them between draws and not during one.
 class Sampler {
  public:
   // Called after each step with the number taken so far. It may call `state`.

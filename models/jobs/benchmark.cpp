@@ -97,18 +97,6 @@ Preset benchmarked_model(const BenchRequest& request, const Job& job) {
   return preset;
 }
 
-void check_variants_exist(const BenchRequest& request, const std::vector<LaunchInfo>& launches) {
-  for (const auto& wish : request.variants) {
-    const bool offered = std::ranges::any_of(launches, [&](const LaunchInfo& launch) {
-      return (wish.first == "all" || wish.first == launch.name) &&
-             std::ranges::count(launch.variants, wish.second) > 0;
-    });
-    DDPM_REQUIRE(offered || (wish.first == "conv" && wish.second == "plain"),
-                 "no launch here has the variant {}={}: `ddpm bench kernels` lists them",
-                 wish.first, wish.second);
-  }
-}
-
 PlanFigures plan_figures(const BenchRequest& request, const Preset& preset, int batch,
                          const Job& job) {
   const auto planner = std::make_shared<PlanningDevice>(current_device());
@@ -116,16 +104,16 @@ PlanFigures plan_figures(const BenchRequest& request, const Preset& preset, int 
   const Model model(preset.spec);
   Stepper stepper(preset, request.workload != Workload::sample, batch, model, job.group);
   const std::vector<LaunchInfo> launches = stepper.program().launches();
-  check_variants_exist(request, launches);
   PlanFigures figures = {model.parameters().count(),
                          batch,
-                         std::ssize(launches),
+                         0,
                          0,
                          0,
                          stepper.program().arena_bytes(),
                          planner->peak_bytes(),
                          stepper.program().listing()};
   for (const LaunchInfo& launch : launches) {
+    figures.launches += launch.count;
     figures.flops += launch.flops;
     figures.bytes_moved += launch.bytes;
   }
@@ -143,13 +131,21 @@ StepTiming time_steps(const BenchRequest& request, Stepper& stepper, const Job& 
   timing.spread_milliseconds = std::ranges::max(times) - std::ranges::min(times);
   timing.peak_bytes = current_device()->peak_bytes();
   if (!request.profile) return timing;
-  stepper.make_room_for(2 * request.runs);
+  stepper.make_room_for(request.runs + 1);
   timing.profile = time_by_kernel(stepper.program(), request.runs);
   return timing;
 }
 
+// The one kernel that only sampling has. Its share is of the sampling step.
+void add_reverse_step(Program& sampling, VariantFilter filter, std::vector<VariantTime>& times) {
+  if (!filter.kernels.empty() && std::ranges::count(filter.kernels, "reverse_step") == 0) return;
+  filter.kernels = {"reverse_step"};
+  std::ranges::copy(time_variants(sampling, filter), std::back_inserter(times));
+  std::ranges::stable_sort(times, std::greater{}, &VariantTime::share_of_step);
+}
+
 // The memory-bound kernels on tensors of `values` elements, with no convolution between them.
-std::vector<VariantTime> time_beyond_cache(int64_t values) {
+std::vector<VariantTime> time_beyond_cache(int64_t values, VariantFilter filter) {
   constexpr ImageShape kShape = {32, 32, 128};
   const int batch = static_cast<int>(values / kShape.values());
   Parameters parameters;
@@ -167,14 +163,34 @@ std::vector<VariantTime> time_beyond_cache(int64_t values) {
     launch_combine(parameters.gradients(), {.x = parameters.values()});  // anything but zeros
     adam.step();
   });
-  std::vector<VariantTime> times = time_variants(training, static_cast<double>(values));
+  filter.least_bytes = static_cast<double>(values);
+  filter.with_errors = false;  // they would take several copies of each tensor on the host
+  std::vector<VariantTime> times = time_variants(training, filter);
   Sampler sampler(denoiser, {}, kShape, batch, {.clip = Clip::rederive});
   sampler.restart(sampler.starting_point(0));
-  for (const VariantTime& time : time_variants(sampler.program(), static_cast<double>(values))) {
-    if (time.launch.name == "reverse_step") times.push_back(time);
-  }
-  std::erase_if(times, [](const VariantTime& time) { return time.launch.name == "combine"; });
+  add_reverse_step(sampler.program(), filter, times);
+  std::erase_if(times, [](const VariantTime& time) { return time.kernel == "combine"; });
   return times;
+}
+
+KernelTimings time_kernels(const BenchRequest& request, Stepper& training, Stepper& sampling) {
+  KernelTimings timings = {.in_model = time_variants(training.program(), request.filter)};
+  sampling.make_room_for(5);
+  add_reverse_step(sampling.program(), request.filter, timings.in_model);
+  DDPM_REQUIRE(
+      !timings.in_model.empty(),
+      "no launch has that --kernel and --shape: `ddpm bench train --plan --list` shows them");
+  if (!timings.in_model[0].counters.empty()) return timings;
+
+  // Many times an H200's 60 MiB of L2, or a CPU's last cache.
+  const int64_t values = request.large_millions.value_or(current_device()->is_cuda() ? 256 : 32)
+                         << 20;
+  timings.ceilings = {copy_bandwidth(values * sizeof(float)), product_rate()};
+  const auto only_moves_memory = [](const VariantTime& time) { return time.flops == 0; };
+  if (std::ranges::any_of(timings.in_model, only_moves_memory)) {
+    timings.beyond_cache = time_beyond_cache(values, request.filter);
+  }
+  return timings;
 }
 
 }  // namespace
@@ -184,6 +200,9 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
   const bool trains = request.workload != Workload::sample;
   DDPM_REQUIRE(request.workload != Workload::kernels || job.group.size() == 1,
                "kernels are timed in one process");
+  DDPM_REQUIRE(request.workload == Workload::kernels ||
+                   (request.filter.kernels.empty() && request.filter.shapes.empty()),
+               "--kernel and --shape belong to `ddpm bench kernels`");
   if (request.plan_only && request.device.device != "cpu") {
     set_current_device(std::make_shared<PlanningDevice>());
     current_device()->precision =
@@ -192,7 +211,7 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
     start_device(request.device, job);
   }
   Device& device = *current_device();
-  device.tuning.variants = request.variants;
+  device.tuning.variants = request.device.variants;
   device.tuning.overlap = request.overlap;
   const int64_t global_batch = request.batch.value_or(preset.recipe.batch);
   check_batch_split({.batch = static_cast<int>(global_batch)}, job.group.size());
@@ -210,15 +229,8 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
     result.step = time_steps(request, stepper, job);
     return result;
   }
-  // Many times an H200's 60 MiB of L2, or a CPU's last cache.
-  const int64_t values = request.large_millions.value_or(device.is_cuda() ? 256 : 32) << 20;
-  result.kernels = {copy_bandwidth(values * sizeof(float)), time_variants(stepper.program(), 0)};
   Stepper sampling(preset, false, batch, model, job.group);
-  sampling.make_room_for(1);
-  for (const VariantTime& time : time_variants(sampling.program(), 4096)) {
-    if (time.launch.name == "reverse_step") result.kernels->in_model.push_back(time);
-  }
-  result.kernels->beyond_cache = time_beyond_cache(values);
+  result.kernels = time_kernels(request, stepper, sampling);
   return result;
 }
 

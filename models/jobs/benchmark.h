@@ -1,9 +1,7 @@
 // Timing the programs that training and sampling run, and the kernels in them, on random data.
 #pragma once
 
-#include <map>
-
-#include "engine/program/profile.h"
+#include "engine/profile.h"
 #include "models/jobs/job.h"
 
 namespace ddpm {
@@ -17,8 +15,8 @@ struct BenchRequest {
   std::optional<std::string> size;
   DeviceFlags device;
   uint64_t seed = 0;
-  std::map<std::string, std::string> variants;  // as Tuning's
-  std::optional<int64_t> large_millions;        // values in the inputs that no cache holds
+  VariantFilter filter;
+  std::optional<int64_t> large_millions;  // values in the inputs that no cache holds
   bool overlap = true;
   bool plan_only = false, profile = false;
   int runs = 5;
@@ -40,8 +38,13 @@ struct StepTiming {
   std::vector<KernelTotal> profile;
 };
 
+// Of a plain copy, and of the library's large product.
+struct Ceilings {
+  double bytes_per_second, flops_per_second;
+};
+
 struct KernelTimings {
-  double copy_bytes_per_second;
+  std::optional<Ceilings> ceilings;  // absent where there are counts in place of times
   std::vector<VariantTime> in_model, beyond_cache;
 };
 

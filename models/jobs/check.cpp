@@ -3,20 +3,22 @@
 #include <algorithm>
 #include <tuple>
 
+#include "engine/program/wishes.h"
 #include "engine/storage.h"
 #include "models/check/rare_launches.h"
 #include "models/check/steps.h"
+#include "models/model.h"
 #include "models/names.h"
 
 namespace ddpm {
 namespace {
 
-// A GPU opens in the best precision that it has. On the CPU, tf32 is fp32.
+// On the CPU, tf32 is fp32.
 std::vector<Precision> precisions_to_check(const Device& device, const CheckRequest& request) {
   if (!request.every_precision) return {device.precision};
-  if (!device.is_cuda()) return {Precision::fp32, Precision::bf16};
-  if (device.precision == Precision::fp32) return {Precision::fp32};
-  return {Precision::fp32, Precision::tf32, Precision::bf16};
+  if (!device.is_cuda()) return {Precision::fp32, Precision::bf16, Precision::fp16};
+  if (device.capability < 80) return {Precision::fp32, Precision::fp16};
+  return {Precision::fp32, Precision::tf32, Precision::bf16, Precision::fp16};
 }
 
 Preset checked_model(const std::string& name, const Job& job) {
@@ -56,8 +58,17 @@ CheckResult check_current_device(const CheckRequest& request, const Job& job) {
   Device& device = *current_device();
   const std::vector<Precision> precisions = precisions_to_check(device, request);
   device.precision = precisions[0];  // the one that takes most memory
+  const auto wishes = std::exchange(device.tuning.variants, {});
   fitting_batch(request.batch, 0, job, [&](int batch) {
     CheckedSteps{steps.preset, batch}.allocate();
+  });
+  device.tuning.variants = wishes;
+  device.precision = precisions.back();  // the one that has most variants
+  check_wishes([&] {
+    steps.allocate();
+    const Model model(steps.preset.spec);
+    const Sampler sampler(model.denoiser(), model.diffusion(), model.image_shape(), steps.batch, {},
+                          model.spec().takes_labels());
   });
 
   std::vector<MakeProgram> programs = programs_of_rare_launches();

@@ -4,18 +4,23 @@
 #include <charconv>
 
 #include "engine/program/memory_fit.h"
+#include "engine/program/wishes.h"
 #include "kernels/core/libraries.h"
 #include "models/names.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
 
-void start_device(const DeviceFlags& flags, const Job& job) {
+void start_device(const DeviceFlags& flags, const Job& job, bool starts_a_run) {
   DeviceOptions options = {.name = flags.device.value_or("auto"),
                            .threads = static_cast<int>(flags.threads.value_or(0)),
                            .local_rank = job.group.local_rank()};
   if (flags.precision) options.precision = kPrecisions.parse(*flags.precision, "--precision");
   const auto device = open_device(options);
+  if (starts_a_run && !flags.precision && device->is_cuda() && device->capability < 80) {
+    device->precision = Precision::fp16;
+  }
+  device->tuning.variants = flags.variants;
   // Ranks that outnumber their cores would otherwise spin against each other.
   if (!flags.threads) device->threads = std::max(device->threads / job.group.local_size(), 1);
   set_current_device(device);
@@ -88,6 +93,7 @@ int fitting_batch(std::optional<int64_t> given, int64_t usual, const Job& job,
                describe_shortage(available, [&] { build(1); }));
   DDPM_REQUIRE(!given || fitting == wanted, "a batch of {} {}: use --batch {} or less", wanted,
                describe_shortage(available, [&] { build(wanted); }), fitting);
+  check_wishes([&] { build(fitting); });
   return fitting;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,10 +31,12 @@ struct Job {
 struct DeviceFlags {
   std::optional<std::string> device, precision;
   std::optional<int64_t> threads;
+  std::map<std::string, std::string> variants = {};  // as Tuning's; a run does not store them
 };
 
-// Opens the device, makes it current, and says which it is.
-void start_device(const DeviceFlags& flags, const Job& job);
+// Opens the device, makes it current, and says which it is. A new training run takes fp16 on a card
+// without bf16, unless the flags name a precision.
+void start_device(const DeviceFlags& flags, const Job& job, bool starts_a_run = false);
 
 // "32" or "24x40", into a shape without channels.
 ImageShape parse_size(const std::string& text);
@@ -56,7 +59,8 @@ void warn_of_schedule(const Schedule& schedule, const Job& job);
 size_t memory_for_rank(const Job& job);
 
 // Of a batch that was not given, as much of `usual` as fits; a given one fits or is refused.
-// `build(batch)` makes the tensors and prepares the programs.
+// `build(batch)` makes the tensors and prepares the programs. It also refuses a wish for a variant
+// that none of them can take.
 int fitting_batch(std::optional<int64_t> given, int64_t usual, const Job& job,
                   const std::function<void(int)>& build);
 

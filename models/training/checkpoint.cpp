@@ -76,17 +76,22 @@ void write_checkpoint(const Path& path, const Checkpoint& checkpoint, const Layo
       tensors.push_back(std::move(tensor));
     }
   }
-  const std::string manifest = to_text({{"version", kCheckpointVersion},
-                                        {"step", state.step},
-                                        {"updates", state.updates},
-                                        {"options", options_toml(checkpoint.options)},
-                                        {"model", model_spec_json(checkpoint.spec)},
-                                        {"data",
-                                         {{"count", checkpoint.data.count},
-                                          {"fingerprint", checkpoint.data.fingerprint},
-                                          {"position", state.step * *checkpoint.options.batch}}},
-                                        {"plans", checkpoint.plans},
-                                        {"crc32", checksums}});
+  Json fields = {{"version", kCheckpointVersion},
+                 {"step", state.step},
+                 {"updates", state.updates},
+                 {"options", options_toml(checkpoint.options)},
+                 {"model", model_spec_json(checkpoint.spec)},
+                 {"data",
+                  {{"count", checkpoint.data.count},
+                   {"fingerprint", checkpoint.data.fingerprint},
+                   {"position", state.step * *checkpoint.options.batch}}},
+                 {"plans", checkpoint.plans},
+                 {"crc32", checksums}};
+  if (state.loss_scale) {
+    fields["loss_scale"] = {{"scale", state.loss_scale->scale},
+                            {"clean_steps", state.loss_scale->clean_steps}};
+  }
+  const std::string manifest = to_text(fields);
   write_safetensors(
       path, tensors,
       {{"ddpm_checkpoint", manifest}, {"ddpm_checkpoint_crc32", text_checksum(manifest)}});
@@ -104,6 +109,10 @@ Checkpoint read_checkpoint(const Path& path) {
             DataIdentity{manifest.at("data").at("count"), manifest.at("data").at("fingerprint")},
         .plans = manifest.at("plans").get<PlanChoices>(),
         .state = TrainingState{manifest.at("step"), manifest.at("updates")}};
+    if (manifest.contains("loss_scale")) {
+      const Json& saved = manifest.at("loss_scale");
+      checkpoint.state.loss_scale = kernels::LossScale{saved.at("scale"), saved.at("clean_steps")};
+    }
     read_saved_arrays(file, manifest.at("crc32"), source, checkpoint);
     return checkpoint;
   } catch (const Json::exception& error) {

@@ -103,7 +103,10 @@ void each_option(Visit&& visit, Options&... o) {
       o.stream...);
   add({"seed", "Seed of the weights, the noise and the order [0]", fixed, 0, 0x1p63}, o.seed...);
   add({"device", "auto|cpu|cuda|cuda:N [auto]", changeable}, o.device.device...);
-  add({"precision", kPrecisions.list() + " [bf16 on a GPU, fp32 on the CPU]", changeable},
+  add({"precision",
+       kPrecisions.list() +
+           " [bf16; fp32 on the CPU; on a card without bf16, fp16 to train and else fp32]",
+       changeable},
       o.device.precision...);
   add({"threads", "CPU threads [every core]", not_stored, 1, 4096}, o.device.threads...);
 }

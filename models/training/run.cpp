@@ -139,7 +139,11 @@ class Run {
     int64_t number = trainer_->step() - std::ssize(records);
     for (const kernels::StepRecord& record : records) {
       ++number;
-      skipped_in_a_row_ = std::isfinite(record.gradient_norm) ? 0 : skipped_in_a_row_ + 1;
+      // An overflow that a lower loss scale may cure is how that scale finds its level.
+      const bool is_sound =
+          std::isfinite(record.gradient_norm) ||
+          (std::isfinite(record.loss) && record.loss_scale > kernels::LossScale::kLeast);
+      skipped_in_a_row_ = is_sound ? 0 : skipped_in_a_row_ + 1;
       if (skipped_in_a_row_ == 1) {
         job_.notice(
             fmt::format("warning: step {} was skipped, as its gradient is not finite", number));

@@ -39,6 +39,7 @@ void RunLog::step(int64_t number, const kernels::StepRecord& record,
   add("loss", record.loss);
   add("grad_norm", record.gradient_norm);
   add("lr", record.learning_rate);
+  if (record.loss_scale != 1) add("loss_scale", record.loss_scale);
   if (held_out_loss) add("held_out_loss", static_cast<float>(*held_out_loss));
   unwritten_ += std::isfinite(record.gradient_norm) ? "}\n" : ",\"skipped\":true}\n";
 }

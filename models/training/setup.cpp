@@ -1,6 +1,7 @@
 #include "models/training/setup.h"
 
 #include "engine/program/memory_fit.h"
+#include "engine/program/wishes.h"
 #include "models/training/resolve.h"
 
 namespace ddpm {
@@ -77,6 +78,8 @@ bool fit_in_memory(const RunSetup& setup, const Job& job) {
         parts <= kMostAccumulations ? fmt::format(", or keep it with --accumulate {}", parts) : "");
   }
 
+  check_wishes([&] { build(part); });
+
   const size_t data_bytes = setup.data.train.count() * setup.data.train.image_bytes();
   const bool data_fits = planned_bytes([&] { build(part); }) + data_bytes <= available;
   // The CPU gains nothing from a second copy of the data.
@@ -96,13 +99,18 @@ Monitor RunSetup::make_monitor(int ranks) const {
 
 RunSetup set_up_run(const TrainOptions& given, const RunPaths& paths, const Job& job) {
   RunSetup setup;
+  const bool is_new = !given.resume.value_or(false) ||
+                      (!std::filesystem::exists(paths.options()) && paths.checkpoints().empty());
   setup.checkpoint = starting_point(normalised(given), paths, job);
   TrainOptions& options = setup.checkpoint.options;
   ModelSpec& spec = setup.checkpoint.spec;
   check_ranges(options);
   setup.recipe = step_recipe(options);
   check_batch_split(setup.recipe, job.group.size());
-  start_device(options.device, job);
+  options.device.variants = given.device.variants;
+  start_device(options.device, job, /*starts_a_run=*/is_new);
+  // Stored, since fp16 is no default for a run that goes on.
+  if (current_device()->precision == Precision::fp16) options.device.precision = "fp16";
   current_device()->libraries().prefer(setup.checkpoint.plans);
 
   setup.data = load_data(options.data,

@@ -14,6 +14,15 @@ BatchShare share_of_rank(const StepRecipe& recipe, const ProcessGroup& group) {
   return {recipe.batch, group.rank() * count, count, recipe.seed};
 }
 
+AdamOptions with_loss_scale(AdamOptions options) {
+  // Far below where any preset's first gradients overflow. It then finds its own level.
+  constexpr double kFirstLossScale = 1024;
+  if (current_device()->precision == Precision::fp16 && options.loss_scale == 0) {
+    options.loss_scale = kFirstLossScale;
+  }
+  return options;
+}
+
 }  // namespace
 
 void check_batch_split(const StepRecipe& recipe, int ranks) {
@@ -27,7 +36,7 @@ void check_batch_split(const StepRecipe& recipe, int ranks) {
 
 Trainer::Trainer(Model model, const Dataset& data, const StepRecipe& recipe, ProcessGroup& group)
     : model_(std::move(model)),
-      adam_(model_.parameters(), recipe.adam),
+      adam_(model_.parameters(), with_loss_scale(recipe.adam)),
       randomness_(recipe.seed),
       share_(share_of_rank(recipe, group)),
       feed_(data, share_, model_.spec().takes_labels(), recipe.stream),
@@ -50,7 +59,11 @@ void Trainer::record_step(const StepRecipe& recipe, ProcessGroup& group) {
     const Tensor loss = objective(model_.denoiser(), feed_.images(), batch,
                                   randomness_.skip_images(share_.first + first));
     launch_combine(total_loss, {.x = loss, .y = first > 0 ? total_loss : Tensor{}});
-    loss.backward();
+    if (const Tensor scale = adam_.loss_scale()) {
+      loss.backward(scale);
+    } else {
+      loss.backward();
+    }
   }
   if (group.size() > 1) {
     // Every rank gets the same sums, so all of them skip a step that any one found not finite.
@@ -71,12 +84,14 @@ std::vector<kernels::StepRecord> Trainer::take_steps(int count) {
 }
 
 TrainingState Trainer::state() const {
+  const Tensor& scale = AdamInternals::loss_scale(adam_);
   return {step_,
           adam_.updates(),
           model_.parameters().values().to_vector(),
           adam_.averages().to_vector(),
           adam_.first_moments().to_vector(),
-          adam_.second_moments().to_vector()};
+          adam_.second_moments().to_vector(),
+          scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt};
 }
 
 void Trainer::restore(const TrainingState& state) {
@@ -85,6 +100,8 @@ void Trainer::restore(const TrainingState& state) {
   adam_.first_moments().upload(state.first_moments.data());
   adam_.second_moments().upload(state.second_moments.data());
   adam_.set_updates(static_cast<int>(state.updates));
+  const Tensor& scale = AdamInternals::loss_scale(adam_);
+  if (scale && state.loss_scale) scale.upload(&*state.loss_scale);
   step_ = state.step;
   randomness_.set_clock(static_cast<uint32_t>(step_));
 }

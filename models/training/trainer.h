@@ -28,6 +28,7 @@ struct TrainingState {
   int64_t step = 0;     // steps taken
   int64_t updates = 0;  // of those, the ones that were finite
   std::vector<float> weights, averages, first_moments, second_moments;
+  std::optional<kernels::LossScale> loss_scale = {};  // in fp16
 };
 
 // Refuses a batch that the ranks and the parts of an accumulation cannot share equally.

@@ -1,5 +1,7 @@
 #include "models/unet/blocks.h"
 
+#include "engine/ops/attention.h"
+
 namespace ddpm {
 
 UNetBuilder::UNetBuilder(Parameters& into, const UNetConfig& shape, Initialisation initialisation)
@@ -70,9 +72,12 @@ AttentionBlock::AttentionBlock(UNetBuilder& b, const std::string& name, int chan
            channels, b.usual),
       out_(b.parameters, name + ".to_out.0", heads_ * head_width_, channels, b.last) {}
 
-Tensor AttentionBlock::operator()(const Tensor& x) const {
-  const Tensor qkv = qkv_(norm_ ? (*norm_)(x) : x);
-  return out_(attention(qkv, heads_), /*residual=*/x);
+Tensor AttentionBlock::operator()(const Tensor& x, bool is_sampling) const {
+  const Tensor h = norm_ ? (*norm_)(x) : x;
+  if (is_sampling && heads_ == 1 && current_device()->tuning.for_gpu) {
+    return merged_attention(h, qkv_.weight, qkv_.bias, out_.weight, out_.bias, /*residual=*/x);
+  }
+  return out_(attention(qkv_(h), heads_), /*residual=*/x);
 }
 
 Resampler::Resampler(UNetBuilder& b, const std::string& name, int channels, Resampling direction,

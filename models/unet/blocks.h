@@ -61,7 +61,7 @@ class AttentionBlock {
   // Without `groups` there is no norm.
   AttentionBlock(UNetBuilder& builder, const std::string& name, int channels,
                  std::optional<int> groups);
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const Tensor& x, bool is_sampling) const;
 
  private:
   int head_width_, heads_;

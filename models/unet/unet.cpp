@@ -3,16 +3,22 @@
 #include "kernels/core/check.h"
 
 namespace ddpm {
+namespace {
+
+constexpr int64_t kMostTabulatedValues = 16 << 20;  // a thousand steps of the largest preset fit
+
+}  // namespace
 
 Tensor UNet::operator()(const DenoiserInput& input) const {
   config_.check_image_size(static_cast<int>(input.x.dim(1)), static_cast<int>(input.x.dim(2)));
   Conditioning conditioning = {project_time(input), input.randomness};
+  const bool is_sampling = input.has_known_timesteps();
   const auto apply = [&](const Layer& layer, const Joined& x, double divisor = 1) {
     const auto scaled = [&](const Tensor& y) {
       return divisor == 1 ? y : static_cast<float>(1 / divisor) * y;
     };
     const Tensor y = scaled(layer.res_block(x, conditioning));
-    return layer.attention ? scaled((*layer.attention)(y)) : y;
+    return layer.attention ? scaled((*layer.attention)(y, is_sampling)) : y;
   };
 
   Tensor h = config_.center_input ? 2 * input.x + -1 : input.x;
@@ -37,12 +43,19 @@ Tensor UNet::operator()(const DenoiserInput& input) const {
 Tensor UNet::project_time(const DenoiserInput& input) const {
   DDPM_REQUIRE(label_embedding_.has_value() == static_cast<bool>(input.labels), "this network {}",
                label_embedding_ ? "needs labels" : "takes no labels");
+  // A sampler's timesteps are all worked out at once, as far as the labels allow.
+  const int64_t widest =
+      std::max<int64_t>(time_projections_.bias.count(), config_.embedding_width());
+  const bool tabulates =
+      input.has_known_timesteps() && input.known.all.count() * widest <= kMostTabulatedValues;
   const Tensor waves =
-      sinusoidal(input.t, config_.levels[0].width, static_cast<float>(config_.frequency_shift),
-                 config_.cosines_first);
+      sinusoidal(tabulates ? input.known.all : input.t, config_.levels[0].width,
+                 static_cast<float>(config_.frequency_shift), config_.cosines_first);
   const Tensor label = label_embedding_ ? (*label_embedding_)(input.labels) : Tensor{};
-  const Tensor embedding = time_out_(silu(time_in_(waves)), /*residual=*/label);
-  return time_projections_(silu(embedding));
+  const Tensor hidden = silu(time_in_(waves));
+  if (!tabulates) return time_projections_(silu(time_out_(hidden, /*residual=*/label)));
+  if (!label) return embedding(time_projections_(silu(time_out_(hidden))), input.known.index);
+  return time_projections_(silu(embedding(time_out_(hidden), input.known.index) + label));
 }
 
 UNet::UNet(Parameters& parameters, const UNetConfig& config, Initialisation initialisation)

@@ -12,10 +12,13 @@ using Bench = ProgramTest;
 TEST_F(Bench, TheCifar10StepDoesNotGrow) {
   const Json step = ddpm("bench train --model cifar10 --batch 128 --plan");
   EXPECT_EQ(step.at("parameters"), 35'746'307);
-  EXPECT_LE(step.at("launches"), 645);
+  EXPECT_LE(step.at("launches"), 440);
   EXPECT_LE(step.at("flops"), 4.44e12);
-  EXPECT_LE(step.at("bytes_moved"), 18.9e9);
+  EXPECT_LE(step.at("bytes_moved"), 18.0e9);
   EXPECT_LE(step.at("arena_bytes"), 2.21e9);
+  const Json sampling = ddpm("bench sample --model cifar10 --batch 256 --plan");
+  EXPECT_LE(sampling.at("launches"), 150);
+  EXPECT_LE(sampling.at("bytes_moved"), 11.0e9);
 }
 
 // PyTorch counts 12.44 GFLOP for an image. The CPU does not fold the upsampling, so it does them
@@ -44,6 +47,48 @@ TEST_F(Bench, AVariantCanBeChosen) {
   EXPECT_THAT(ddpm(plan + " --variant group_norm=plain").at("listing"),
               HasSubstr("group_norm/plain"));
   expect_refusal(plan + " --variant group_norm=magic", "magic");
+}
+
+TEST_F(Bench, MmaServesEveryConvolutionOfEveryPreset) {
+  for (const std::string model : {"tiny", "small", "cifar10", "celebahq256"}) {
+    const std::string plan = "bench train --plan --list --batch 16 --model " + model;
+    EXPECT_THAT(ddpm(plan).at("listing"), HasSubstr("conv_forward/cudnn"));
+    EXPECT_THAT(ddpm(plan + " --variant conv=mma").at("listing"),
+                ::testing::Not(HasSubstr("cudnn")));
+  }
+}
+
+TEST_F(Bench, EveryCommandTakesAVariantAndRefusesOneThatServesNothing) {
+  train("--steps 1 --device cpu --out run --variant conv=im2col");
+  for (const std::string& command :
+       {kMicroRun + std::string(" --steps 1 --out other"),
+        std::string("sample --model run --steps 1 --count 1 --out x.npy"),
+        std::string("eval --model run --data data --split train --count 2 --batch 2"),
+        std::string("check --model micro.json --batch 1 --precision fp32"),
+        std::string("bench train --model micro.json --batch 1 --steps 1")}) {
+    const std::string wish = command + " --device cpu --variant ";
+    expect_refusal(wish + "convolution=plain", "no launch here is named convolution");
+    expect_refusal(wish + "matmul=mma", "Use blas, parts, plain");
+    expect_refusal(wish + "matmul", "KERNEL=VARIANT");
+    ddpm(wish + "all=plain --variant attention=direct");
+  }
+  expect_refusal("bench train --plan --precision fp32 --variant attention=mma", "Use plain");
+}
+
+TEST_F(Bench, KernelsAreFilteredSortedCheckedAndSetBesideTheLibrary) {
+  const std::string bench = "bench kernels --model micro.json --batch 2 --large 1 --device cpu ";
+  const Json rows = ddpm(bench + "--kernel conv --shape 2x8x8").at("kernels");
+  ASSERT_GT(rows.size(), 10U);
+  double share = 1;
+  for (const Json& row : rows) {
+    EXPECT_THAT(row.at("shape"), ::testing::ContainsRegex("^conv .*2x8x8"));
+    EXPECT_LE(row.at("share_of_step"), share);
+    share = row.at("share_of_step");
+    EXPECT_LT(row.at("error"), 1e-4);
+    EXPECT_GT(row.at("share_of_floor"), 0);
+    EXPECT_EQ(row.at("ratio_to_library") == 1, row.at("variant") != "winograd") << row;
+  }
+  expect_refusal(bench + "--kernel magic", "no launch has");
 }
 
 TEST_F(Bench, EveryMemoryBoundKernelIsTimedBesideItsPlainVersion) {

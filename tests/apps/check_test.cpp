@@ -11,7 +11,7 @@ using Check = ProgramTest;
 TEST_F(Check, HoldsInEachPrecisionThatTheDeviceHas) {
   const Json result = ddpm("check --model micro.json --batch 2");
   EXPECT_EQ(result.at("ok"), true);
-  std::set<std::string> precisions, wanted = {"fp32"};
+  std::set<std::string> precisions, wanted = {"fp32", "fp16"};
   for (const Json& row : result.at("checks")) {
     EXPECT_LE(row.at("error").get<double>(), row.at("limit").get<double>()) << row;
     precisions.insert(row.at("precision").get<std::string>());

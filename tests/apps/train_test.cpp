@@ -150,5 +150,27 @@ TEST_F(Train, WarnsOfAChainThatDoesNotReachNoise) {
               HasSubstr("0.3636"));
 }
 
+using Fp16 = ProgramTest;
+
+// This bound's weights are large, so the first loss scales overflow.
+TEST_F(Fp16, StepsThatTheScaleSkipsAreNoDivergenceAndTheScaleSurvivesAResume) {
+  const std::string flags = "--precision fp16 --loss vlb --predict mean --out ";
+  train(flags + "whole --steps 30");
+  const std::vector<Json> log = metrics("whole");
+  EXPECT_TRUE(log[0].value("skipped", false));
+  EXPECT_FALSE(log.back().value("skipped", false));
+  EXPECT_LT(log.back().value("loss_scale", 1.0), log[0].at("loss_scale"));
+  train(flags + "parts --steps 1");
+  ddpm("train --resume --out parts --steps 30");
+  EXPECT_TRUE(state_at("parts", 30) == state_at("whole", 30));
+  EXPECT_EQ(metrics("parts"), log);
+}
+
+TEST_F(Fp16, FollowsFp32) {
+  train("--steps 60 --precision fp32 --out single");
+  train("--steps 60 --precision fp16 --out half");
+  EXPECT_LT(relative_error(losses("half"), losses("single")), 2e-3);
+}
+
 }  // namespace
 }  // namespace ddpm::test

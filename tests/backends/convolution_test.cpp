@@ -3,6 +3,7 @@
 #include "kernels/core/libraries.h"
 #include "tests/support/devices.h"
 #include "tests/support/operands.h"
+#include "tests/support/plans.h"
 
 namespace ddpm::test {
 namespace {
@@ -53,7 +54,10 @@ class ConvTrial {
   ConvTrial(Device& device, const ConvProblem& problem) : device_(device), problem_(problem) {}
 
   std::vector<double> run(bool captured = false) const {
-    const auto plan = device_.libraries().plan(problem_);
+    return run(device_.libraries().plan(problem_), captured);
+  }
+
+  std::vector<double> run(const PlanPointer<ConvOperands>& plan, bool captured = false) const {
     const auto result = DeviceArray::poisoned(device_, problem_.type, sizes_.result);
     const auto workspace = poisoned_workspace(device_, plan->workspace_bytes());
     const std::function<void()> work = [&] {
@@ -90,7 +94,8 @@ class ConvTrial {
   std::mt19937 generator_{7};
   DeviceArray first_ = random(sizes_.first);
   DeviceArray second_ = random(sizes_.second);
-  DeviceArray bias_ = random(problem_.shape.out_channels);
+  DeviceArray bias_ = random(problem_.pass == ConvPass::forward ? problem_.shape.out_channels
+                                                                : problem_.shape.in_channels);
   DeviceArray residual_ = random(sizes_.result);
 };
 
@@ -99,24 +104,28 @@ class Convolution : public OnEachDevice {
   // Every pass, type and variant. The bias and the residual take turns.
   void check(const ConvShape& shape) {
     ++turn_;
-    for (const DType type : {DType::f32, DType::bf16}) {
-      if (type == DType::bf16 && !has_bf16(*device)) continue;
-      for (const ConvPass pass : kConvPasses) {
-        const bool forward = pass == ConvPass::forward;
-        const ConvProblem problem{shape, pass, type, forward && turn_ % 2 == 1,
-                                  forward && turn_ / 2 % 2 == 1};
-        const ConvTrial trial(*device, problem);
-        const auto expected = trial.expected();
-        for (const char* variant : {"tuned", "plain"}) {
-          device->tuning.variants["conv"] = variant;
-          ASSERT_TRUE(matches_on(*device, type, trial.run(), expected))
-              << problem.key() << ", " << variant;
-        }
+    for (const DType type : float_types_of(*device)) {
+      // The two 16-bit types share all but one instruction, so they take turns too.
+      if (has_bf16(*device) && type == (turn_ / 4 % 2 == 0 ? DType::f16 : DType::bf16)) continue;
+      check(shape, type, plans_of_each_variant<ConvCall>);
+    }
+  }
+
+  template <class Plans>
+  void check(const ConvShape& shape, DType type, const Plans& plans_for) {
+    for (const ConvPass pass : kConvPasses) {
+      const ConvProblem problem{shape, pass, type,
+                                pass != ConvPass::weight_gradient && turn_ % 2 == 1,
+                                pass == ConvPass::forward && turn_ / 2 % 2 == 1};
+      const ConvTrial trial(*device, problem);
+      const auto expected = trial.expected();
+      for (const auto& [name, plan] : plans_for(*device, ConvCall{problem})) {
+        ASSERT_TRUE(matches_on(*device, type, trial.run(plan), expected, name == "parts"))
+            << problem.key() << ", " << name;
       }
     }
   }
 
- private:
   int turn_ = 0;
 };
 
@@ -190,10 +199,26 @@ TEST_P(Convolution, RefusesImpossibleProblems) {
   refusal({{1, 2, 8, 4, 4, 3, 1, 0, 0}, ConvPass::forward, DType::f32}, "larger than");
   refusal({{1, 8, 8, 4, 4, 3, 0, 1, 1}, ConvPass::forward, DType::f32}, "positive");
   refusal({{1, 8, 8, 4, 4, 3, 1, 1, 1}, ConvPass::forward, DType::u8}, "f32 or bf16");
-  refusal({{1, 8, 8, 4, 4, 3, 1, 1, 1}, ConvPass::data_gradient, DType::f32, true}, "bias");
+  refusal({{1, 8, 8, 4, 4, 3, 1, 1, 1}, ConvPass::weight_gradient, DType::f32, true}, "bias");
 }
 
 DDPM_ON_EACH_DEVICE(Convolution);
+
+using MmaConvolution = Convolution;
+
+TEST_P(MmaConvolution, EveryTileMatchesFloat64OnRaggedShapes) {
+  for (const ConvShape& shape : {ConvShape{2, 9, 8, 8, 136, 3, 1, 1, 1},
+                                 {1, 7, 5, 136, 16, 3, 2, 0, 1},
+                                 {2, 10, 8, 24, 8, 4, 2, 1, 1},
+                                 {3, 7, 7, 3, 24, 3, 1, 1, 1},
+                                 {3, 7, 7, 24, 3, 3, 1, 1, 1},
+                                 {1, 8, 11, 5, 19, 2, 3, 1, 0}}) {
+    const bool takes_bf16 = ++turn_ > 3 && has_bf16(*device);
+    check(shape, takes_bf16 ? DType::bf16 : DType::f16, plans_of_each_tile<ConvCall>);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MmaConvolution, ::testing::Values("cuda"), device_test_name);
 
 TEST(CpuConvolution, ThreadCountChangesNoBit) {
   const auto device = open_device({.name = "cpu"});
@@ -201,7 +226,7 @@ TEST(CpuConvolution, ThreadCountChangesNoBit) {
        {ConvShape{8, 28, 28, 32, 32, 3, 1, 1, 1}, ConvShape{2, 4, 4, 256, 160, 3, 1, 1, 1},
         ConvShape{8, 28, 28, 16, 24, 4, 2, 1, 1}}) {
     for (const ConvPass pass : kConvPasses) {
-      for (const char* variant : {"tuned", "plain"}) {
+      for (const char* variant : {"winograd", "im2col"}) {
         device->tuning.variants["all"] = variant;
         const ConvProblem problem{shape, pass, DType::f32};
         const ConvTrial trial(*device, problem);

@@ -3,6 +3,7 @@
 #include "kernels/core/libraries.h"
 #include "tests/support/devices.h"
 #include "tests/support/operands.h"
+#include "tests/support/plans.h"
 
 namespace ddpm::test {
 namespace {
@@ -29,8 +30,9 @@ class MatmulTrial {
   MatmulTrial(Device& device, const MatmulProblem& problem) : device_(device), problem_(problem) {}
 
   // Returns the elements of c, and checks that the gaps between them were left alone.
-  std::vector<double> run(bool in_place = false) const {
-    const auto plan = device_.libraries().plan(problem_);
+  std::vector<double> run() const { return run(device_.libraries().plan(problem_), false); }
+
+  std::vector<double> run(const PlanPointer<MatmulOperands>& plan, bool in_place) const {
     const DeviceArray c = in_place ? DeviceArray(device_, problem_.output_type, addend_.values())
                                    : DeviceArray::poisoned(device_, problem_.output_type, c_size_);
     std::vector<double> before = c.values();
@@ -38,7 +40,7 @@ class MatmulTrial {
     const void* addend = in_place ? c.data() : addend_.data();
     device_.capture([&] {
       plan->run({a_.data(), b_.data(), c.data(), problem_.bias ? bias_.data() : nullptr,
-                 problem_.addend ? addend : nullptr, workspace.data()});
+                 problem_.addend ? addend : nullptr, workspace.data(), a_right_.data()});
     })();
 
     const std::vector<double> after = c.values();
@@ -54,6 +56,7 @@ class MatmulTrial {
 
   std::vector<double> expected() const {
     const auto a = a_.values();
+    const auto a_right = a_right_.values();
     const auto b = b_.values();
     const auto bias = bias_.values();
     const auto addend = addend_.values();
@@ -61,7 +64,9 @@ class MatmulTrial {
     for_each_element([&](int64_t batch, int64_t i, int64_t j) {
       double sum = 0;
       for (int64_t l = 0; l < problem_.k; ++l) {
-        sum += a[matrix_index(problem_.a, batch, i, l)] * b[matrix_index(problem_.b, batch, l, j)];
+        const double left = l < join_ ? a[matrix_index(problem_.a, batch, i, l)]
+                                      : a_right[i * (problem_.k - join_) + l - join_];
+        sum += left * b[matrix_index(problem_.b, batch, l, j)];
       }
       result.push_back(problem_.alpha * sum + (problem_.bias ? bias[j] : 0) +
                        (problem_.addend ? addend[matrix_index(problem_.c, batch, i, j)] : 0));
@@ -89,7 +94,9 @@ class MatmulTrial {
   MatmulProblem problem_;
   std::mt19937 generator_{11};
   size_t c_size_ = extent(problem_.c, problem_.m, problem_.n);
-  DeviceArray a_ = random(problem_.input_type, extent(problem_.a, problem_.m, problem_.k));
+  int64_t join_ = problem_.join > 0 ? problem_.join : problem_.k;
+  DeviceArray a_ = random(problem_.input_type, extent(problem_.a, problem_.m, join_));
+  DeviceArray a_right_ = random(problem_.input_type, problem_.m*(problem_.k - join_));
   DeviceArray b_ = random(problem_.input_type, extent(problem_.b, problem_.k, problem_.n));
   DeviceArray bias_ = random(problem_.output_type, problem_.n);
   DeviceArray addend_ = random(problem_.output_type, c_size_);
@@ -97,20 +104,36 @@ class MatmulTrial {
 
 class Matmul : public OnEachDevice {
  protected:
-  void check(MatmulProblem problem) {
-    for (const auto& [input, output] : {std::pair{DType::f32, DType::f32},
-                                        {DType::bf16, DType::f32},
-                                        {DType::bf16, DType::bf16}}) {
-      if (input == DType::bf16 && !has_bf16(*device)) continue;
-      problem.input_type = input;
-      problem.output_type = output;
-      const MatmulTrial trial(*device, problem);
-      const auto expected = trial.expected();
-      ASSERT_TRUE(matches_on(*device, output, trial.run(), expected)) << problem.key();
-      ASSERT_TRUE(matches_on(*device, output, trial.run(/*in_place=*/true), expected))
-          << problem.key() << ", in place";
+  void check(const MatmulProblem& problem) {
+    check(problem, DType::f32, DType::f32, plans_of_each_variant<MatmulCall>);
+    check_in_16_bits(problem, plans_of_each_variant<MatmulCall>);
+  }
+
+  // The two types share all but one instruction, so they take turns.
+  template <class Plans>
+  void check_in_16_bits(const MatmulProblem& problem, const Plans& plans_for) {
+    const DType type = ++turn_ % 3 != 0 && has_bf16(*device) ? DType::bf16 : DType::f16;
+    for (const DType output : {DType::f32, type}) check(problem, type, output, plans_for);
+  }
+
+ private:
+  template <class Plans>
+  void check(MatmulProblem problem, DType input, DType output, const Plans& plans_for) {
+    problem.input_type = input;
+    problem.output_type = output;
+    const MatmulTrial trial(*device, problem);
+    const auto expected = trial.expected();
+    for (const auto& [name, plan] : plans_for(*device, MatmulCall{problem})) {
+      for (const bool in_place : {false, true}) {
+        if (in_place && !problem.addend) continue;
+        ASSERT_TRUE(
+            matches_on(*device, output, trial.run(plan, in_place), expected, name == "parts"))
+            << problem.key() << ", " << name << (in_place ? ", in place" : "");
+      }
     }
   }
+
+  int turn_ = 0;
 };
 
 TEST_P(Matmul, RandomLayoutsMatchFloat64) {
@@ -163,6 +186,16 @@ TEST_P(Matmul, InterleavedBatchesMatchFloat64) {
   check({.m = 49, .n = 8, .k = 49, .batch = 4, .a = {49, 2401}, .b = {96, 8}, .c = {32, 8}});
 }
 
+TEST_P(Matmul, JoinedOperandsMatchFloat64) {
+  for (const auto& [left, right] : {std::pair{24, 48}, {8, 8}, {5, 38}, {16, 3}}) {
+    MatmulProblem problem = dense_product(70, 24, left + right, false, left != 8);
+    problem.a.row_stride = problem.join = left;
+    problem.bias = true;
+    problem.addend = left < 10;
+    check(problem);
+  }
+}
+
 TEST_P(Matmul, RefusesImpossibleProblems) {
   const auto refusal = [&](auto spoil, const char* message) {
     MatmulProblem problem = dense_product(4, 5, 6, false, false);
@@ -178,6 +211,20 @@ TEST_P(Matmul, RefusesImpossibleProblems) {
 }
 
 DDPM_ON_EACH_DEVICE(Matmul);
+
+using MmaMatmul = Matmul;
+
+TEST_P(MmaMatmul, EveryTileMatchesFloat64OnRaggedShapes) {
+  for (int turn = 0; turn < 4; ++turn) {
+    for (MatmulProblem problem : {dense_product(136, 72, 136, turn % 2 == 1, turn / 2 == 1),
+                                  dense_product(13, 131, 37, turn % 2 == 1, turn / 2 == 1)}) {
+      problem.bias = problem.addend = turn % 3 == 0;
+      check_in_16_bits(problem, plans_of_each_tile<MatmulCall>);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MmaMatmul, ::testing::Values("cuda"), device_test_name);
 
 TEST(CpuMatmul, ThreadCountChangesNoBit) {
   const auto device = open_device({.name = "cpu"});

@@ -1,16 +1,14 @@
 // The choosing of plans and the cache of choices, with made-up plans on the CPU.
 #include <gmock/gmock.h>
 
-#include "kernels/cuda/helper_kernels.h"
-#include "kernels/cuda/plan_chooser.h"
+#include "kernels/products/epilogue.h"
+#include "kernels/tuning/plan_chooser.h"
 #include "tests/support/faults.h"
 #include "tests/support/files.h"
 #include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {
-
-#ifdef DDPM_WITH_CUDA
 
 // A CPU whose clock moves only when a made-up plan says so.
 class ClockedDevice final : public Device {
@@ -69,9 +67,9 @@ class PlanChoice : public ::testing::Test {
  protected:
   using Costs = std::vector<std::pair<std::string, double>>;
 
-  cuda::CandidateGroup<MatmulOperands> group(const Costs& costs, int wanted = 8,
-                                             bool last_resort = false) {
-    std::vector<cuda::Candidate<MatmulOperands>> list;
+  CandidateGroup<MatmulOperands> group(const Costs& costs, int wanted = 8,
+                                       bool last_resort = false) {
+    std::vector<Candidate<MatmulOperands>> list;
     for (const auto& entry : costs) {
       list.push_back({entry.first, [this, entry] {
                         return std::make_shared<MadeUpPlan>(device, entry.second);
@@ -81,18 +79,18 @@ class PlanChoice : public ::testing::Test {
   }
 
   // As a new process would. Returns the name of the choice.
-  std::string choose(const cuda::Candidates<MatmulOperands>& candidates,
+  std::string choose(const Candidates<MatmulOperands>& candidates,
                      const PlanChoices& preferred = {}) {
-    cuda::PlanChooser chooser(device, cache);
+    PlanChooser chooser(device, cache);
     chooser.prefer(preferred);
     const auto judge = [&](const std::function<void()>& run) {
       run();
-      return cuda::Verdict{verdict_by_cost[device.last_cost], "it is made up"};
+      return Verdict{verdict_by_cost[device.last_cost], "it is made up"};
     };
     ::testing::internal::CaptureStderr();
     try {
       plan = std::static_pointer_cast<const MadeUpPlan>(
-          chooser.choose<MatmulOperands>({"key", 1e6, candidates, {}, judge}));
+          chooser.choose<MatmulOperands>({"key", candidates, {}, judge}).plan);
     } catch (const Error&) {
       warnings = ::testing::internal::GetCapturedStderr();
       throw;
@@ -104,10 +102,10 @@ class PlanChoice : public ::testing::Test {
 
   ClockedDevice device;
   TempFolder folder;
-  cuda::ChoiceCache cache{folder.path() / "plans"};
+  ChoiceCache cache{folder.path() / "plans"};
   std::shared_ptr<const MadeUpPlan> plan;
   PlanChoices choices;
-  std::map<double, cuda::Verdict::Kind> verdict_by_cost;
+  std::map<double, Verdict::Kind> verdict_by_cost;
   std::string warnings;
 };
 
@@ -151,32 +149,32 @@ TEST_F(PlanChoice, StaleChoicesAreReplacedWithAWarning) {
 }
 
 TEST_F(PlanChoice, WrongPlanIsDroppedWithAWarningEvenIfNoneIsLeft) {
-  verdict_by_cost[1] = cuda::Verdict::kWrong;
+  verdict_by_cost[1] = Verdict::kWrong;
   EXPECT_THROW(choose({group({{"fast", 1}})}), Error);
   EXPECT_EQ(choose({group({{"fast", 1}}), group({{"slow", 9}}, 8, true)}), "slow");
   EXPECT_EQ(warnings, "warning: the plan 'fast' is dropped for 'key': it is made up.\n");
 }
 
 TEST_F(PlanChoice, LessAccuratePlanRanksLastAndTakesNoPlace) {
-  verdict_by_cost[1] = verdict_by_cost[2] = cuda::Verdict::kLessAccurate;
+  verdict_by_cost[1] = verdict_by_cost[2] = Verdict::kLessAccurate;
   EXPECT_EQ(choose({group({{"a", 1}, {"sound", 9}, {"b", 2}, {"faster", 8}, {"late", 7}}, 2)}),
             "faster");
   EXPECT_EQ(warnings, "");
 }
 
 TEST_F(PlanChoice, LessAccuratePlanIsBetterThanNoneOrALastResort) {
-  verdict_by_cost[1] = verdict_by_cost[2] = cuda::Verdict::kLessAccurate;
+  verdict_by_cost[1] = verdict_by_cost[2] = Verdict::kLessAccurate;
   EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}}), group({{"naive", 900}}, 8, true)}), "b");
   EXPECT_THAT(warnings, ::testing::HasSubstr("'b' is the best for 'key', though"));
 }
 
 TEST_F(PlanChoice, StoredChoicesAreKeptUnlessWrong) {
-  const cuda::Candidates<MatmulOperands> candidates = {group({{"a", 1}, {"b", 2}})};
+  const Candidates<MatmulOperands> candidates = {group({{"a", 1}, {"b", 2}})};
   cache.publish("key", "a");
-  verdict_by_cost[1] = cuda::Verdict::kLessAccurate;
+  verdict_by_cost[1] = Verdict::kLessAccurate;
   EXPECT_EQ(choose(candidates), "a");
   EXPECT_EQ(choose(candidates, {{"key", "a"}}), "a");
-  verdict_by_cost[1] = cuda::Verdict::kWrong;
+  verdict_by_cost[1] = Verdict::kWrong;
   EXPECT_EQ(choose(candidates, {{"key", "a"}}), "b");
   EXPECT_THAT(warnings, ::testing::HasSubstr("'a' is dropped"));
   EXPECT_EQ(cache.find("key"), "b");
@@ -185,7 +183,7 @@ TEST_F(PlanChoice, StoredChoicesAreKeptUnlessWrong) {
 TEST_F(PlanChoice, ProcessThatFinishesTimingSecondTakesTheFirstsChoice) {
   const auto rival_finishes = [&] {
     cache.publish("key", "b");
-    return std::vector<cuda::Candidate<MatmulOperands>>();
+    return std::vector<Candidate<MatmulOperands>>();
   };
   EXPECT_EQ(choose({group({{"a", 1}, {"b", 2}}), {rival_finishes, 1}}), "b");
   EXPECT_EQ(plan->cost, 2);
@@ -216,11 +214,11 @@ TEST_F(PlanChoice, CacheFolderFollowsTheEnvironment) {
   const ScopedVariable home("HOME", "/home");
   const ScopedVariable no_xdg("XDG_CACHE_HOME", "");
   const ScopedVariable no_own("DDPM_CACHE_DIR", std::nullopt);
-  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/home/.cache/ddpm/plans");
+  EXPECT_EQ(ChoiceCache::default_folder(), "/home/.cache/ddpm/plans");
   const ScopedVariable xdg("XDG_CACHE_HOME", "/xdg");
-  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/xdg/ddpm/plans");
+  EXPECT_EQ(ChoiceCache::default_folder(), "/xdg/ddpm/plans");
   const ScopedVariable own("DDPM_CACHE_DIR", "/own");
-  EXPECT_EQ(cuda::ChoiceCache::default_folder(), "/own/plans");
+  EXPECT_EQ(ChoiceCache::default_folder(), "/own/plans");
 }
 
 TEST(UnfusedEpilogue, AddsBiasAndResidualAndSkipsGaps) {
@@ -228,16 +226,10 @@ TEST(UnfusedEpilogue, AddsBiasAndResidualAndSkipsGaps) {
   const DeviceArray result(*device, DType::bf16, {1, 2, -1, 3, 4, -1, -1, 5, 6, -1, 7, 8});
   const DeviceArray residual(*device, DType::bf16, result.values());
   const DeviceArray bias(*device, DType::bf16, {10, 20});
-  cuda::add_epilogue(*device,
-                     {{result.data(), DType::bf16}, residual.data(), bias.data(), 2, 2, 2, {3, 7}});
+  add_epilogue(*device,
+               {{result.data(), DType::bf16}, residual.data(), bias.data(), 2, 2, 2, {3, 7}});
   EXPECT_EQ(result.values(), (std::vector<double>{12, 24, -1, 16, 28, -1, -1, 20, 32, -1, 24, 36}));
 }
-
-#else
-
-TEST(PlanChoice, Works) { GTEST_SKIP() << "a build without CUDA"; }
-
-#endif
 
 }  // namespace
 }  // namespace ddpm::test

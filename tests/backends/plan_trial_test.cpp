@@ -1,6 +1,6 @@
 // The trial of plans, and the list of cuBLAS's faults. The CPU's plans stand for sound ones: other
 // tests hold them to float64 loops.
-#include "kernels/cuda/plan_trial.h"
+#include "kernels/tuning/plan_trial.h"
 
 #include <gmock/gmock.h>
 
@@ -17,9 +17,9 @@ class Trial : public ::testing::Test {
   using Spoil = std::function<void(void* result)>;
 
   template <class Problem>
-  cuda::Verdict judge(
+  Verdict judge(
       const Problem& problem, const Spoil& spoil = [](void*) {}) const {
-    cuda::PlanTrial trial(*cpu);
+    PlanTrial trial(*cpu);
     auto operands = trial.prepare(problem);
     const auto plan = cpu->libraries().plan(problem);
     const DeviceArray workspace = poisoned_workspace(*cpu, plan->workspace_bytes());
@@ -70,8 +70,8 @@ TEST_F(Trial, PassesSoundConvolutionsOfEveryShape) {
     const auto extra = [&] { return pass == ConvPass::forward && between(0, 1) == 1; };
     const ConvProblem problem = {shape, pass, round % 2 == 0 ? DType::f32 : DType::bf16, extra(),
                                  extra()};
-    const cuda::Verdict verdict = judge(problem);
-    EXPECT_EQ(verdict.kind, cuda::Verdict::kSound) << problem.key() << ": " << verdict.reason;
+    const Verdict verdict = judge(problem);
+    EXPECT_EQ(verdict.kind, Verdict::kSound) << problem.key() << ": " << verdict.reason;
   }
 }
 
@@ -94,27 +94,25 @@ TEST_F(Trial, PassesSoundProductsOfEveryLayout) {
                                    0.25F * static_cast<float>(between(1, 8)),
                                    between(0, 1) == 1,
                                    between(0, 1) == 1};
-    const cuda::Verdict verdict = judge(problem);
-    EXPECT_EQ(verdict.kind, cuda::Verdict::kSound) << problem.key() << ": " << verdict.reason;
+    const Verdict verdict = judge(problem);
+    EXPECT_EQ(verdict.kind, Verdict::kSound) << problem.key() << ": " << verdict.reason;
   }
 }
 
 TEST_F(Trial, TellsSmallErrorsFromGrossOnes) {
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(2e-5F)).kind, cuda::Verdict::kSound);
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind,
-            cuda::Verdict::kLessAccurate);
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(0.04F)).kind, cuda::Verdict::kWrong);
-  EXPECT_EQ(judge(product_of(DType::bf16), scale_by<bf16>(4e-3F)).kind,
-            cuda::Verdict::kLessAccurate);
+  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(2e-5F)).kind, Verdict::kSound);
+  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kLessAccurate);
+  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(0.04F)).kind, Verdict::kWrong);
+  EXPECT_EQ(judge(product_of(DType::bf16), scale_by<bf16>(4e-3F)).kind, Verdict::kLessAccurate);
   cpu->precision = Precision::tf32;
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, cuda::Verdict::kSound);
+  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kSound);
 }
 
 TEST_F(Trial, FindsOneBadElement) {
   const auto reason = [&](int place, const std::function<void(float&)>& change) {
-    const cuda::Verdict verdict = judge(
+    const Verdict verdict = judge(
         product_of(DType::f32), [&](void* result) { change(static_cast<float*>(result)[place]); });
-    return verdict.kind == cuda::Verdict::kWrong ? verdict.reason : "not wrong";
+    return verdict.kind == Verdict::kWrong ? verdict.reason : "not wrong";
   };
   EXPECT_EQ(reason(5017, [](float& value) { value = NAN; }), "it writes 9799 numbers, not 9800");
   EXPECT_EQ(reason(98, [](float& gap) { gap = 0; }), "it writes 9801 numbers, not 9800");

@@ -223,7 +223,8 @@ TEST_P(FusedGroupNorm, ImagesTooLargeForSharedMemoryAreCutIntoChunks) {
 TEST_P(FusedGroupNorm, OnlyTheBackwardPassIsCutIntoChunks) {
   const NormSize size = {2, 64, 16, 0, 4};
   shrink_shared_memory();
-  device->shared_memory_bytes = 8 << 10;
+  device->shared_memory_bytes = 6 << 10;
+  device->multiprocessors = 4;
   ASSERT_EQ(chunks_of(size, DType::f32, false), 1);
   ASSERT_GT(chunks_of(size, DType::f32, true), 1);
   expect_matches_float64(norm_case(size, kAllParts));

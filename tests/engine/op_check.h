@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/ops.h"
-#include "engine/program.h"
+#include "engine/program/contest.h"
 #include "tests/engine/reference.h"
 #include "tests/support/tensors.h"
 
@@ -91,11 +91,16 @@ inline Tensor draw(const Operand& operand, DType type, unsigned seed) {
 }
 
 // Wishes that between them reach every variant of every launch. No variant is called "fastest", so
-// that takes each kernel's first. "plain" also reaches the CPU's convolutions.
+// that takes each kernel's first. "plain" also reaches the libraries.
 inline std::set<std::string> variants_launched_by(const std::function<void()>& work) {
   std::set<std::string> names = {"fastest", "plain"};
   for (const LaunchInfo& launch : Program(work).launches()) {
     for (size_t i = 1; i < launch.variants.size(); ++i) names.insert(launch.variants[i]);
+    for (const auto& contest : launch.contests) {
+      for (const std::string& name : contest->variants) {
+        if (name != contest->library) names.insert(name);
+      }
+    }
   }
   return names;
 }
@@ -149,12 +154,13 @@ inline void check_in(const OpCase& test, DType type, double tolerance) {
 
 }  // namespace op_check
 
-// In f32 and bf16, with every variant, run at once and recorded.
+// In f32, bf16 and f16, with every variant, run at once and recorded.
 inline void expect_matches_float64(const OpCase& test) {
   op_check::check_in(test, DType::f32, test.f32_tolerance);
   if (test.bf16_tolerance > 0 && has_bf16(*current_device())) {
     op_check::check_in(test, DType::bf16, test.bf16_tolerance);
   }
+  if (test.bf16_tolerance > 0) op_check::check_in(test, DType::f16, test.bf16_tolerance / 4);
 }
 
 }  // namespace ddpm::test

@@ -242,6 +242,8 @@ class CountingDevice final : public Device {
  public:
   int allocations = 0;
 
+  CountingDevice() { threads = cpu_->threads; }
+
   bool is_cuda() const override { return false; }
   std::string name() const override { return "counting device"; }
   Memory allocate(size_t bytes) override {

@@ -93,6 +93,10 @@ TEST_P(DeviceCheck, HoldsInTf32AndBf16) {
   EXPECT_THAT(failed(check(Precision::bf16).tables.at(0).second), ::testing::IsEmpty());
 }
 
+TEST_P(DeviceCheck, HoldsInFp16) {
+  EXPECT_THAT(failed(check(Precision::fp16).tables.at(0).second), ::testing::IsEmpty());
+}
+
 TEST_P(DeviceCheck, WholeStepsFailWhenALaunchIsSpoilt) {
   const CheckedSteps steps = {describe_model(config, [](const std::string&) {}), 2};
   const CheckedSteps::Results reference = [&] {

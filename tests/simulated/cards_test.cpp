@@ -23,9 +23,13 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
   const std::string recipe =
       "train --data /usr/share/datasets/fashion-mnist --model tiny --batch 8 --warmup 0 "
       "--preview-every 0 --eval-every 0 ";
+  // Trying our own kernels on every shape takes the simulator a minute, so one card stands for all.
+  const std::string variants = kAskedSteps || GetParam().card == "h200"
+                                   ? ""
+                                   : " --variant conv=plain --variant matmul=plain";
   ddpm(recipe + fmt::format("--steps {} --device cpu --out cpu", steps));
-  simulated(recipe + fmt::format("--steps {} --save-every {} --precision {} --out whole", steps,
-                                 steps / 2, GetParam().precision));
+  simulated(recipe + fmt::format("--steps {} --save-every {} --precision {} --out whole{}", steps,
+                                 steps / 2, GetParam().precision, variants));
   const std::vector<Json> expected = metrics("cpu"), actual = metrics("whole");
   ASSERT_EQ(std::ssize(actual), steps);
   for (const auto& [figure, tolerance] : {std::pair{"loss", 0.02}, {"grad_norm", 0.1}}) {
@@ -43,19 +47,21 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
   const std::vector<float> unbroken = state_at("whole", steps);
   ASSERT_TRUE(std::filesystem::remove(checkpoint("whole", steps)));
   ASSERT_GT(std::filesystem::remove_all(folder / "cache/plans"), 0U);
-  simulated("train --resume --out whole");
+  simulated("train --resume --out whole" + variants);
   EXPECT_TRUE(state_at("whole", steps) == unbroken);
 
   const std::string sample = "sample --model whole --count 2 --steps 2 --out ";
   ddpm(sample + "cpu.npy --device cpu");
-  simulated(sample + "card.npy --precision " + GetParam().precision);
+  simulated(sample + "card.npy --precision " + GetParam().precision + variants);
   EXPECT_LT(relative_error(images("card.npy"), images("cpu.npy")), is_fp32 ? 1e-4 : 0.05);
 }
 
 std::vector<CardSetting> card_settings() {
   std::vector<CardSetting> all = {
-      {"h200", "bf16"}, {"a100", "bf16"}, {"rtx4090", "fp32"}, {"t4", "fp32"}};
-  if (kAskedSteps) all.insert(all.end(), {{"h200", "fp32"}, {"a100", "fp32"}, {"rtx4090", "bf16"}});
+      {"h200", "bf16"}, {"a100", "bf16"}, {"rtx4090", "fp32"}, {"t4", "fp16"}};
+  if (kAskedSteps)
+    all.insert(all.end(),
+               {{"h200", "fp32"}, {"a100", "fp32"}, {"rtx4090", "bf16"}, {"t4", "fp32"}});
   return all;
 }
 
@@ -106,6 +112,51 @@ TEST_F(SimulatedTest, StreamedDataGivesTheSameBits) {
   simulated(flags + "resident");
   simulated(flags + "streamed --stream");
   EXPECT_TRUE(state_at("streamed", 12) == state_at("resident", 12));
+}
+
+TEST_F(SimulatedTest, Fp16IsTheDefaultOnlyForNewRunsOnACardWithoutBf16) {
+  const ScopedVariable card("DDPM_SIMULATED_CARD", "t4");
+  const auto says = [&](const std::string& arguments) { return try_simulated(arguments).err; };
+  EXPECT_THAT(says(kMicroRun + std::string(" --steps 1 --out new")), HasSubstr(", fp16"));
+  EXPECT_THAT(says("train --resume --steps 2 --out new"), HasSubstr(", fp16"));
+  EXPECT_THAT(says("sample --model new --steps 1 --count 1 --out x.npy"), HasSubstr(", fp32"));
+  train("--steps 1 --device cpu --out stored");
+  EXPECT_THAT(says("train --resume --steps 2 --out stored"), HasSubstr(", fp32"));
+}
+
+TEST_F(SimulatedTest, OurOwnKernelsTrainAsTheLibrariesDoAndResume) {
+  const std::string flags = kMicroRun + std::string(" --steps 2 --save-every 1 --variant all=");
+  simulated(flags + "plain --out libraries");
+  simulated(flags + "mma --out own");
+  EXPECT_LT(relative_error(losses("own"), losses("libraries")), 2e-3);
+  EXPECT_LT(relative_error(state_at("own", 2, "adam_m"), state_at("libraries", 2, "adam_m")), 2e-2);
+  const std::vector<float> unbroken = state_at("own", 2);
+  ASSERT_TRUE(std::filesystem::remove(checkpoint("own", 2)));
+  ASSERT_GT(std::filesystem::remove_all(folder / "cache/plans"), 0U);
+  simulated("train --resume --out own --variant all=mma");
+  EXPECT_TRUE(state_at("own", 2) == unbroken);
+}
+
+TEST_F(SimulatedTest, BenchKernelsGivesCountsInPlaceOfTimes) {
+  std::set<std::string> rows;
+  const Json result = simulated(
+      "bench kernels --model micro.json --batch 2 --kernel conv_forward --kernel attention");
+  for (const Json& row : result.at("kernels")) {
+    rows.insert(row.at("kernel").get<std::string>() + "/" + row.at("variant").get<std::string>());
+    EXPECT_TRUE(row.at("ok")) << row;
+    EXPECT_FALSE(row.contains("ms"));
+    if (row.at("variant") == "mma") {
+      EXPECT_GT(row.at("sectors_per_request"), 0);
+    }
+  }
+  EXPECT_THAT(rows, ::testing::ElementsAre("attention/mma", "attention/plain", "conv_forward/cudnn",
+                                           "conv_forward/mma"));
+}
+
+TEST_F(SimulatedTest, TheExampleOfAnOutsideVariantIsCheckedAndRunsInTheStep) {
+  const Finished run = shell(built("custom_convolution") + " tiny 4 1");
+  EXPECT_EQ(run.status, 0) << run.err;
+  EXPECT_THAT(run.out, ::testing::ContainsRegex("direct +right.*with direct"));
 }
 
 TEST_F(SimulatedTest, ProfileGivesTheSimulatorsCounts) {

@@ -20,7 +20,7 @@ class DeviceArray {
         type_(type),
         count_(values.size()),
         memory_(device.allocate(count_ * size_of(type))) {
-    with_real_type(type, [&]<class T>(T) {
+    with_float_type(type, [&]<class T>(T) {
       std::vector<T> stored(count_);
       for (size_t i = 0; i < count_; ++i) stored[i] = static_cast<T>(static_cast<float>(values[i]));
       device.upload(data(), stored.data(), count_ * sizeof(T));
@@ -44,7 +44,7 @@ class DeviceArray {
   // As stored, after rounding to the array's type.
   std::vector<double> values() const {
     std::vector<double> values(count_);
-    with_real_type(type_, [&]<class T>(T) {
+    with_float_type(type_, [&]<class T>(T) {
       std::vector<T> stored(count_);
       device_.download(stored.data(), data(), count_ * sizeof(T));
       for (size_t i = 0; i < count_; ++i) values[i] = static_cast<float>(stored[i]);
@@ -63,7 +63,7 @@ inline DeviceArray poisoned_workspace(Device& device, size_t bytes) {
   return DeviceArray::poisoned(device, DType::f32, ceil_div(bytes, sizeof(float)));
 }
 
-// Rounding to bf16 moves a value by up to 2⁻⁸ of itself.
+// Rounding to bf16 moves a value by up to 2⁻⁸ of itself, and to f16 by an eighth of that.
 constexpr double kBf16Rounding = 1.0 / 256;
 // tf32 keeps ten bits of the fraction, and may cut off the rest.
 constexpr double kTf32Rounding = 1.0 / 1024;
@@ -94,7 +94,8 @@ inline ::testing::AssertionResult matches(const std::vector<double>& actual,
 // bound for those is still below the error of tf32, so that tf32 in place of fp32 fails.
 inline ::testing::AssertionResult matches_on(const Device& device, DType result_type,
                                              const std::vector<double>& actual,
-                                             const std::vector<double>& expected) {
+                                             const std::vector<double>& expected,
+                                             bool rounds_twice = false) {
   if (result_type == DType::f32 && device.is_cuda() && device.precision == Precision::tf32) {
     // Each factor loses up to 2⁻¹⁰ of itself. Rounding the factors to bf16 would fail this.
     return matches(actual, expected, 2 * kTf32Rounding, 3 * kTf32Rounding);
@@ -102,8 +103,9 @@ inline ::testing::AssertionResult matches_on(const Device& device, DType result_
   if (result_type == DType::f32) {
     return matches(actual, expected, 0, device.is_cuda() ? 1e-4 : kFloatError);
   }
-  return matches(actual, expected, kBf16Rounding,
-                 device.is_cuda() ? 6 * kBf16Rounding : kFloatError);
+  const double rounding = result_type == DType::bf16 ? kBf16Rounding : kBf16Rounding / 8;
+  return matches(actual, expected, rounding,
+                 device.is_cuda() || rounds_twice ? 6 * rounding : kFloatError);
 }
 
 inline int random_between(std::mt19937& generator, int low, int high) {

@@ -13,7 +13,7 @@ std::set<std::string> variant_names(const Kernel<Args>&... kernels) {
   std::set<std::string> names;
   const auto add = [&](const auto& kernel) {
     for (const auto& variant : kernel.variants) {
-      if (variant.run != nullptr) names.insert(variant.name);
+      if (variant.exists()) names.insert(variant.name);
     }
   };
   (add(kernels), ...);

@@ -242,7 +242,7 @@ std::shared_ptr<const ConvPlan> plan_winograd_filtering(const ConvProblem& probl
   const int64_t tiles = winograd::TileGrid(shape.batch, output).count;
   const bool by_panels = tiles <= 128 && tiles <= output.channels / 2 && output.channels >= 64;
   std::shared_ptr<const ConvPlan> plan;
-  with_real_type(problem.type, [&]<class T>(T) {
+  with_float_type(problem.type, [&]<class T>(T) {
     if (by_panels) {
       plan = std::make_shared<winograd::FilteringByPanels<T>>(problem, input, output, threads);
     } else {

@@ -128,7 +128,7 @@ namespace ddpm::cpu {
 std::shared_ptr<const ConvPlan> plan_winograd_weight_gradient(const ConvProblem& problem,
                                                               int threads) {
   std::shared_ptr<const ConvPlan> plan;
-  with_real_type(problem.type, [&]<class T>(T) {
+  with_float_type(problem.type, [&]<class T>(T) {
     plan = std::make_shared<winograd::WeightGradient<T>>(problem.shape, threads);
   });
   return plan;

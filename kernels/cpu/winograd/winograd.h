@@ -8,7 +8,7 @@
 // The sum over channels makes that 36 matrix products of [tiles × in] by [in × out].
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
 namespace ddpm::cpu {
 

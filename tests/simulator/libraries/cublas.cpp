@@ -30,9 +30,10 @@ using Operation = Settings<cublasLtMatmulDescAttributes_t>;
 Strided view(LayoutHandle handle, const void* address = nullptr) {
   const Layout& get = *object_of<Layout>(handle);
   const int64_t rows = get(CUBLASLT_MATRIX_LAYOUT_ROWS), leading = get(CUBLASLT_MATRIX_LAYOUT_LD);
+  const int64_t type = get(CUBLASLT_MATRIX_LAYOUT_TYPE);
   require(leading >= rows, "cuBLASLt: a leading dimension is under the number of rows");
   return {address_of(address),
-          get(CUBLASLT_MATRIX_LAYOUT_TYPE) == CUDA_R_16BF,
+          number_of(type == CUDA_R_16BF, type == CUDA_R_16F),
           {get(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT), get(CUBLASLT_MATRIX_LAYOUT_COLS), rows},
           {get(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET), leading, 1}};
 }
@@ -49,8 +50,7 @@ struct Product {
     const Floats left = a.read(memory), right = b.read(memory);
     const uint64_t bias_at = operation(CUBLASLT_MATMUL_DESC_BIAS_POINTER);
     Floats result = beta != 0 ? c.read(memory) : Floats(batch * n * m), bias(m);
-    if (epilogue == CUBLASLT_EPILOGUE_BIAS)
-      bias = Strided{bias_at, d.is_bf16, {m}, {1}}.read(memory);
+    if (epilogue == CUBLASLT_EPILOGUE_BIAS) bias = Strided{bias_at, d.type, {m}, {1}}.read(memory);
     for (int64_t i = 0; i < batch; ++i) {
       const float *first = &right[i * n * k], *second = &left[i * m * k];
       const Floats sums = method.multiply(n, m, k, {first, first + n * k}, b_transposed,
@@ -74,16 +74,16 @@ std::vector<Algorithm> offered_algorithms(const Product& product) {
   require(a.sizes == std::vector{batch, a_turned ? m : k, a_turned ? k : m} && c.sizes == d.sizes &&
               b.sizes == std::vector{batch, b_turned ? k : n, b_turned ? n : k},
           "cuBLASLt: the matrices' sizes do not fit");
-  require(a.is_bf16 == b.is_bf16 && c.is_bf16 == d.is_bf16 && a.is_bf16 >= d.is_bf16 &&
+  require(a.type == b.type && c.type == d.type && (a.type == d.type || !d.type) &&
               (epilogue == CUBLASLT_EPILOGUE_BIAS || epilogue == CUBLASLT_EPILOGUE_DEFAULT),
           "cuBLASLt: unknown types or epilogue");
   const bool is_old = card().capability < 80;
-  if ((a.is_bf16 && is_old) || (epilogue == CUBLASLT_EPILOGUE_BIAS && batch > 1)) return {};
+  if ((a.type == kBf16 && is_old) || (epilogue == CUBLASLT_EPILOGUE_BIAS && batch > 1)) return {};
   const int64_t sums = operation(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
   const bool tf32 = sums == CUBLAS_COMPUTE_32F_FAST_TF32 && !is_old;
   std::vector<Algorithm> all;
   if (planted_flaw() != kSound) all.push_back({99, 1, {16, 1, 0, false, planted_flaw()}});
-  if (card().capability == 90 && (tf32 || a.is_bf16)) {
+  if (card().capability == 90 && (tf32 || a.type)) {
     all.push_back({66, 1, {3, 2, 1024, tf32, k / 3 % 8 == 0 ? kNoRemainder : kSound}});
   }
   all.insert(all.end(), {{21, 16, {2, 3, 4096, tf32}}, {0, 1, {1, 9}}});
@@ -99,7 +99,7 @@ Status cublasLtDestroy(cublasLtHandle_t handle) { return destroy<Library, Status
 
 Status cublasLtMatrixLayoutCreate(LayoutHandle* handle, cudaDataType type, uint64_t rows,
                                   uint64_t columns, int64_t leading) {
-  require(type == CUDA_R_32F || type == CUDA_R_16BF, "cuBLASLt: unknown type of matrix");
+  require(type == CUDA_R_32F || type == CUDA_R_16BF || type == CUDA_R_16F, "unknown matrix type");
   create<Layout>(handle).insert({{CUBLASLT_MATRIX_LAYOUT_TYPE, {4, type}},
                                  {CUBLASLT_MATRIX_LAYOUT_ROWS, {8, rows}},
                                  {CUBLASLT_MATRIX_LAYOUT_COLS, {8, columns}},
@@ -180,9 +180,8 @@ Status cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
                            view(of_c, c), view(of_d, d)};
   const auto algorithm = std::bit_cast<Algorithm>(*opaque);
   require(room >= algorithm.method.workspace, "cuBLASLt: the workspace is too small");
-  for (const auto& [address, is_bf16, sizes, strides] :
-       {product.a, product.b, product.c, product.d}) {
-    require((address | (strides[0] | strides[1]) * (is_bf16 ? 2 : 4)) % algorithm.alignment == 0,
+  for (const auto& [address, type, sizes, strides] : {product.a, product.b, product.c, product.d}) {
+    require((address | (strides[0] | strides[1]) * (type ? 2 : 4)) % algorithm.alignment == 0,
             "misaligned: a matrix, for cuBLASLt's algorithm {}", algorithm.id);
   }
   const float scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta);

@@ -29,11 +29,12 @@ std::vector<Descriptor> list_configurations(const Descriptor& heuristics) {
   };
   const int capability = card().capability;
   const bool splits = graph.pass == Convolution::kWeightGradient;
-  if (graph.is_bf16 && capability < 80) return {};
+  if (graph.type == kBf16 && capability < 80) return {};
   if (planted_flaw() != kSound) offer(99, {16, 1, 0, false, planted_flaw()});
   if (splits) offer(1, {1, 1, 0, false, kUnrepeatable}, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC});
-  if (splits && graph.is_bf16 && capability < 90) offer(47, {24, 2, 1024, false, kInaccurate});
-  if (capability >= 80) offer(46, {2, 3, 4096, !graph.is_bf16}, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE});
+  if (splits && graph.type == kBf16 && capability < 90) offer(47, {24, 2, 0, false, kInaccurate});
+  if (capability >= 80 || graph.type)
+    offer(46, {2, 3, 4096, !graph.type}, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE});
   offer(34, {1, 9});
   return found;
 }

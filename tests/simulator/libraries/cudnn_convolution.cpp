@@ -7,9 +7,10 @@ namespace {
 // Dimensions are listed as N, C, H, W, and the dense form here is N, H, W, C.
 Strided view_tensor(const Descriptor& tensor, uint64_t address = 0) {
   const int64_t type = tensor.number(CUDNN_ATTR_TENSOR_DATA_TYPE);
-  require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16, "cuDNN: unknown type of tensor");
+  const Number number = number_of(type == CUDNN_DATA_BFLOAT16, type == CUDNN_DATA_HALF);
+  require(number || type == CUDNN_DATA_FLOAT, "cuDNN: unknown type of tensor");
   if (address % tensor.number(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) != 0) fault("misaligned: a tensor");
-  Strided view = {address, type == CUDNN_DATA_BFLOAT16};
+  Strided view = {address, number};
   for (const int axis : {0, 2, 3, 1}) {
     view.sizes.push_back(tensor.number(CUDNN_ATTR_TENSOR_DIMENSIONS, axis));
     view.strides.push_back(tensor.number(CUDNN_ATTR_TENSOR_STRIDES, axis));
@@ -65,9 +66,9 @@ Convolution::Convolution(const Descriptor& graph) {
     const int64_t both = padding[axis] + window.number(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, axis);
     sizes[axis + 1] = (in.sizes[axis + 1] + both - filter.sizes[axis + 1]) / stride[axis] + 1;
   }
-  is_bf16 = in.is_bf16;
-  require(out.sizes == sizes && filter.sizes[3] == in.sizes[3] && filter.is_bf16 == is_bf16 &&
-              out.is_bf16 == is_bf16,
+  type = in.type;
+  require(out.sizes == sizes && filter.sizes[3] == in.sizes[3] && filter.type == type &&
+              out.type == type,
           "cuDNN: a convolution's tensors do not fit each other");
 }
 

@@ -41,7 +41,7 @@ struct Convolution {
   Descriptor x, w, y;  // y is where the last sum goes
   std::vector<Descriptor> addends;
   int64_t padding[2], stride[2];
-  bool is_bf16;
+  Number type;
   Method method = {};
 };
 

@@ -97,9 +97,9 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
                            ncclRedOp_t operation, ncclComm_t handle, cudaStream_t stream) {
   require(type == ncclFloat32 && operation == ncclSum, "NCCL: unknown type or operation");
   const auto run = [=, ranks = object_of<Communicator>(handle)](GlobalMemory& memory, Counts&) {
-    Floats values = Strided{address_of(from), false, {int64_t(count)}, {1}}.read(memory);
+    Floats values = Strided{address_of(from), kFloat, {int64_t(count)}, {1}}.read(memory);
     ranks->sum(values);
-    Strided{address_of(to), false, {int64_t(count)}, {1}}.write(memory, values);
+    Strided{address_of(to), kFloat, {int64_t(count)}, {1}}.write(memory, values);
   };
   enqueue(stream, {"ncclAllReduce", run});
   return ncclSuccess;

@@ -22,7 +22,7 @@ void each_run(const Strided& tensor, const Use& use) {
     for (size_t i = outer; i-- > 0; rest /= tensor.sizes[i]) {
       offset += rest % tensor.sizes[i] * tensor.strides[i];
     }
-    use(tensor.address + offset * (tensor.is_bf16 ? 2 : 4), number * run, run);
+    use(tensor.address + offset * (tensor.type ? 2 : 4), number * run, run);
   }
 }
 
@@ -31,10 +31,10 @@ void each_run(const Strided& tensor, const Use& use) {
 Floats Strided::read(GlobalMemory& memory) const {
   Floats values(std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()));
   each_run(*this, [&](uint64_t at, int64_t first, int64_t count) {
-    const std::byte* bytes = memory.touch_range(at, count * (is_bf16 ? 2 : 4), kRead);
-    if (!is_bf16) std::memcpy(&values[first], bytes, count * 4);
-    for (int64_t i = 0; is_bf16 && i < count; ++i)
-      values[first + i] = from_bf16(read_as<uint16_t>(bytes, i));
+    const std::byte* bytes = memory.touch_range(at, count * (type ? 2 : 4), kRead);
+    if (!type) std::memcpy(&values[first], bytes, count * 4);
+    for (int64_t i = 0; type && i < count; ++i)
+      values[first + i] = (type == kF16 ? from_f16 : from_bf16)(read_as<uint16_t>(bytes, i));
   });
   return values;
 }
@@ -43,9 +43,10 @@ void Strided::write(GlobalMemory& memory, const Floats& values) const {
   each_run(*this, [&](uint64_t at, int64_t first, int64_t count) {
     count = std::min(count, std::ssize(values) - first);
     if (count <= 0) return;
-    std::byte* bytes = memory.touch_range(at, count * (is_bf16 ? 2 : 4), kWrite);
-    if (!is_bf16) std::memcpy(bytes, &values[first], count * 4);
-    for (int64_t i = 0; is_bf16 && i < count; ++i) write_as(bytes, i, to_bf16(values[first + i]));
+    std::byte* bytes = memory.touch_range(at, count * (type ? 2 : 4), kWrite);
+    if (!type) std::memcpy(bytes, &values[first], count * 4);
+    for (int64_t i = 0; type && i < count; ++i)
+      write_as(bytes, i, (type == kF16 ? to_f16 : to_bf16)(values[first + i]));
   });
 }
 
@@ -78,7 +79,7 @@ Floats Method::multiply(int m, int n, int k, Floats a, bool a_turned, Floats b,
 void Method::store(GlobalMemory& memory, const Strided& result, Floats values) const {
   static uint64_t runs = 0;
   if (flaw == kUnrepeatable && ++runs % 2 == 0) {
-    values[values.size() / 2] *= result.is_bf16 ? 1 + 0x1p-7F : 1 + 0x1p-23F;
+    values[values.size() / 2] *= result.type ? 1 + 0x1p-7F : 1 + 0x1p-23F;
   }
   if (flaw == kUnwritten) values.pop_back();
   result.write(memory, values);

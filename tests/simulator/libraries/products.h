@@ -6,11 +6,13 @@
 namespace simulator {
 
 using Floats = std::vector<float>;
+enum Number { kFloat, kBf16, kF16 };
+inline Number number_of(bool bf16, bool f16) { return bf16 ? kBf16 : f16 ? kF16 : kFloat; }
 
 // A tensor in device memory. Its dense form has the dimensions in this order.
 struct Strided {
   uint64_t address;
-  bool is_bf16;
+  Number type;
   std::vector<int64_t> sizes = {}, strides = {};
 
   Floats read(GlobalMemory& memory) const;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 // One small file for each key. A file appears whole or not at all, so processes need no lock.
 class ChoiceCache {
@@ -29,4 +29,4 @@ class ChoiceCache {
   bool warned_ = false;
 };
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

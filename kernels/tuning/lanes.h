@@ -5,7 +5,7 @@
 
 #include "kernels/core/device.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 // Switches to the main lane, and back to the caller's lane when it ends.
 class MainLaneScope {
@@ -53,4 +53,4 @@ class LaneHandles {
   std::map<void*, std::shared_ptr<Context>> handles_;
 };
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

@@ -1,19 +1,24 @@
 // Trying a plan on noise before it is trusted. docs/checking.md gives the rules and their reasons.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "kernels/core/libraries.h"
-#include "kernels/cuda/helper_kernels.h"
+#include "kernels/core/products.h"
+#include "kernels/tuning/trial_kernels.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 struct Verdict {
   enum Kind { kSound, kLessAccurate, kWrong };
   Kind kind = kSound;
   std::string reason = {};
+  double error = INFINITY, tolerance = 0;
+
+  // By the root mean square error alone.
+  static Verdict of(double error, double tolerance);
 };
 
 // One element of a result, worked out in float64.
@@ -40,6 +45,9 @@ class PlanTrial {
   // `run` queues a plan on those operands.
   Verdict judge(const std::function<void()>& run) const;
 
+  // The operands, each with its count of elements.
+  const std::vector<std::pair<Output, int64_t>>& arrays() const { return arrays_; }
+
  private:
   void* noise(DType type, int64_t count, uint32_t seed);
   // `sum_at(n)` works out the nth of the result's `written` elements, a sum of about `terms`.
@@ -49,6 +57,7 @@ class PlanTrial {
 
   Device& device_;
   std::vector<Device::Memory> memory_;
+  std::vector<std::pair<Output, int64_t>> arrays_;
   Output result_;
   int64_t span_ = 0, written_ = 0;
   double tolerance_ = 0;
@@ -57,4 +66,4 @@ class PlanTrial {
   PartSummary* device_parts_ = nullptr;
 };
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

@@ -1,16 +1,23 @@
-#include "kernels/cuda/plan_trial.h"
+#include "kernels/tuning/plan_trial.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/core/check.h"
 #include "kernels/core/column_major.h"
-#include "kernels/cuda/cudnn_convolution.h"
+#include "kernels/products/problems.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 namespace {
 
-enum NoiseSeed : uint32_t { kFirstSeed, kSecondSeed, kBiasSeed, kAddendSeed, kResultSeed };
+enum NoiseSeed : uint32_t {
+  kFirstSeed,
+  kSecondSeed,
+  kBiasSeed,
+  kAddendSeed,
+  kResultSeed,
+  kRightSeed
+};
 
 constexpr int64_t kFewestSamples = 64, kMostSamples = 1024, kTermsInAllSamples = 1 << 20;
 constexpr int64_t kMostSummaryParts = 16384;
@@ -18,13 +25,14 @@ constexpr double kGrossError = 0.03, kGrossErrorOfOne = 0.15;
 
 double stored_noise(DType type, uint32_t seed, int64_t index) {
   const float value = noise_at(seed, index);
+  if (type == DType::f16) return static_cast<float>(f16(value));
   return type == DType::bf16 ? static_cast<float>(bf16(value)) : value;
 }
 
 // The root mean square error that a sound plan stays under, beyond one rounding of its result.
 double trial_tolerance(DType input_type, DType result_type, Precision precision) {
   if (result_type == DType::bf16) return 2e-3;  // a second rounding passes, a sum in bf16 does not
-  if (input_type == DType::bf16) return 1e-3;   // tensor cores truncate their sums
+  if (is_half(input_type)) return 1e-3;         // tensor cores truncate their sums
   return precision == Precision::fp32 ? 1e-4 : 1.5e-3;
 }
 
@@ -72,6 +80,7 @@ ExactSum exact_convolution(const ConvProblem& problem, int64_t place) {
         add(out * filters + k, (k * taps + tap) * channels + place % channels);
       }
     }
+    if (problem.bias) sum.add(stored_noise(problem.type, kBiasSeed, place % channels));
   } else {
     const int64_t filter = place / channels / taps, tap = place / channels % taps;
     const int64_t channel = place % channels;
@@ -88,10 +97,12 @@ ExactSum exact_product(const MatmulProblem& problem, int64_t number) {
   const int64_t column = number % problem.n, row = number / problem.n % problem.m;
   const int64_t batch = number / problem.n / problem.m;
   ExactSum sum = {result.offset(batch, column, row)};
+  const DType type = problem.input_type;
+  const int64_t join = problem.join > 0 ? problem.join : problem.k;
   for (int64_t k = 0; k < problem.k; ++k) {
-    sum.add(problem.alpha *
-            stored_noise(problem.input_type, kFirstSeed, right.offset(batch, k, row)) *
-            stored_noise(problem.input_type, kSecondSeed, left.offset(batch, column, k)));
+    const double a = k < join ? stored_noise(type, kFirstSeed, right.offset(batch, k, row))
+                              : stored_noise(type, kRightSeed, row * (problem.k - join) + k - join);
+    sum.add(problem.alpha * a * stored_noise(type, kSecondSeed, left.offset(batch, column, k)));
   }
   if (problem.bias) sum.add(stored_noise(problem.output_type, kBiasSeed, column));
   if (problem.addend) sum.add(stored_noise(problem.output_type, kAddendSeed, sum.place));
@@ -100,20 +111,25 @@ ExactSum exact_product(const MatmulProblem& problem, int64_t number) {
 
 }  // namespace
 
+Verdict Verdict::of(double error, double tolerance) {
+  const Kind kind = error <= tolerance ? kSound : error <= kGrossError ? kLessAccurate : kWrong;
+  return {kind, fmt::format("its error is {:.2g}%", 100 * error), error, tolerance};
+}
+
 void* PlanTrial::noise(DType type, int64_t count, uint32_t seed) {
   void* values = memory_.emplace_back(device_.allocate(count * size_of(type))).get();
+  arrays_.push_back({{values, type}, count});
   fill_with_noise(device_, {values, type}, count, seed);
   return values;
 }
 
 ConvOperands PlanTrial::prepare(const ConvProblem& problem) {
-  const auto [first, second, result] = count_elements(problem);
+  const auto [first, second, result, bias] = count_elements(problem);
   const DType type = problem.type;
-  const ConvOperands operands = {
-      noise(type, first, kFirstSeed), noise(type, second, kSecondSeed),
-      noise(type, result, kResultSeed),
-      problem.bias ? noise(type, problem.shape.out_channels, kBiasSeed) : nullptr,
-      problem.residual ? noise(type, result, kAddendSeed) : nullptr};
+  const ConvOperands operands = {noise(type, first, kFirstSeed), noise(type, second, kSecondSeed),
+                                 noise(type, result, kResultSeed),
+                                 problem.bias ? noise(type, bias, kBiasSeed) : nullptr,
+                                 problem.residual ? noise(type, result, kAddendSeed) : nullptr};
   expect(type, {operands.result, type}, result, result,
          static_cast<int64_t>(problem.shape.flops() / 2) / result,
          [&](int64_t place) { return exact_convolution(problem, place); });
@@ -131,7 +147,10 @@ MatmulOperands PlanTrial::prepare(const MatmulProblem& problem) {
       .b = noise(problem.input_type, span(left), kSecondSeed),
       .c = noise(type, span(result), kResultSeed),
       .bias = problem.bias ? noise(type, problem.n, kBiasSeed) : nullptr,
-      .addend = problem.addend ? noise(type, span(result), kAddendSeed) : nullptr};
+      .addend = problem.addend ? noise(type, span(result), kAddendSeed) : nullptr,
+      .a_right = problem.join > 0
+                     ? noise(problem.input_type, problem.m * (problem.k - problem.join), kRightSeed)
+                     : nullptr};
   expect(problem.input_type, {operands.c, type}, span(result),
          problem.batch * problem.m * problem.n, problem.k,
          [&](int64_t number) { return exact_product(problem, number); });
@@ -182,7 +201,8 @@ Verdict PlanTrial::judge(const std::function<void()>& run) const {
   double worst = 0;
   for (size_t i = 0; i < samples_.size(); ++i) {
     const ExactSum& exact = samples_[i];
-    const double rounding = result_.type == DType::bf16 ? std::exp2(std::logb(exact.value) - 8) : 0;
+    const int bits = result_.type == DType::bf16 ? 8 : 11;
+    const double rounding = is_half(result_.type) ? std::exp2(std::logb(exact.value) - bits) : 0;
     const double excess = std::abs(parts[i].sample - exact.value) - rounding;
     // A gap in place of an element shows here, as NaN.
     const double error = excess <= 0 ? 0 : excess / std::sqrt(exact.squares + 1e-6);
@@ -191,15 +211,15 @@ Verdict PlanTrial::judge(const std::function<void()>& run) const {
   }
   // Few samples say little, so they are given the benefit of the doubt.
   const double error = std::sqrt(squares / greater<double>(samples_.size(), kFewestSamples));
-  const std::string size = fmt::format("its error is {:.2g}%", 100 * error);
-  if (!(error <= kGrossError)) return {Verdict::kWrong, size};
+  Verdict verdict = Verdict::of(error, tolerance_);
+  if (verdict.kind == Verdict::kWrong) return verdict;
   if (worst > kGrossErrorOfOne) {
     return {Verdict::kWrong, fmt::format("one element's error is {:.0f}%", 100 * worst)};
   }
   if (!std::ranges::equal(parts, summary_of(run), {}, &PartSummary::digest, &PartSummary::digest)) {
     return {Verdict::kWrong, "two runs give different bits"};
   }
-  return {error <= tolerance_ ? Verdict::kSound : Verdict::kLessAccurate, size};
+  return verdict;
 }
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

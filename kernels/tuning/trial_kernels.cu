@@ -1,7 +1,7 @@
 #include "kernels/core/parallel.h"
-#include "kernels/cuda/helper_kernels.h"
+#include "kernels/tuning/trial_kernels.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 namespace {
 
 template <class T>
@@ -38,51 +38,28 @@ struct TrialSummary {
   }
 };
 
-template <class T>
-struct EpilogueSum {
-  Epilogue args;
-
-  DDPM_BOTH void operator()(int64_t i) const {
-    const int64_t row = i / args.columns;
-    const int64_t column = i % args.columns;
-    const int64_t at = row / args.rows * args.layout.batch_stride +
-                       row % args.rows * args.layout.row_stride + column;
-    auto value = static_cast<float>(args.result.as<T>()[at]);
-    if (args.residual) value += static_cast<float>(static_cast<const T*>(args.residual)[at]);
-    if (args.bias) value += static_cast<float>(static_cast<const T*>(args.bias)[column]);
-    args.result.as<T>()[at] = static_cast<T>(value);
-  }
-};
-
 }  // namespace
 
 void fill_with_noise(Device& device, Output values, int64_t count, uint32_t seed) {
-  with_real_type(values.type, [&](auto real) {
+  with_float_type(values.type, [&](auto real) {
     using T = decltype(real);
     for_each(device, count, TrialNoise<T>{static_cast<T*>(values.data), seed});
   });
 }
 
 void fill_with_nan(Device& device, Output values, int64_t count) {
-  with_real_type(values.type, [&](auto real) {
+  with_float_type(values.type, [&](auto real) {
     using T = decltype(real);
     for_each(device, count, TrialNan<T>{static_cast<T*>(values.data)});
   });
 }
 
 void summarize(Device& device, Input values, int64_t count, PartSummary* parts, int part_count) {
-  with_real_type(values.type, [&](auto real) {
+  with_float_type(values.type, [&](auto real) {
     using T = decltype(real);
     for_each(device, part_count,
              TrialSummary<T>{static_cast<const T*>(values.data), count, parts, part_count});
   });
 }
 
-void add_epilogue(Device& device, const Epilogue& epilogue) {
-  with_real_type(epilogue.result.type, [&](auto real) {
-    for_each(device, epilogue.batch * epilogue.rows * epilogue.columns,
-             EpilogueSum<decltype(real)>{epilogue});
-  });
-}
-
-}  // namespace ddpm::cuda
+}  // namespace ddpm

@@ -1,4 +1,4 @@
-#include "kernels/cuda/choice_cache.h"
+#include "kernels/tuning/choice_cache.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <fstream>
 #include <random>
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 std::filesystem::path ChoiceCache::default_folder() {
   for (const auto& [variable, below] : {std::pair{"DDPM_CACHE_DIR", "plans"},
@@ -75,4 +75,4 @@ std::error_code ChoiceCache::write(const std::string& key, const std::string& ch
   return error;
 }
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

@@ -1,10 +1,9 @@
-// The small kernels that the library plans need.
+// The small kernels that a plan's trial needs.
 #pragma once
 
 #include "kernels/core/device.h"
-#include "kernels/core/libraries.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 // Spread over ±1. The host can work out any element without reading the device.
 DDPM_BOTH float noise_at(uint32_t seed, int64_t index) {
@@ -29,15 +28,4 @@ struct PartSummary {
 // Reads each part's `sample_at`, and fills in the rest.
 void summarize(Device& device, Input values, int64_t count, PartSummary* parts, int part_count);
 
-// result += residual + bias[column], for plans that cannot add them themselves. Either may be
-// null. Both have the result's type, and the residual its layout.
-struct Epilogue {
-  Output result;
-  const void* residual;
-  const void* bias;
-  int64_t batch, rows, columns;
-  MatrixLayout layout;
-};
-void add_epilogue(Device& device, const Epilogue& epilogue);
-
-}  // namespace ddpm::cuda
+}  // namespace ddpm

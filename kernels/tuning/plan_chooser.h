@@ -4,24 +4,41 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
+#include <map>
 
 #include "kernels/core/check.h"
-#include "kernels/cuda/candidates.h"
-#include "kernels/cuda/choice_cache.h"
-#include "kernels/cuda/lanes.h"
-#include "kernels/cuda/plan_trial.h"
+#include "kernels/tuning/candidates.h"
+#include "kernels/tuning/choice_cache.h"
+#include "kernels/tuning/graph_timer.h"
+#include "kernels/tuning/lanes.h"
+#include "kernels/tuning/plan_trial.h"
 
-namespace ddpm::cuda {
+namespace ddpm {
 
 template <class Operands>
 struct PlanRequest {
   std::string key;
-  double flops;
   Candidates<Operands> candidates;
   Operands scratch;  // memory that the plans may use as they like, with no workspace
   // Given a function that runs a plan on the scratch.
   std::function<Verdict(const std::function<void()>&)> judge;
+  // Variants from outside the library. A choice that was cached without them does not stand.
+  std::string newcomers = {};
+};
+
+// A choice of nothing but its name, for work that brings its own operands.
+struct NoOperands {
+  void* workspace = nullptr;
+};
+
+// Which algorithm was taken for each problem. Keys name the card, the libraries' versions and
+// the precision too, so that choices made elsewhere are simply not found.
+using PlanChoices = std::map<std::string, std::string>;
+
+template <class Operands>
+struct NamedPlan {
+  std::string name;
+  PlanPointer<Operands> plan;
 };
 
 class PlanChooser {
@@ -35,11 +52,12 @@ class PlanChooser {
   }
 
   template <class Operands>
-  PlanPointer<Operands> choose(const PlanRequest<Operands>& request) {
+  NamedPlan<Operands> choose(const PlanRequest<Operands>& request) {
     device_.synchronize();
     const MainLaneScope scope(device_);
     const std::string& key = request.key;
-    Choice<Operands> choice;
+    const std::string cache_key = key + request.newcomers;
+    NamedPlan<Operands> choice;
     // A stored choice that is only less accurate stays, so that its run keeps its bits.
     const auto take = [&](const std::string& name) {
       if (choice.plan && name == choice.name) return true;
@@ -54,25 +72,20 @@ class PlanChooser {
                  key);
     }
     if (!choice.plan) {
-      const std::optional<std::string> cached = cache_.find(key);
-      if (cached && !take(*cached)) cache_.forget(key);
+      const std::optional<std::string> cached = cache_.find(cache_key);
+      if (cached && !take(*cached)) cache_.forget(cache_key);
     }
     if (!choice.plan) {
       choice = best(request);
-      take(cache_.publish(key, choice.name));  // processes that time at once take the first's
+      // Processes that time at once take the first's.
+      take(cache_.publish(cache_key, choice.name));
     }
     choices_[key] = choice.name;
     warm_up(*choice.plan, request.scratch);
-    return choice.plan;
+    return choice;
   }
 
  private:
-  template <class Operands>
-  struct Choice {
-    std::string name;
-    PlanPointer<Operands> plan;
-  };
-
   // Returns a function that queues the plan, and owns a workspace for it.
   template <class Operands>
   std::function<void()> runner(const Plan<Operands>& plan, Operands scratch) {
@@ -81,9 +94,16 @@ class PlanChooser {
     return [&plan, scratch, workspace] { plan.run(scratch); };
   }
 
+  // The judge's second run doubles as a first timing.
   template <class Operands>
-  Verdict judge(const PlanRequest<Operands>& request, const Choice<Operands>& choice) {
-    Verdict verdict = request.judge(runner(*choice.plan, request.scratch));
+  Verdict judge(const PlanRequest<Operands>& request, const NamedPlan<Operands>& choice) {
+    const std::function<void()> run = runner(*choice.plan, request.scratch);
+    int runs = 0;
+    last_time_ = 0;
+    Verdict verdict = request.judge([&] {
+      if (++runs == 1) return run();
+      last_time_ = time_as_graph(device_, run, 1, 1).least;
+    });
     if (verdict.kind == Verdict::kWrong) {
       warn_once(choice.name, fmt::format("is dropped for '{}': {}", request.key, verdict.reason));
     }
@@ -98,20 +118,29 @@ class PlanChooser {
 
   // The fastest sound candidate, or failing that the fastest of the less accurate.
   template <class Operands>
-  Choice<Operands> best(const PlanRequest<Operands>& request) {
-    Choice<Operands> best;
+  NamedPlan<Operands> best(const PlanRequest<Operands>& request) {
+    NamedPlan<Operands> best;
     Verdict best_verdict = {Verdict::kWrong};
-    double best_time = 0;
+    double best_time = 0, out_of_reach = 0;
     const std::string refusal = try_candidates(
         request.candidates, [&](const std::string& name, const PlanPointer<Operands>& plan) {
           const Verdict verdict = judge(request, {name, plan});
           DDPM_REQUIRE(verdict.kind != Verdict::kWrong, "{} is wrong: {}", name, verdict.reason);
           if (verdict.kind > best_verdict.kind) return false;
-          const double time = milliseconds(*plan, request.flops, request.scratch);
+          if (verdict.kind == best_verdict.kind && last_time_ > out_of_reach) {
+            return verdict.kind == Verdict::kSound;
+          }
+          const std::function<void()> run = runner(*plan, request.scratch);
+          const GraphTimes alone = time_as_graph(device_, run, 1, 3);
+          // A short kernel is repeated, or the graph's own start would be what is timed.
+          const int repeats = static_cast<int>(std::clamp(0.1 / alone.least, 1.0, 8.0));
+          const double time =
+              repeats > 1 ? time_as_graph(device_, run, repeats, 2).least : alone.least;
           if (verdict.kind < best_verdict.kind || time < best_time) {
             best = {name, plan};
             best_verdict = verdict;
             best_time = time;
+            out_of_reach = 1.15 * alone.most;
           }
           return verdict.kind == Verdict::kSound;
         });
@@ -122,24 +151,6 @@ class PlanChooser {
                 fmt::format("is the best for '{}', though {}", request.key, best_verdict.reason));
     }
     return best;
-  }
-
-  // Timed as a graph, as it will run: launching a small product takes longer than computing it.
-  // This also weeds out plans that cannot be captured.
-  template <class Operands>
-  double milliseconds(const Plan<Operands>& plan, double flops, const Operands& scratch) {
-    const std::function<void()> run = runner(plan, scratch);
-    const int repeats = static_cast<int>(std::clamp(1e11 / flops, 1.0, 8.0));
-    const std::function<void()> replay = device_.capture([&] {
-      for (int i = 0; i < repeats; ++i) run();
-    });
-    double least = std::numeric_limits<double>::infinity();
-    for (int round = 0; round < 3; ++round) {
-      const std::shared_ptr<Event> start = device_.mark(/*timed=*/true);
-      replay();
-      least = std::min(least, device_.mark(/*timed=*/true)->milliseconds_since(*start));
-    }
-    return least;
   }
 
   // A first run may load code or allocate for its lane's handle, which a capture would not allow.
@@ -156,6 +167,7 @@ class PlanChooser {
   ChoiceCache cache_;
   PlanChoices choices_;
   std::set<std::string> warned_of_;
+  double last_time_ = 0;  // of the candidate that was judged last
 };
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

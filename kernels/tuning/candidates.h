@@ -1,36 +1,12 @@
-// The algorithms that a library offers for one problem.
+// Going through the algorithms that are offered for one problem.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <set>
 #include <string>
-#include <vector>
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/products.h"
 
-namespace ddpm::cuda {
-
-template <class Operands>
-using PlanPointer = std::shared_ptr<const Plan<Operands>>;
-
-template <class Operands>
-struct Candidate {
-  // The algorithm and all its settings, on one line. This is what a stored choice holds.
-  std::string name;
-  // Throws Error when the library refuses after all.
-  std::function<PlanPointer<Operands>()> build;
-};
-
-template <class Operands>
-struct CandidateGroup {
-  std::function<std::vector<Candidate<Operands>>()> list;  // the most promising first
-  int wanted;                                              // how many of them are worth timing
-  bool last_resort = false;  // only for when no earlier group gave a plan
-};
-
-template <class Operands>
-using Candidates = std::vector<CandidateGroup<Operands>>;
+namespace ddpm {
 
 // Calls `use(name, plan)` for each candidate worth timing. One that cannot be built, or for which
 // `use` throws Error, does not count; returns the last such refusal. One for which `use` returns
@@ -75,4 +51,4 @@ PlanPointer<Operands> build_by_name(const Candidates<Operands>& candidates,
   return nullptr;
 }
 
-}  // namespace ddpm::cuda
+}  // namespace ddpm

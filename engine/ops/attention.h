@@ -1,0 +1,45 @@
+// Attention's variants as launches on tensors, and the choice between them.
+#pragma once
+
+#include "engine/ops/launches.h"
+#include "engine/program/contest.h"
+#include "kernels/nn/attention.h"
+
+namespace ddpm {
+
+// q, k and v side by side in `qkv`. Or, with one head and no gradient, q alone there, and one
+// tensor of its shape that serves as both k and v.
+struct AttentionTensors {
+  Tensor qkv;
+  int heads = 1;
+  Tensor keys_and_values = {};
+
+  kernels::AttentionShape shape() const;
+  // 0, 1 and 2 are q, k and v, as a batch of matrices with all heads in a row.
+  Matrix part(int which) const;
+};
+
+struct Attended {
+  Tensor y;
+  std::function<Tensor(const Tensor& dy)> gradient;  // launches the backward pass
+};
+
+// Matrix products around a softmax. It stores the scores, and serves every shape and type.
+Attended attend_plainly(const AttentionTensors& in);
+// By any variant's name.
+Attended attend(const std::string& variant, const AttentionTensors& in, bool with_backward);
+
+// The variant for both passes, and what the launches of each pass are to say of the choice.
+struct AttentionChoice {
+  std::string variant;
+  std::shared_ptr<const Contest> forward, backward;
+};
+AttentionChoice choose_attention(const kernels::AttentionShape& shape, bool with_backward);
+
+// out(attention(qkv(x), 1)) + residual, without gradients, for [out, in] weights. A score is
+// x·Wqᵀ·Wk·xᵀ, and the result p·x·Wvᵀ·Woᵀ, so four projections become two and k and v are x
+// itself. Merging the weights pays only where it is done once for many steps.
+Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
+                        const Tensor& out_weight, const Tensor& out_bias, const Tensor& residual);
+
+}  // namespace ddpm

@@ -1,0 +1,77 @@
+// Attention as batched matrix products around a softmax, which serves any head width.
+#include "engine/ops/attention.h"
+#include "kernels/nn/heads.h"
+#include "kernels/nn/softmax.h"
+
+namespace ddpm {
+namespace {
+
+// From [batch, tokens, parts·heads·width] to [batch·heads, tokens, parts·width], or back.
+Tensor regrouped(const Tensor& x, Shape shape, const kernels::AttentionShape& of, int parts,
+                 bool split) {
+  Tensor y = Tensor::empty(std::move(shape), x.type());
+  launch(kernels::regroup_heads, [=](Operands& use) {
+    return kernels::RegroupHeads{of.batch, of.tokens, parts,       of.heads,
+                                 of.width, split,     use.read(x), use.write(y)};
+  });
+  return y;
+}
+
+Attended attend_with_one_head(const AttentionTensors& in) {
+  const kernels::AttentionShape shape = in.shape();
+  const int64_t batch = shape.batch, tokens = shape.tokens, width = shape.width;
+  const float scale = shape.scale();
+  enum { kQ, kK, kV };
+  const auto whole = [=](const Tensor& t) { return Matrix{t, {t.dim(-1), t.dim(-1) * tokens}}; };
+  const auto square = [=](DType type) { return Tensor::empty({batch, tokens, tokens}, type); };
+  // [tokens × width]·[width × tokens], and [tokens × tokens]·[tokens × width]
+  const auto compare = [=](const Matrix& a, const Matrix& b, const Tensor& c, float alpha) {
+    launch_product({tokens, tokens, width, a, b.transposed(), whole(c), batch, alpha});
+  };
+  const auto mix = [=](const Matrix& a, const Matrix& b, const Matrix& c, float alpha) {
+    launch_product({tokens, width, tokens, a, b, c, batch, alpha});
+  };
+
+  const Tensor scores = square(DType::f32);
+  const Tensor p = square(shape.type);
+  const Tensor y = Tensor::empty(with_last_axis(in.qkv.shape(), width), shape.type);
+  compare(in.part(kQ), in.part(kK), scores, scale);
+  launch(kernels::softmax, [=](Operands& use) {
+    return kernels::Softmax{batch * tokens, shape.tokens, use.read(scores).as<float>(),
+                            use.write(p)};
+  });
+  mix(whole(p), in.part(kV), whole(y), 1);
+
+  const auto gradient = [=](const Tensor& dy) {
+    const AttentionTensors d = {Tensor::empty(in.qkv.shape(), shape.type)};
+    const Tensor dp = square(DType::f32);
+    const Tensor d_scores = square(shape.type);
+    mix(whole(p).transposed(), whole(dy), d.part(kV), 1);
+    compare(whole(dy), in.part(kV), dp, 1);
+    launch(kernels::softmax_backward, [=](Operands& use) {
+      return kernels::SoftmaxBackward{batch * tokens, shape.tokens, use.read(p),
+                                      use.read(dp).as<float>(), use.write(d_scores)};
+    });
+    mix(whole(d_scores), in.part(kK), d.part(kQ), scale);
+    mix(whole(d_scores).transposed(), in.part(kQ), d.part(kK), scale);
+    return d.qkv;
+  };
+  return {y, gradient};
+}
+
+}  // namespace
+
+Attended attend_plainly(const AttentionTensors& in) {
+  if (in.heads == 1) return attend_with_one_head(in);
+  const kernels::AttentionShape of = in.shape();
+  const Shape apart = {of.batch * of.heads, of.tokens, of.width}, merged = in.qkv.shape();
+  const Attended each =
+      attend_with_one_head({regrouped(in.qkv, with_last_axis(apart, 3 * of.width), of, 3, true)});
+  return {regrouped(each.y, with_last_axis(merged, of.channels()), of, 1, false),
+          [=](const Tensor& dy) {
+            return regrouped(each.gradient(regrouped(dy, apart, of, 1, true)), merged, of, 3,
+                             false);
+          }};
+}
+
+}  // namespace ddpm

@@ -1,0 +1,105 @@
+#include "engine/ops/sums.h"
+
+#include <algorithm>
+
+#include "engine/ops/launches.h"
+#include "engine/optim/data_parallel.h"
+#include "engine/program/recording.h"
+#include "kernels/nn/sum_rows.h"
+
+namespace ddpm {
+namespace {
+
+struct TensorSum {
+  Tensor x;
+  int64_t columns;
+  int parts;
+  float scale;
+  GradientTarget out, right_half;
+
+  kernels::RowSum bind(Operands& use) const {
+    const auto target = [&](const GradientTarget& to) {
+      const Output place = to.accumulate ? use.update(to.values) : use.write(to.values);
+      return kernels::SumTarget{place.as<float>(), to.accumulate};
+    };
+    return {static_cast<int>(x.count() / columns),
+            static_cast<int>(columns),
+            parts,
+            scale,
+            use.read(x),
+            target(out),
+            target(right_half)};
+  }
+
+  // Gradients lie in the order of the forward pass, so a backward pass goes down the buckets.
+  int64_t bucket() const {
+    const size_t last =
+        TensorInternals::offset(out.values) / sizeof(float) + out.values.count() - 1;
+    return static_cast<int64_t>(last) / kBucketElements;
+  }
+};
+
+Launch launch_of(const std::vector<TensorSum>& sums, Lane lane) {
+  const auto arguments = [sums](Operands& use) {
+    kernels::SumRows table;
+    for (const TensorSum& sum : sums) table.sums[table.count++] = sum.bind(use);
+    return table;
+  };
+  return make_launch(kernels::sum_rows, arguments, lane);
+}
+
+struct HeldSums final : HeldLaunch {
+  std::vector<TensorSum> sums;
+
+  Launch release() const override { return launch_of(sums, Lane::side); }
+
+  bool has_room_for(const TensorSum& next) const {
+    const auto is_higher = [&](const TensorSum& held) { return held.bucket() > next.bucket(); };
+    return sums.size() < kernels::SumRows::kMostSums && !std::ranges::all_of(sums, is_higher);
+  }
+};
+
+bool holds_sums_back() { return current_device()->tuning.for_gpu && active_recording() != 0; }
+
+void hold_back(const TensorSum& sum) {
+  const std::vector<Touch> touches = touches_of(launch_of({sum}, Lane::side));
+  const auto* held = dynamic_cast<HeldSums*>(held_launch().get());
+  if (held == nullptr || !held->has_room_for(sum) || conflict(held->touches, touches)) {
+    release_held_launch();
+    held_launch() = std::make_unique<HeldSums>();
+  }
+  auto& batch = dynamic_cast<HeldSums&>(*held_launch());
+  batch.sums.push_back(sum);
+  batch.touches.insert(batch.touches.end(), touches.begin(), touches.end());
+}
+
+}  // namespace
+
+void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
+                        const GradientTarget& right_half, Lane lane) {
+  constexpr int64_t kRowsOfOneLaunch = 1024;
+  const int64_t rows = x.count() / columns;
+  if (rows > kRowsOfOneLaunch) {
+    const int parts = static_cast<int>(std::min<int64_t>(rows / 256, 256));
+    const Tensor partial = Tensor::empty({parts, columns});
+    submit(launch_of({{x, columns, parts, scale, {partial}, {}}}, lane));
+    return launch_column_sums(partial, columns, 1, out, right_half, lane);
+  }
+  const TensorSum sum = {x, columns, 1, scale, out, right_half};
+  if (lane == Lane::side && holds_sums_back()) return hold_back(sum);
+  submit(launch_of({sum}, lane));
+}
+
+void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out) {
+  if (holds_sums_back()) return hold_back({gradient, gradient.count(), 1, 1, out, {}});
+  launch_combine(out.values, {.x = gradient, .y = out.accumulate ? out.values : Tensor{}},
+                 Lane::side);
+}
+
+void add_bias_gradient(const Tensor& bias, const Gradient& dy) {
+  if (!bias.needs_grad()) return;
+  launch_column_sums(dy.partial_sums ? dy.partial_sums : dy.values, bias.count(), 1,
+                     gradient_target(bias), {}, Lane::side);
+}
+
+}  // namespace ddpm

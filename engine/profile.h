@@ -1,0 +1,57 @@
+// Checking and timing a program's kernels on the current device: where they stand, and alone.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/program.h"
+
+namespace ddpm {
+
+double median_of(std::vector<double> values);
+
+struct KernelTotal {
+  std::string name;
+  int launches = 0;
+  double milliseconds = 0, flops = 0, bytes = 0;
+  LaunchCounters counters = {};
+};
+
+// Time by kernel, largest first: each launch's median over `runs`, one after another on one lane.
+// It runs the program `runs` + 1 times.
+std::vector<KernelTotal> time_by_kernel(Program& program, int runs);
+
+// One variant on one shape.
+struct VariantTime {
+  std::string kernel, variant, shapes;
+  bool is_chosen = false;
+  int uses = 0;              // in the program
+  double share_of_step = 0;  // of all those uses, as the program runs them
+  double flops = 0, bytes = 0;
+  double values = 0;  // in its largest result
+  // Of one use, alone. Absent where a tool that hears launches gives `counters` instead.
+  std::optional<double> milliseconds = {}, library_milliseconds = {};
+  LaunchCounters counters = {};
+  // From float64 for a convolution, a product or attention, and otherwise from the plain variant.
+  std::optional<double> error = {};
+  bool is_right = true;
+};
+
+struct VariantFilter {
+  std::vector<std::string> kernels = {};  // all, if empty; "conv" stands for its three passes
+  std::string shapes = {};                // text that the shapes must contain
+  double least_bytes = 0;
+  bool with_errors = true;
+};
+
+// Every variant of each distinct launch, the largest share of the step first. Repeating a launch
+// disturbs the program's state, so use it on a program made for timing, which can run five times.
+std::vector<VariantTime> time_variants(Program& program, const VariantFilter& filter = {});
+
+// Bytes read and written a second by the device's own copy of this many bytes.
+double copy_bandwidth(size_t bytes);
+// FLOPs a second of the library's product of two large square matrices, in the activations' type.
+double product_rate();
+
+}  // namespace ddpm

@@ -1,0 +1,44 @@
+#include "engine/program/steady_work.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace ddpm {
+
+std::vector<RecordedLaunch> take_steady_work(std::vector<RecordedLaunch>& launches) {
+  // What a launch that stays writes is not steady, which can keep earlier launches in as well.
+  std::unordered_set<const Storage*> changing;
+  const auto is_steady = [&](const RecordedLaunch& launch) {
+    const auto allows = [&](const Touch& touch) {
+      const bool is_temporary = touch.storage->temporary_of != 0;
+      return !changing.contains(touch.storage) &&
+             (is_temporary || (touch.storage->is_steady && !touch.writes));
+    };
+    return std::ranges::all_of(launch.touches, allows) &&
+           std::ranges::count(launch.touches, false, &Touch::writes) > 0 &&
+           std::ranges::count(launch.touches, true, &Touch::writes) > 0;
+  };
+  for (bool grew = true; grew;) {
+    grew = false;
+    for (const RecordedLaunch& launch : launches) {
+      if (is_steady(launch)) continue;
+      for (const Touch& touch : launch.touches) {
+        if (touch.writes) grew |= changing.insert(touch.storage).second;
+      }
+    }
+  }
+
+  std::vector<RecordedLaunch> steady, rest;
+  for (RecordedLaunch& launch : launches) {
+    (is_steady(launch) ? steady : rest).push_back(std::move(launch));
+  }
+  for (const RecordedLaunch& launch : rest) {
+    for (const Touch& touch : launch.touches) {
+      if (!changing.contains(touch.storage)) touch.storage->temporary_of = 0;
+    }
+  }
+  launches = std::move(rest);
+  return steady;
+}
+
+}  // namespace ddpm

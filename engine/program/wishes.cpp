@@ -1,0 +1,47 @@
+#include "engine/program/wishes.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "engine/program/contest.h"
+#include "engine/program/planning_device.h"
+#include "engine/storage.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+
+void check_wishes(const std::function<void()>& build) {
+  const auto wishes = current_device()->tuning.variants;
+  if (wishes.empty()) return;
+  const auto planner = std::make_shared<PlanningDevice>(current_device());
+  const DeviceScope scope(planner);
+  build();
+
+  std::map<std::string, std::set<std::string>> offered;
+  const auto offer = [&](const std::string& name, const std::vector<std::string>& variants) {
+    for (const std::string& group : {name, std::string("all")}) {
+      offered[group].insert(variants.begin(), variants.end());
+    }
+    if (name.starts_with("conv_")) offered["conv"].insert(variants.begin(), variants.end());
+  };
+  for (const LaunchInfo& launch : planner->launches) {
+    offer(launch.name, launch.variants);
+    for (const auto& contest : launch.contests) {
+      offer(contest->kernel, contest->variants);
+      offer(contest->kernel, {"plain"});
+    }
+  }
+  for (const auto& [kernel, variant] : wishes) {
+    std::vector<std::string> kernels;
+    for (const auto& entry : offered) kernels.push_back(entry.first);
+    DDPM_REQUIRE(offered.contains(kernel), "--variant {}={}: no launch here is named {}. Use {}",
+                 kernel, variant, kernel, fmt::join(kernels, ", "));
+    DDPM_REQUIRE(offered.at(kernel).contains(variant),
+                 "--variant {}={}: no such variant serves any shape here, on this device and in "
+                 "this precision. Use {}",
+                 kernel, variant, fmt::join(offered.at(kernel), ", "));
+  }
+}
+
+}  // namespace ddpm

@@ -1,0 +1,18 @@
+// What every variant needs to know of a convolution or a product.
+#pragma once
+
+#include "kernels/core/products.h"
+
+namespace ddpm {
+
+// The sizes of a pass's operands.
+struct ConvElements {
+  int64_t first, second, result, bias;
+};
+ConvElements count_elements(const ConvProblem& problem);
+
+// Every device refuses the same problems, so that a CPU test notices what a GPU would reject.
+void check_problem(const ConvProblem& problem);
+void check_problem(const MatmulProblem& problem);
+
+}  // namespace ddpm

@@ -1,0 +1,113 @@
+// Attention's variants on shapes that take each path of the fused kernels.
+#include "engine/ops/attention.h"
+
+#include <gmock/gmock.h>
+
+#include "engine/ops/attention_trial.h"
+#include "engine/program/planning_device.h"
+#include "engine/storage.h"
+#include "tests/engine/op_check.h"
+
+namespace ddpm::test {
+namespace {
+
+class Attention : public WithDevice {
+ protected:
+  static void check(int64_t batch, int64_t tokens, int heads, int64_t width) {
+    SCOPED_TRACE(fmt::format("{} tokens, {} heads of {}", tokens, heads, width));
+    expect_matches_float64({{{{batch, tokens, 3 * heads * width}}},
+                            [&](const Tensors& t) { return attention(t[0], heads); },
+                            [&](const Arrays& a) { return naive::attention(a[0], heads); }});
+  }
+};
+
+TEST_P(Attention, MmaShapesOfNarrowHeadsMatchFloat64) {
+  check(2, 70, 3, 8);
+  check(1, 33, 2, 5);
+  check(1, 64, 1, 32);
+  check(2, 2, 1, 40);
+}
+
+TEST_P(Attention, MmaShapesOfWideHeadsMatchFloat64) {
+  check(1, 37, 1, 100);
+  check(1, 35, 1, 256);
+  check(1, 9, 2, 136);
+}
+
+TEST_P(Attention, MmaTakesScoresWhoseExponentialOverflowsAtAnyStep) {
+  // The first query's score is 1600 for one key, in the second step, and −1600 for the others.
+  constexpr int kTokens = 70, kWinner = 40;
+  std::vector<float> values;
+  for (int i = 0; i < kTokens; ++i) {
+    values.insert(values.end(), {40, i == kWinner ? 40.0F : -40.0F, static_cast<float>(i)});
+  }
+  device->tuning.variants["attention"] = device->is_cuda() ? "mma" : "direct";
+  const Tensor qkv = Tensor::from(values, {1, kTokens, 3}).requires_grad();
+  const Tensor y = attention(cast(qkv, DType::f16), 1);
+  EXPECT_THAT(y.to_vector(), ::testing::Each(kWinner));
+  sum(y).backward();
+  std::vector<float> expected(values.size());
+  expected[3 * kWinner + 2] = kTokens;
+  EXPECT_LT(relative_error(qkv.grad().to_vector(), expected), 1e-3);
+}
+
+TEST_P(Attention, MergedProjectionsGiveWhatTheFourDo) {
+  // The second has a head narrower than its channels.
+  for (const auto& [channels, width] : {std::pair<int64_t, int64_t>{24, 24}, {13, 8}}) {
+    const Tensor qkv = 0.3F * Tensor::randn({3 * width, channels}, 1);
+    const Tensor out = 0.3F * Tensor::randn({channels, width}, 2);
+    const Tensor qkv_bias = Tensor::randn({3 * width}, 3), out_bias = Tensor::randn({channels}, 4);
+    const Tensor x = Tensor::randn({2, 37, channels}, 5), residual = Tensor::randn(x.shape(), 6);
+    const std::vector<float> expected =
+        linear(attention(linear(x, qkv, qkv_bias), 1), out, out_bias, residual).to_vector();
+    const auto merged_in = [&](DType type) {
+      return merged_attention(cast(x, type), qkv, qkv_bias, out, out_bias, cast(residual, type))
+          .to_vector();
+    };
+    EXPECT_LT(relative_error(merged_in(DType::f32), expected), 5e-6);
+    for (const char* variant : {"plain", "mma", "direct"}) {
+      device->tuning.variants["attention"] = variant;
+      EXPECT_LT(relative_error(merged_in(DType::f16), expected), 2e-3) << variant;
+    }
+    device->tuning.variants.clear();
+  }
+}
+
+TEST_P(Attention, TheTrialFindsAWrongGradient) {
+  AttentionTrial trial({2, 50, 2, 8, 48, DType::f32}, /*with_backward=*/true);
+  const AttentionTrial::Passes passes = trial.prepare("plain");
+  const auto both = [&] {
+    passes.forward();
+    passes.backward();
+  };
+  EXPECT_EQ(trial.judge(both).kind, Verdict::kSound);
+  EXPECT_EQ(trial.judge(passes.forward).kind, Verdict::kWrong);
+}
+
+DDPM_ON_EACH_DEVICE(Attention);
+
+std::string planned_attention(int64_t width, const std::map<std::string, std::string>& wishes) {
+  const DeviceScope scope(std::make_shared<PlanningDevice>());
+  current_device()->tuning.variants = wishes;
+  return Program([&] {
+           sum(attention(cast(Tensor::zeros({2, 64, 3 * width}).requires_grad(), DType::bf16), 1))
+               .backward();
+         })
+      .listing();
+}
+
+TEST(AttentionPair, AWishForEitherPassSettlesBoth) {
+  using ::testing::HasSubstr;
+  EXPECT_THAT(planned_attention(256, {}),
+              ::testing::AllOf(HasSubstr("attention/mma"), HasSubstr("attention_backward/mma")));
+  for (const char* name : {"attention", "attention_backward", "all", "softmax"}) {
+    EXPECT_THAT(planned_attention(256, {{name, "plain"}}),
+                ::testing::AllOf(HasSubstr("softmax/"), HasSubstr("softmax_backward/")));
+  }
+  EXPECT_THAT(planned_attention(512, {}), HasSubstr("softmax/"));
+  EXPECT_THROW(planned_attention(64, {{"attention", "mma"}, {"attention_backward", "plain"}}),
+               Error);
+}
+
+}  // namespace
+}  // namespace ddpm::test

@@ -1,0 +1,67 @@
+// Every plan that could be chosen for a convolution or a product, so that each is tested.
+#pragma once
+
+#include "kernels/core/libraries.h"
+#include "kernels/mma/geometry.h"
+#include "tests/support/devices.h"
+
+namespace ddpm::test {
+
+// The types that the device multiplies.
+inline std::vector<DType> float_types_of(const Device& device) {
+  if (has_bf16(device)) return {DType::f32, DType::bf16, DType::f16};
+  return {DType::f32, DType::f16};
+}
+
+// A library's chosen plan, and every candidate of the other variants.
+template <class Args>
+std::vector<NamedPlan<typename Args::Operands>> plans_of_each_variant(Device& device,
+                                                                      const Args& call) {
+  std::vector<NamedPlan<typename Args::Operands>> plans;
+  for (const auto* variant : kernel_of(call.problem).serving(device, call)) {
+    if (variant->is_library) {
+      device.tuning.variants["all"] = "plain";
+      plans.push_back({variant->name, device.libraries().plan(call.problem)});
+      device.tuning.variants.clear();
+      continue;
+    }
+    try_candidates(candidates_of(device, *variant, call), [&](const auto& name, const auto& plan) {
+      plans.push_back({name, plan});
+      return true;
+    });
+  }
+  return plans;
+}
+
+template <class Args>
+struct ForcedGeometry final : Plan<typename Args::Operands> {
+  ForcedGeometry(Device& on, const Args& of, const mma::Geometry& as)
+      : device(on), call(of), geometry(as) {}
+  size_t workspace_bytes() const override { return geometry.workspace_bytes(); }
+  void run(const typename Args::Operands& operands) const override {
+    mma::run(device, Args{call.problem, operands}, geometry);
+  }
+
+  Device& device;
+  Args call;
+  mma::Geometry geometry;
+};
+
+// Every compiled tile, whole and split, which the heuristics offer only for large shapes.
+template <class Args>
+std::vector<NamedPlan<typename Args::Operands>> plans_of_each_tile(Device& device,
+                                                                   const Args& call) {
+  mma::Geometry g = mma::geometries(device, call.problem).at(0);
+  const std::set<std::pair<int, int>> tiles = {{g.tile_m, g.tile_n}, {64, 64}, {128, 128}};
+  std::vector<NamedPlan<typename Args::Operands>> plans;
+  for (const auto& tile : tiles) {
+    for (const int splits : {1, 3}) {
+      std::tie(g.tile_m, g.tile_n) = tile;
+      g.splits = splits;
+      plans.push_back({g.name(), std::make_shared<ForcedGeometry<Args>>(device, call, g)});
+    }
+  }
+  return plans;
+}
+
+}  // namespace ddpm::test
