@@ -8,17 +8,19 @@ include(cmake/Dependencies.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Sources.cmake)
 
-# One target for each layer. Includes run one way: apps -> models -> engine -> kernels.
+# One target for each layer. Includes run one way: apps -> models -> files -> engine -> kernels.
 add_subdirectory(kernels)
 
-ddpm_add_layer(engine USES ddpm_kernels)
-ddpm_link_libraries(ddpm_engine ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_zip)
-target_link_libraries(ddpm_engine PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+ddpm_add_layer(engine USES ddpm_kernels EXCLUDE "^engine/(io|data)/")
+
+ddpm_add_layer(files USES ddpm_engine FOLDERS engine/io engine/data)
+ddpm_link_libraries(ddpm_files ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_zip)
+target_link_libraries(ddpm_files PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(DDPM_WITH_VIPS)
-  ddpm_link_libraries(ddpm_engine PkgConfig::ddpm_vips)
+  ddpm_link_libraries(ddpm_files PkgConfig::ddpm_vips)
 endif()
 
-ddpm_add_layer(models USES ddpm_engine)
+ddpm_add_layer(models USES ddpm_files)
 ddpm_link_libraries(ddpm_models PkgConfig::ddpm_toml)
 
 if(DDPM_APPS)

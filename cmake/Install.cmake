@@ -9,7 +9,7 @@ if(TARGET ddpm)
   set_target_properties(ddpm PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS ddpm)
 endif()
-install(TARGETS ddpm_kernels ddpm_engine ddpm_models EXPORT ddpm)
+install(TARGETS ddpm_kernels ddpm_engine ddpm_files ddpm_models EXPORT ddpm)
 foreach(header IN LISTS DDPM_PUBLIC_HEADERS)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION include/ddpm/${folder})
@@ -18,7 +18,8 @@ install(FILES LICENSE TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ddpm)
 configure_file(cmake/ddpmConfig.cmake.in package/ddpmConfig.cmake @ONLY)
-write_basic_package_version_file(package/ddpmConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Every later release serves a project that asks for an earlier one.
+write_basic_package_version_file(package/ddpmConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT ddpm NAMESPACE ddpm:: FILE ddpmTargets.cmake DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/package/ddpmConfig.cmake
               ${PROJECT_BINARY_DIR}/package/ddpmConfigVersion.cmake

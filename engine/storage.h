@@ -9,6 +9,9 @@
 
 namespace ddpm {
 
+// The number of the Program that this thread is recording; 0 for none.
+uint64_t active_recording();
+
 struct Storage {
   std::shared_ptr<Device> device;
   size_t bytes = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ostream>
 
-#include "engine/program/recording.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "kernels/core/random.h"

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/nn/state_dict.h"
+#include "engine/io/state_dict.h"
 #include "models/model_spec.h"
 
 namespace ddpm {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/autograd/node.h"
-#include "engine/ops/launches.h"
+#include "engine/program/combine.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 

@@ -12,6 +12,7 @@
 #include <optional>
 #include <system_error>
 
+#include "engine/describe_bytes.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 

@@ -72,11 +72,4 @@ std::string describe_dimensions(std::span<const int64_t> dimensions) {
   return "[" + list + "]";
 }
 
-std::string describe_bytes(double bytes) {
-  constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < std::size(units); ++unit) bytes /= 1024;
-  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, units[unit]);
-}
-
 }  // namespace ddpm

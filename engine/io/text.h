@@ -23,7 +23,4 @@ std::string lower_case(std::string text);
 // "[2, 28, 28]"
 std::string describe_dimensions(std::span<const int64_t> dimensions);
 
-// "1.5 GiB"
-std::string describe_bytes(double bytes);
-
 }  // namespace ddpm

@@ -1,5 +1,3 @@
-#include <zlib.h>
-
 #include <algorithm>
 #include <span>
 
@@ -14,10 +12,19 @@ namespace {
 
 constexpr int64_t kParameterAlignment = 128;  // elements: 256 bytes even in bf16
 
+// The name's CRC-32. Another hash would change the weights that every seed gives.
+uint32_t stream_of_name(const std::string& name) {
+  uint32_t crc = ~0U;
+  for (const unsigned char byte : name) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 * 0xedb88320U);
+  }
+  return ~crc;
+}
+
 void draw_values(const Parameters::Entry& entry, uint64_t seed, std::span<float> values) {
-  const auto* name = reinterpret_cast<const Bytef*>(entry.name.data());
-  const auto stream = static_cast<uint32_t>(crc32_z(0, name, entry.name.size()));
-  const Random random = {seed, UINT32_MAX, stream, 0};  // a step that training never reaches
+  constexpr uint32_t kStepNeverReached = UINT32_MAX;
+  const Random random = {seed, kStepNeverReached, stream_of_name(entry.name), 0};
   if (entry.init.kind == Init::normal) {
     random.fill_normal(values);
   } else if (entry.init.kind == Init::uniform) {

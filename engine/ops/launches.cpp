@@ -7,15 +7,6 @@
 
 namespace ddpm {
 
-void launch_combine(const Tensor& out, const Combination& terms, Lane lane) {
-  const auto arguments = [=](Operands& use) {
-    return kernels::Combine{
-        out.count(), use.write(out), use.read(terms.x), use.read(terms.y), terms.a,
-        terms.b,     terms.c};
-  };
-  launch(kernels::combine, arguments, lane);
-}
-
 void launch_add_row(const Tensor& out, const Tensor& x, const Tensor& row) {
   launch(kernels::add_row, [=](Operands& use) {
     return kernels::AddRow{out.count(), static_cast<int>(row.count()), use.write(out), use.read(x),

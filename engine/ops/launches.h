@@ -4,18 +4,12 @@
 #include "engine/autograd/node.h"
 #include "engine/ops.h"
 #include "engine/ops/sums.h"
+#include "engine/program/combine.h"
 #include "engine/program/contest.h"
 #include "engine/program/recording.h"
 #include "kernels/core/libraries.h"
 
 namespace ddpm {
-
-// a·x + b·y + c
-struct Combination {
-  Tensor x = {}, y = {};
-  float a = 1, b = 1, c = 0;
-};
-void launch_combine(const Tensor& out, const Combination& terms, Lane lane = Lane::main);
 
 // out[…, c] = x[…, c] + row[c], where x is optional.
 void launch_add_row(const Tensor& out, const Tensor& x, const Tensor& row);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/ops/launches.h"
-#include "engine/optim/data_parallel.h"
 #include "engine/program/recording.h"
 #include "kernels/nn/sum_rows.h"
 

@@ -6,6 +6,10 @@
 
 namespace ddpm {
 
+// Of the all-reduce: large enough to fill a link, small enough that the first can leave early in
+// the backward pass.
+constexpr int64_t kBucketElements = 4 << 20;
+
 // Sums x, seen as rows of `columns`, into `out`; or into `out` and `right_half`, half each.
 //
 // In a GPU's program, short sums on the side lane are held back and launched together: once for

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/io/text.h"
+#include "engine/describe_bytes.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"

@@ -26,9 +26,6 @@ bool conflict(const std::vector<Touch>& a, const std::vector<Touch>& b);
 // Calls `record` and returns what it submitted.
 std::vector<RecordedLaunch> record_launches(const std::function<void()>& record);
 
-// The number of the recording under way on this thread; 0 if there is none.
-uint64_t active_recording();
-
 // What a launch declares.
 std::vector<Touch> touches_of(const Launch& launch);
 double operand_bytes_of(const Launch& launch);

@@ -1,7 +1,7 @@
 // A diffusion and its sampling defaults as diffusers' scheduler_config.json.
 #pragma once
 
-#include "models/config_reader.h"
+#include "engine/io/config_reader.h"
 #include "models/diffusion/sampler.h"
 
 namespace ddpm {

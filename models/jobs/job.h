@@ -9,8 +9,8 @@
 #include <string>
 
 #include "engine/data/dataset.h"
+#include "engine/io/config_reader.h"
 #include "kernels/cluster/process_group.h"
-#include "models/config_reader.h"
 #include "models/model_spec.h"
 
 namespace ddpm {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/nn/state_dict.h"
+#include "engine/io/state_dict.h"
 #include "kernels/core/libraries.h"
 #include "models/model_spec.h"
 #include "models/training/options.h"

@@ -1,7 +1,7 @@
 // A UNetConfig as diffusers' config.json.
 #pragma once
 
-#include "models/config_reader.h"
+#include "engine/io/config_reader.h"
 #include "models/unet/config.h"
 
 namespace ddpm {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <random>
 
+#include "engine/describe_bytes.h"
 #include "engine/io/json.h"
 #include "engine/io/text.h"
 #include "tests/support/faults.h"

@@ -7,7 +7,7 @@
 
 #include "engine/adam.h"
 #include "engine/autograd.h"
-#include "engine/nn/state_dict.h"
+#include "engine/io/state_dict.h"
 #include "engine/program.h"
 #include "kernels/core/check.h"
 #include "models/model.h"

@@ -10,7 +10,7 @@ endfunction()
 # The layers' files, and all that they link but NVIDIA's libraries: a call that the simulator lacks
 # must fail to link. Their own kernels are never taken, since the simulated ones come first.
 add_library(simulated_layers INTERFACE)
-foreach(layer IN ITEMS ddpm_models ddpm_engine ddpm_kernels)
+foreach(layer IN ITEMS ddpm_models ddpm_files ddpm_engine ddpm_kernels)
   get_target_property(libraries ${layer} LINK_LIBRARIES)
   list(FILTER libraries EXCLUDE REGEX "^(CUDA::|ddpm::|ddpm_)|INSTALL_INTERFACE|^::@")
   list(APPEND others ${libraries})

@@ -1,4 +1,4 @@
-#include "engine/nn/state_dict.h"
+#include "engine/io/state_dict.h"
 
 #include <algorithm>
 

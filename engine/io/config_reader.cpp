@@ -1,4 +1,4 @@
-#include "models/config_reader.h"
+#include "engine/io/config_reader.h"
 
 #include <algorithm>
 #include <cmath>
