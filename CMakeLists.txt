@@ -21,7 +21,6 @@ if(DDPM_WITH_VIPS)
 endif()
 
 ddpm_add_layer(models USES ddpm_files)
-ddpm_link_libraries(ddpm_models PkgConfig::ddpm_toml)
 
 if(DDPM_APPS)
   add_subdirectory(apps)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "apps/command.h"
-#include "models/jobs/benchmark.h"
+#include "apps/jobs/benchmark.h"
 
 namespace ddpm::app {
 

@@ -1,9 +1,9 @@
 // ddpm check
-#include "models/jobs/check.h"
+#include "apps/jobs/check.h"
 
 #include "apps/command.h"
+#include "apps/common/names.h"
 #include "kernels/core/build_info.h"
-#include "models/names.h"
 #include "models/presets.h"
 
 namespace ddpm::app {

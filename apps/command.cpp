@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "models/training/options.h"
+#include "apps/jobs/train_options.h"
 
 namespace ddpm::app {
 namespace {

@@ -4,7 +4,8 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "models/jobs/job.h"
+#include "apps/common/data_flags.h"
+#include "apps/common/device_flags.h"
 
 namespace ddpm::app {
 

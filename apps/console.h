@@ -4,7 +4,7 @@
 #include <chrono>
 #include <string>
 
-#include "models/jobs/job.h"
+#include "apps/common/job.h"
 
 namespace ddpm::app {
 

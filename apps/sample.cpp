@@ -1,8 +1,8 @@
 // ddpm sample
-#include "models/jobs/sample.h"
+#include "apps/jobs/sample.h"
 
 #include "apps/command.h"
-#include "models/names.h"
+#include "apps/common/names.h"
 
 namespace ddpm::app {
 

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "apps/command.h"
-#include "models/training/run.h"
+#include "apps/jobs/run.h"
 
 namespace ddpm::app {
 namespace {

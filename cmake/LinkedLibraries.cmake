@@ -7,8 +7,7 @@ find_package(fmt 9 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PNG REQUIRED)
 
-# Debian's CMake packages for these three name files that it does not install, or no target.
+# Debian's CMake packages for these two name files that it does not install, or no target.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ddpm_blas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(ddpm_zip REQUIRED IMPORTED_TARGET libzip)
-pkg_check_modules(ddpm_toml REQUIRED IMPORTED_TARGET tomlplusplus)

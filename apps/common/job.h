@@ -1,0 +1,29 @@
+// What every job has: the other processes, and someone to tell.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "engine/io/config_reader.h"
+#include "kernels/cluster/process_group.h"
+#include "models/diffusion/schedule.h"
+
+namespace ddpm {
+
+struct Progress {
+  const char* activity;  // "training"
+  int64_t done, total;
+  double images_each = 0;  // for a rate in images a second; 0 for none
+  std::string note = {};   // "loss 0.0421"
+};
+
+struct Job {
+  ProcessGroup& group;
+  OnNotice notice = [](const std::string&) {};
+  std::function<void(const Progress&)> progress = [](const Progress&) {};
+};
+
+// Warns of a schedule that leaves some of the image in x_T.
+void warn_of_schedule(const Schedule& schedule, const Job& job);
+
+}  // namespace ddpm

@@ -1,0 +1,28 @@
+// Scoring a model folder on data.
+#pragma once
+
+#include "apps/common/data_flags.h"
+#include "apps/common/device_flags.h"
+#include "models/diffusion/likelihood.h"
+
+namespace ddpm {
+
+struct EvalRequest {
+  std::string model, metric = "loss";
+  DataFlags data;
+  DeviceFlags device;
+  uint64_t seed = 0;
+  std::optional<int64_t> count, batch;
+  std::optional<std::string> split, variance, per_step;
+};
+
+struct Evaluation {
+  Metric metric;
+  Variance variance;
+  int64_t count;
+  Score score;
+};
+
+Evaluation evaluate(const EvalRequest& request, const Job& job);
+
+}  // namespace ddpm

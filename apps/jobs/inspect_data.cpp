@@ -1,0 +1,62 @@
+#include "apps/jobs/inspect_data.h"
+
+#include <algorithm>
+
+#include "apps/common/names.h"
+#include "engine/io/images.h"
+#include "kernels/core/random.h"
+
+namespace ddpm {
+namespace {
+
+constexpr int kMoments = 11;
+
+// Each moment follows from the one before by a single long step.
+void write_forward_path(const Schedule& schedule, std::vector<float> x, Random random,
+                        ImageWriter& writer) {
+  writer.append(x);
+  std::vector<float> noise(x.size());
+  int earlier = -1;
+  for (int moment = 1; moment < kMoments; ++moment) {
+    const int t = moment * schedule.timesteps() / (kMoments - 1) - 1;
+    const double beta = schedule.beta(t, std::exchange(earlier, t));
+    random.step = moment;
+    random.fill_normal(noise);
+    for (size_t i = 0; i < x.size(); ++i)
+      x[i] = std::sqrt(1 - beta) * x[i] + std::sqrt(beta) * noise[i];
+    writer.append(x);
+  }
+}
+
+}  // namespace
+
+Dataset inspect_data(const DataInspection& request, const Job& job) {
+  DDPM_REQUIRE(request.out || !request.noised, "--noised needs --out");
+  ScheduleOptions betas = request.betas;
+  betas.kind = kSchedules.parse(request.schedule, "--schedule");
+  const Schedule schedule(betas);
+  if (request.noised) warn_of_schedule(schedule, job);
+  set_current_device(open_device(
+      {.name = "cpu", .threads = static_cast<int>(request.device.threads.value_or(0))}));
+  Dataset images = choose_split(load_data(request.data, {}, job), request.split)
+                       .head(request.count.value_or(INT32_MAX));
+  if (!request.out || job.group.rank() != 0) return images;
+
+  const bool is_grid = Path(*request.out).extension() == ".png";
+  const int64_t usual = request.noised ? 8 : is_grid ? 64 : images.count();
+  const int64_t count = std::min(images.count(), request.count.value_or(usual));
+  const auto writer =
+      open_image_writer(*request.out, images.shape, count * (request.noised ? kMoments : 1),
+                        request.noised ? kMoments : 0);
+  for (uint32_t i = 0; i < count; ++i) {
+    if (request.noised) {
+      write_forward_path(schedule, images.floats(i, 1), {request.seed, 0, 0, i}, *writer);
+    } else {
+      writer->append(images.floats(i, 1));
+    }
+  }
+  writer->finish();
+  return images;
+}
+
+}  // namespace ddpm

@@ -1,0 +1,54 @@
+// The folder of a training run: what lies where, and saving into it without losing anything.
+#pragma once
+
+#include <future>
+#include <optional>
+#include <vector>
+
+#include "apps/jobs/checkpoint.h"
+
+namespace ddpm {
+
+struct RunPaths {
+  Path root;
+
+  Path options() const { return root / "options.toml"; }
+  Path model() const { return root / "model"; }
+  Path metrics() const { return root / "metrics.jsonl"; }
+  Path events() const { return root / "events.out.tfevents.0.ddpm"; }
+  Path checkpoint(int64_t step) const;
+  Path preview(int64_t step) const;
+
+  // Newest first.
+  std::vector<Path> checkpoints() const;
+};
+
+// The newest checkpoint, if there is any. A damaged one is refused, naming the newest good one.
+std::optional<Checkpoint> read_newest_checkpoint(const RunPaths& paths);
+
+// Only one process at a time has a run's folder.
+class RunFolder {
+ public:
+  // Refuses a folder with anything in it, unless it is a run and is to be resumed. It writes
+  // nothing, and a folder that it had to make goes again if nothing is written.
+  RunFolder(RunPaths paths, bool resume);
+  ~RunFolder();
+
+  // Clears away what a killed run left after `step`, and writes the options.
+  void begin(const TrainOptions& options, int64_t step) const;
+
+  // Returns at once, unless the last save is still being written. In the background it syncs the
+  // logs, writes the checkpoint, then the model, and only then removes old checkpoints.
+  void save(Checkpoint checkpoint, const Layout& layout);
+  // Both throw what a save in the background ran into.
+  void check_save();
+  void finish_save();
+
+ private:
+  RunPaths paths_;
+  bool made_folder_;
+  std::optional<FolderLock> lock_;
+  std::future<void> saving_;
+};
+
+}  // namespace ddpm

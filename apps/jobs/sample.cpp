@@ -1,0 +1,135 @@
+#include "apps/jobs/sample.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "apps/common/batch_fit.h"
+#include "apps/common/names.h"
+#include "apps/jobs/sample_plan.h"
+#include "models/diffusion/interpolation.h"
+#include "models/model.h"
+#include "models/pipeline_folder.h"
+
+namespace ddpm {
+namespace {
+
+Sampler make_sampler(const Model& model, const SamplePlan& plan, const SamplerOptions& options,
+                     int batch) {
+  Sampler sampler(model.denoiser(), model.diffusion(), plan.shape, batch, options,
+                  model.spec().takes_labels());
+  if (model.spec().takes_labels()) sampler.set_labels(std::vector(batch, plan.label));
+  sampler.program().prepare();
+  return sampler;
+}
+
+// The noise from which DDIM draws each of the two ends.
+std::vector<float> invert_ends(const Model& model, const SamplePlan& plan) {
+  SamplerOptions options = plan.options;
+  options.invert = true;
+  options.clip = Clip::none;
+  options.threshold_ratio = 0;
+  return make_sampler(model, plan, options, 2).draw_from(plan.ends);
+}
+
+// Replaces the seeded noise of the images from `first` by what the request gives instead.
+void place_given_starts(const SamplePlan& plan, std::span<const float> inverted_ends, int64_t first,
+                        int64_t count, std::vector<float>& start) {
+  const int64_t values = plan.shape.values();
+  if (!plan.given_noise.empty())
+    std::copy_n(&plan.given_noise[first * values], count * values, start.begin());
+  for (int64_t n = 0; n < count && !inverted_ends.empty(); ++n) {
+    const double share = static_cast<double>(first + n) / static_cast<double>(plan.count - 1);
+    std::ranges::copy(slerp(inverted_ends.first(values), inverted_ends.last(values), share),
+                      &start[n * values]);
+  }
+}
+
+// Evenly spaced moments of the first few images' way from noise.
+class Trajectory {
+ public:
+  Trajectory(Path path, const SamplePlan& plan, int steps)
+      : path_(std::move(path)), count_(std::min<int64_t>(plan.count, 16)), steps_(steps) {
+    const bool animated = path_.extension() == ".gif";
+    frames_.resize(std::min(steps, animated ? 50 : 10) + 1, Images{plan.shape});
+    check_animation(path_, plan.shape, count_, static_cast<int>(frames_.size()));
+  }
+
+  // Collective. `own` is the number of this rank's images that are real.
+  void note(int step, const Sampler& sampler, int64_t own, ProcessGroup& group) {
+    for (size_t i = 0; i < frames_.size(); ++i) {
+      if (i * steps_ / (frames_.size() - 1) != static_cast<size_t>(step)) continue;
+      Images& frame = frames_[i];
+      std::vector<float> state = sampler.state();
+      state.resize(own * frame.shape.values());
+      const std::vector<float> all = gather_values(group, state);
+      frame.values.insert(frame.values.end(), all.begin(), all.end());
+      frame.values.resize(std::min(frame.count(), count_) * frame.shape.values());
+    }
+  }
+
+  bool wants(int64_t image) const { return image < count_; }
+  void write() const { write_animation(path_, frames_); }
+
+ private:
+  Path path_;
+  int64_t count_;
+  int steps_;
+  std::vector<Images> frames_;
+};
+
+}  // namespace
+
+SampleSummary sample(const SampleRequest& request, const Job& job) {
+  const ModelSpec spec = read_pipeline_spec(request.model, job.notice);
+  const SamplePlan plan = plan_sampling(request, spec);
+  warn_of_schedule(spec.scheduler.diffusion.schedule, job);
+  const bool writes = job.group.rank() == 0;
+  const auto writer =
+      writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns) : nullptr;
+  start_device(request.device, job);
+
+  const int64_t share = ceil_div(plan.count, job.group.size());
+  const int64_t usual = ceil_div(share, ceil_div(share, current_device()->is_cuda() ? 256 : 32));
+  const int batch = fitting_batch(
+      request.batch ? std::optional(std::min(*request.batch, share)) : std::nullopt, usual, job,
+      [&](int size) { make_sampler(Model(spec), plan, plan.options, size); });
+  const Model model(spec);
+  assign_pipeline_weights(request.model, model.parameters());
+  Sampler sampler = make_sampler(model, plan, plan.options, batch);
+  std::optional<Trajectory> trajectory;
+  if (request.trajectory) trajectory.emplace(*request.trajectory, plan, sampler.steps());
+  const std::vector<float> inverted_ends = plan.ends.empty() ? plan.ends : invert_ends(model, plan);
+
+  // In each round every rank draws one batch, and rank 0 writes them in order.
+  const int64_t round = int64_t{batch} * job.group.size(), rounds = ceil_div(plan.count, round);
+  for (int64_t done = 0; done < plan.count; done += round) {
+    const int64_t first = std::min(done + int64_t{batch} * job.group.rank(), plan.count);
+    const int64_t own = std::min<int64_t>(plan.count - first, batch);
+    if (request.each_label) sampler.set_labels(labels_in_turn(first, batch, spec.no_label()));
+    std::vector<float> start = sampler.starting_point(first);
+    if (own > 0) place_given_starts(plan, inverted_ends, first, own, start);
+
+    sampler.restart(start, first);
+    for (int step = 0; step <= sampler.steps(); ++step) {
+      if (step > 0) sampler.program().run();
+      if (trajectory && trajectory->wants(done)) trajectory->note(step, sampler, own, job.group);
+      if (step % 32 == 0) current_device()->synchronize();  // so that the progress shown is real
+      const int64_t total = rounds * sampler.steps();
+      job.progress({"sampling", done / round * sampler.steps() + step, total,
+                    static_cast<double>(plan.count) / static_cast<double>(total)});
+    }
+    std::vector<float> images = sampler.state();
+    images.resize(own * plan.shape.values());
+    DDPM_REQUIRE(
+        std::ranges::all_of(images, [](float value) { return std::isfinite(value); }),
+        "sampling gave values that are not finite: try --clip rederive, less --guidance or "
+        "--precision fp32");
+    images = gather_values(job.group, images);
+    if (writes) writer->append(images);
+  }
+  if (writes) writer->finish();
+  if (writes && trajectory) trajectory->write();
+  return {plan.count, plan.shape, kSamplers.of(plan.options.kind), sampler.steps()};
+}
+
+}  // namespace ddpm

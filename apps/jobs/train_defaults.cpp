@@ -1,0 +1,150 @@
+#include "apps/jobs/train_defaults.h"
+
+#include <algorithm>
+
+#include "models/unet/config_json.h"
+
+namespace ddpm {
+namespace {
+
+template <class T, class Default>
+const T& or_default(std::optional<T>& option, Default value) {
+  if (!option) option = value;
+  return *option;
+}
+
+template <class Enum, size_t kCount>
+void resolve_choice(std::optional<std::string>& option, const char* flag,
+                    const Names<Enum, kCount>& names, Enum& value) {
+  value = names.parse(or_default(option, names.of(value)), flag);
+}
+
+Schedule resolve_schedule(TrainOptions& o, ScheduleOptions schedule) {
+  if (o.schedule || o.timesteps || o.beta_start || o.beta_end) schedule.betas.clear();
+  if (schedule.betas.empty()) {
+    resolve_choice(o.schedule, "--schedule", kSchedules, schedule.kind);
+    schedule.timesteps = static_cast<int>(or_default(o.timesteps, schedule.timesteps));
+    if (schedule.kind == BetaSchedule::cosine) {
+      DDPM_REQUIRE(!o.beta_start && !o.beta_end,
+                   "the cosine schedule takes no --beta-start or --beta-end");
+    } else {
+      schedule.beta_start = or_default(o.beta_start, schedule.beta_start);
+      schedule.beta_end = or_default(o.beta_end, schedule.beta_end);
+    }
+  }
+  schedule.zero_snr = or_default(o.zero_snr, schedule.zero_snr);
+  return Schedule(schedule);
+}
+
+void resolve_objective(TrainOptions& o, SchedulerConfig& scheduler) {
+  Diffusion& diffusion = scheduler.diffusion;
+  diffusion.schedule = resolve_schedule(o, diffusion.schedule.options());
+  resolve_choice(o.predict, "--predict", kPredictions, diffusion.prediction);
+  if (o.loss == "hybrid") diffusion.variance = Variance::learned;
+  resolve_choice(o.variance, "--variance", kVariances, diffusion.variance);
+  diffusion.direct_variance &= diffusion.variance == Variance::learned;
+  Loss loss = diffusion.variance == Variance::learned ? Loss::hybrid : Loss::simple;
+  resolve_choice(o.loss, "--loss", kLosses, loss);
+  check_loss(diffusion, loss);
+  // Only this spacing starts at the last timestep, the one that is pure noise.
+  if (*o.zero_snr) scheduler.sampling.spacing = Spacing::trailing;
+}
+
+void resolve_classes(const TrainOptions& o, ModelSpec& spec, const Dataset& images,
+                     bool fine_tuning) {
+  if (!*o.conditional) {
+    DDPM_REQUIRE(!fine_tuning || !spec.takes_labels(),
+                 "{} takes labels, so it cannot be fine-tuned without them", *o.model);
+    spec.unet.classes.reset();
+    return;
+  }
+  DDPM_REQUIRE(!images.labels.empty(),
+               "training on labels needs data that has them, such as a sub-folder for each class, "
+               "and {} has none",
+               *o.data.path);
+  const auto classes = static_cast<int>(images.class_names.size());
+  DDPM_REQUIRE(classes < kMostClasses, "the data has {} classes; the limit is {}", classes,
+               kMostClasses - 1);
+  DDPM_REQUIRE(!fine_tuning || spec.unet.classes == classes + 1,
+               "the data has {} classes, but {} was trained on {}", classes, *o.model,
+               spec.no_label());
+  spec.unet.classes = classes + 1;
+  spec.class_names = images.class_names;
+  spec.knows_no_label = *o.label_dropout > 0;
+}
+
+std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.height, shape.width); }
+
+}  // namespace
+
+TrainOptions normalised(TrainOptions o) {
+  const auto absolute = [](std::string& path) {
+    DDPM_REQUIRE(!path.empty(), "a path cannot be empty");
+    path = std::filesystem::weakly_canonical(std::filesystem::absolute(path)).string();
+  };
+  check_ranges(o);
+  if (o.data.path) absolute(*o.data.path);
+  if (o.model && !find_preset(*o.model) && std::filesystem::exists(*o.model)) absolute(*o.model);
+  if (o.data.size) o.data.size = size_text(parse_size(*o.data.size));
+  return o;
+}
+
+ModelSpec resolve_options(TrainOptions& o, const Job& job) {
+  DDPM_REQUIRE(o.data.path, "--data is required");
+  auto [spec, recipe] = describe_model(or_default(o.model, "tiny"), job.notice);
+  resolve_objective(o, spec.scheduler);
+  warn_of_schedule(spec.scheduler.diffusion.schedule, job);
+  spec.unet.dropout = or_default(o.dropout, spec.unet.dropout);
+  if (or_default(o.conditional, spec.takes_labels())) or_default(o.label_dropout, 0.1);
+  DDPM_REQUIRE(*o.conditional || !o.label_dropout, "--label-dropout needs --conditional");
+
+  const int64_t interval = std::max<int64_t>(or_default(o.steps, recipe.steps) / 200, 500);
+  for (auto* every : {&o.save_every, &o.preview_every, &o.eval_every}) or_default(*every, interval);
+  or_default(o.batch, recipe.batch);
+  or_default(o.lr, recipe.learning_rate);
+  or_default(o.warmup, recipe.warmup);
+  or_default(o.flip, recipe.flip);
+  or_default(o.ema, 0.9999);
+  or_default(o.grad_clip, 1);
+  or_default(o.accumulate, 1);
+  or_default(o.keep, 3);
+  or_default(o.seed, 0);
+  if (o.data.size) {
+    const ImageShape size = parse_size(*o.data.size);
+    spec.unet.check_image_size(size.height, size.width);
+  }
+  return spec;
+}
+
+ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec) {
+  return find_preset(*options.model) ? ImageShape{} : spec.unet.image_shape();
+}
+
+void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images) {
+  const bool fine_tuning = is_model_folder(*o.model);
+  const UNetConfig before = spec.unet;
+  fit_to_images(spec, images.shape);
+  DDPM_REQUIRE(!fine_tuning || (spec.unet.in_channels == before.in_channels &&
+                                spec.unet.out_channels == before.out_channels),
+               "{} maps {} channels to {}, but this --channels and --variance need {} to {}",
+               *o.model, before.in_channels, before.out_channels, spec.unet.in_channels,
+               spec.unet.out_channels);
+  resolve_classes(o, spec, images, fine_tuning);
+  o.data.size = size_text(images.shape);
+  o.data.channels = images.shape.channels;
+}
+
+StepRecipe step_recipe(const TrainOptions& o) {
+  return {.batch = static_cast<int>(*o.batch),
+          .accumulate = static_cast<int>(*o.accumulate),
+          .adam = {.learning_rate = *o.lr,
+                   .warmup = static_cast<int>(*o.warmup),
+                   .max_norm = *o.grad_clip,
+                   .ema_decay = *o.ema},
+          .loss = kLosses.parse(*o.loss, "--loss"),
+          .flip = *o.flip,
+          .label_dropout = static_cast<float>(o.label_dropout.value_or(0)),
+          .seed = static_cast<uint64_t>(*o.seed)};
+}
+
+}  // namespace ddpm

@@ -1,0 +1,26 @@
+// From what a user asked for to the model and the options of a new run.
+#pragma once
+
+#include "apps/jobs/train_options.h"
+#include "models/presets.h"
+#include "models/training/trainer.h"
+
+namespace ddpm {
+
+// Writes paths and sizes in one way, so that two commands can be compared.
+TrainOptions normalised(TrainOptions options);
+
+// Fills in every default that needs no data, and returns the model. Refuses what cannot go
+// together.
+ModelSpec resolve_options(TrainOptions& options, const Job& job);
+
+// What images must be brought to: a fine-tuned model's shape, or a config's; zeros for a preset.
+ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec);
+
+// The rest: size, channels and classes.
+void resolve_for_data(TrainOptions& options, ModelSpec& spec, const Dataset& images);
+
+// Of resolved options.
+StepRecipe step_recipe(const TrainOptions& options);
+
+}  // namespace ddpm

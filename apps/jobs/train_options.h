@@ -1,0 +1,130 @@
+// The options of a training run. Flags, TOML files and checkpoints all go through one list.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "apps/common/data_flags.h"
+#include "apps/common/device_flags.h"
+#include "apps/common/names.h"
+#include "engine/io/file.h"
+
+namespace ddpm {
+
+// Absent means "not given". `resolve_options` fills in the defaults.
+struct TrainOptions {
+  std::optional<std::string> out, model, schedule, predict, loss, variance;
+  DataFlags data;
+  DeviceFlags device;
+  std::optional<int64_t> steps, batch, warmup, accumulate, timesteps, seed;
+  std::optional<int64_t> save_every, preview_every, eval_every, keep;
+  std::optional<double> lr, ema, dropout, grad_clip, beta_start, beta_end, label_dropout,
+      max_minutes;
+  std::optional<bool> flip, zero_snr, conditional, stream, resume;
+};
+
+// Each part is recorded anew, so the program grows with their number.
+constexpr int kMostAccumulations = 256;
+
+enum class OnResume {
+  fixed,       // it defines the run
+  changeable,  // a new value replaces the stored one
+  not_stored,  // it belongs to one command
+};
+
+struct OptionInfo {
+  const char* name;
+  std::string help;
+  OnResume on_resume;
+  double least = 0, most = 0;  // of a number
+};
+
+// Calls `visit(info, field of each of the options…)` for every option.
+template <class Visit, class... Options>
+void each_option(Visit&& visit, Options&... o) {
+  using enum OnResume;
+  const auto add = [&](const OptionInfo& info, auto&... fields) { visit(info, fields...); };
+  constexpr double kMostSteps = 2e9;
+  add({"data", "Image folder, IDX file or folder, CIFAR folder, .npy or .npz", changeable},
+      o.data.path...);
+  add({"out", "The run's folder", not_stored}, o.out...);
+  add({"resume", "Go on from the run's newest checkpoint", not_stored}, o.resume...);
+  add({"model",
+       "tiny|small|cifar10|celebahq256, a config.json, or a model folder to fine-tune [tiny]",
+       fixed},
+      o.model...);
+  add({"size", "Resize and crop images to N or HxW [as the data]", fixed}, o.data.size...);
+  add({"channels", "Convert images to this many channels [as the data]", fixed, 1, 16384},
+      o.data.channels...);
+  add({"data-layout", "Axes of an array: auto|nhwc|nchw [auto]", changeable}, o.data.layout...);
+  add({"data-range", "Black and white in an array, as LOW,HIGH [auto]", changeable},
+      o.data.range...);
+  add({"steps", "Steps in all [the preset's: 2000 for tiny]", changeable, 1, kMostSteps},
+      o.steps...);
+  add({"max-minutes", "Save and stop after training this long [no limit]", not_stored, 0, 1e9},
+      o.max_minutes...);
+  add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", fixed, 1, 1 << 20},
+      o.batch...);
+  add({"accumulate", "Take each batch in this many parts, in less memory [1]", changeable, 1,
+       kMostAccumulations},
+      o.accumulate...);
+  add({"lr", "Learning rate [the preset's: 1e-3 for tiny]", changeable, 1e-30, 1e30}, o.lr...);
+  add({"warmup", "Steps over which the rate rises [the preset's: 100 for tiny]", changeable, 0,
+       kMostSteps},
+      o.warmup...);
+  add({"ema", "Highest decay of the weights' moving average [0.9999]", changeable, 0, 1}, o.ema...);
+  add({"grad-clip", "Largest gradient norm; 0 for no clipping [1]", changeable, 0, 1e30},
+      o.grad_clip...);
+  add({"dropout", "Dropout rate [the model's: 0.1 for cifar10]", fixed, 0, 0.999}, o.dropout...);
+  add({"flip", "Mirror half of the images [on for cifar10 and celebahq256]", fixed}, o.flip...);
+  add({"timesteps", "Length T of the forward process [1000]", fixed, 2, Schedule::kMostTimesteps},
+      o.timesteps...);
+  add({"schedule", kSchedules.list() + " [linear]", fixed}, o.schedule...);
+  add({"beta-start", "The first beta [0.0001]", fixed, 0, 1}, o.beta_start...);
+  add({"beta-end", "The last beta [0.02]", fixed, 0, 1}, o.beta_end...);
+  add({"zero-snr", "Rescale the schedule to end in pure noise [off]", fixed}, o.zero_snr...);
+  add({"predict", kPredictions.list() + " [eps]", fixed}, o.predict...);
+  add({"loss", kLosses.list() + " [simple; hybrid with a learned variance]", fixed}, o.loss...);
+  add({"variance", kVariances.list() + " [small; large for cifar10]", fixed}, o.variance...);
+  add({"conditional", "Train on the data's labels [off]", fixed}, o.conditional...);
+  add({"label-dropout", "Share of labels hidden, which guidance needs [0.1]", fixed, 0, 0.999},
+      o.label_dropout...);
+  add({"save-every", "Steps between checkpoints; 0 for only the last [500, or a 200th of the run]",
+       changeable, 0, kMostSteps},
+      o.save_every...);
+  add({"preview-every", "Steps between preview grids; 0 for none [likewise]", changeable, 0,
+       kMostSteps},
+      o.preview_every...);
+  add({"eval-every", "Steps between held-out losses; 0 for none [likewise]", changeable, 0,
+       kMostSteps},
+      o.eval_every...);
+  add({"keep", "Checkpoints to keep [3]", changeable, 1, 1e6}, o.keep...);
+  add({"stream", "Feed batches from the host [on a GPU, only if the data does not fit]",
+       changeable},
+      o.stream...);
+  add({"seed", "Seed of the weights, the noise and the order [0]", fixed, 0, 0x1p63}, o.seed...);
+  add({"device", "auto|cpu|cuda|cuda:N [auto]", changeable}, o.device.device...);
+  add({"precision",
+       kPrecisions.list() +
+           " [bf16; fp32 on the CPU; on a card without bf16, fp16 to train and else fp32]",
+       changeable},
+      o.device.precision...);
+  add({"threads", "CPU threads [every core]", not_stored, 1, 4096}, o.device.threads...);
+}
+
+// Refuses a number out of its range.
+void check_ranges(const TrainOptions& options);
+
+// `over`, with whatever it leaves out taken from `under`.
+TrainOptions overlay(TrainOptions over, const TrainOptions& under);
+
+// Keys are the flags' names, with dashes or underscores. An unknown key is refused.
+TrainOptions parse_options(std::string_view toml, const std::string& source);
+TrainOptions read_options(const Path& path);
+// The options that a run stores.
+std::string options_toml(const TrainOptions& options);
+
+// The options of a resumed run. Refuses a change to a fixed one, naming it.
+TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stored);
+
+}  // namespace ddpm
