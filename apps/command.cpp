@@ -30,17 +30,17 @@ CLI::Validator whole_number(int64_t least, int64_t most) {
 }
 
 void add_variant_flag(CLI::App& command, DeviceFlags& flags) {
-  const auto take = [&flags](const std::vector<std::string>& wishes) {
-    for (const std::string& wish : wishes) {
-      const size_t equals = wish.find('=');
+  const auto take = [&flags](const std::vector<std::string>& requests) {
+    for (const std::string& request : requests) {
+      const size_t equals = request.find('=');
       DDPM_REQUIRE(equals != std::string::npos, "--variant is \"{}\", but must be KERNEL=VARIANT",
-                   wish);
-      flags.variants[wish.substr(0, equals)] = wish.substr(equals + 1);
+                   request);
+      flags.variants[request.substr(0, equals)] = request.substr(equals + 1);
     }
   };
   command
       .add_option_function<std::vector<std::string>>(
-          "--variant", take, "KERNEL=VARIANT, such as conv=mma or all=plain [the fastest]")
+          "--variant", take, "KERNEL=VARIANT, such as conv=mma or all=plain [autotuned]")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }

@@ -29,7 +29,8 @@ Action define_sample(CLI::App& command) {
   command.add_option("--threshold-max", r.threshold_max, "The highest such threshold [no limit]");
   command.add_option("--label", r.label, "The class to draw, by name or number [no label]");
   command.add_flag("--each-label", r.each_label, "Draw every class in turn");
-  command.add_option("--guidance", r.guidance, "unlabelled + W * (labelled - unlabelled) [1]");
+  command.add_option("--guidance", r.guidance,
+                     "Classifier-free guidance: unlabelled + W * (labelled - unlabelled) [1]");
   command.add_option("--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
   command.add_option("--image", r.image, "Start from this image, with noise added");
   command.add_option("--strength", r.strength,

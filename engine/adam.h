@@ -1,4 +1,5 @@
-// Adam, with linear warm-up, clipping by the global norm, and a moving average of the weights.
+// Adam, with linear warm-up, clipping by the global norm, and an exponential moving average
+// (EMA) of the weights.
 #pragma once
 
 #include "engine/nn.h"
@@ -10,7 +11,7 @@ struct AdamOptions {
   double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
   int warmup = 0;       // updates over which the rate rises from 0
   double max_norm = 0;  // 0: no clipping
-  // After n updates the average decays by min(ema_decay, (1 + n) / (10 + n)).
+  // After n updates the EMA decays by min(ema_decay, (1 + n) / (10 + n)).
   double ema_decay = 0.9999;
   // For fp16: where the loss scale starts, from 1 to 2²⁴. 0 for none.
   double loss_scale = 0;
@@ -18,7 +19,7 @@ struct AdamOptions {
 
 class Adam {
  public:
-  // The average starts as a copy of the parameters, so initialise or load those first.
+  // The EMA starts as a copy of the parameters, so initialise or load those first.
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {});
 
   // Applies the gradients, unless one is not finite, and has the next backward pass overwrite
@@ -31,7 +32,8 @@ class Adam {
   Tensor loss_scale() const;
 
   // Flat arrays, laid out as the parameters are.
-  const Tensor& averages() const { return averages_; }
+  const Tensor& ema() const { return ema_; }
+  const Tensor& averages() const { return ema(); }  // its other name
   const Tensor& first_moments() const { return first_moments_; }
   const Tensor& second_moments() const { return second_moments_; }
 
@@ -45,7 +47,7 @@ class Adam {
 
   const Parameters* parameters_;
   AdamOptions options_;
-  Tensor averages_, first_moments_, second_moments_, state_, loss_scale_;
+  Tensor ema_, first_moments_, second_moments_, state_, loss_scale_;
 };
 
 }  // namespace ddpm

@@ -18,7 +18,7 @@ struct KernelTotal {
   LaunchCounters counters = {};
 };
 
-// Time by kernel, largest first: each launch's median over `runs`, one after another on one lane.
+// Time by kernel, largest first: each launch's median over `runs`, one after another on one stream.
 // It runs the program `runs` + 1 times.
 std::vector<KernelTotal> time_by_kernel(Program& program, int runs);
 

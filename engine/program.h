@@ -43,7 +43,7 @@ class Operands {
 
 using LaunchCounters = std::map<std::string, double>;
 
-struct Contest;
+struct AutotuneCase;
 
 // What is known of a launch. Only the counters need it to have run.
 struct LaunchInfo {
@@ -51,13 +51,13 @@ struct LaunchInfo {
   std::string variant;                // the one that was chosen when it was recorded
   std::vector<std::string> variants;  // all that could serve
   std::string shapes;
-  Lane lane = Lane::main;
-  double flops = 0;  // of convolutions and matrix products
+  StreamId lane = StreamId::main;  // its CUDA stream
+  double flops = 0;                // of convolutions and matrix products
   double bytes = 0;
   LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
   int count = 1;                 // of our kernels and of library calls: a variant may take several
   // The convolution, product or attention that it is, or is part of. The innermost comes first.
-  std::vector<std::shared_ptr<const Contest>> contests = {};
+  std::vector<std::shared_ptr<const AutotuneCase>> autotune_cases = {};
 };
 
 struct Launch {
@@ -76,12 +76,13 @@ void submit(Launch launch);
 
 // `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program.
 template <class Args, class Arguments>
-Launch make_launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
+Launch make_launch(const Kernel<Args>& kernel, Arguments arguments,
+                   StreamId stream = StreamId::main) {
   struct NoAddresses : Operands {
     void* use(const Tensor&, Access, size_t) override { return nullptr; }
   } none;
   const Args shapes = arguments(none);
-  LaunchInfo info{kernel.name, kernel.choose(*current_device(), shapes).name, {}, {}, lane};
+  LaunchInfo info{kernel.name, kernel.choose(*current_device(), shapes).name, {}, {}, stream};
   for (const auto* variant : kernel.serving(*current_device(), shapes)) {
     info.variants.emplace_back(variant->name);
   }
@@ -91,8 +92,8 @@ Launch make_launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = 
 }
 
 template <class Args, class Arguments>
-void launch(const Kernel<Args>& kernel, Arguments arguments, Lane lane = Lane::main) {
-  submit(make_launch(kernel, std::move(arguments), lane));
+void launch(const Kernel<Args>& kernel, Arguments arguments, StreamId stream = StreamId::main) {
+  submit(make_launch(kernel, std::move(arguments), stream));
 }
 
 class Program {
@@ -108,13 +109,13 @@ class Program {
   void prepare();
   // Queues the whole program, and on a GPU returns before it is done.
   void run();
-  // One run without the graph, on the main lane. `visit` gets each launch in order, and calls
+  // One run without the graph, on the main stream. `visit` gets each launch in order, and calls
   // `run` to start it: once for a plain run, more often to time it, or never to leave it out.
   void walk(const std::function<void(const LaunchInfo&, const std::function<void()>& run)>& visit);
 
   std::vector<LaunchInfo> launches() const;
   size_t arena_bytes() const;
-  // A line for each launch: lane, name, shapes, FLOPs, bytes and live memory.
+  // A line for each launch: stream, name, shapes, FLOPs, bytes and live memory.
   std::string listing() const;
 
  private:

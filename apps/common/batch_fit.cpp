@@ -1,7 +1,7 @@
 #include "apps/common/batch_fit.h"
 
 #include "engine/program/memory_fit.h"
-#include "engine/program/wishes.h"
+#include "engine/program/variant_requests.h"
 #include "engine/tensor.h"
 #include "kernels/core/check.h"
 
@@ -21,7 +21,7 @@ int fitting_batch(std::optional<int64_t> given, int64_t usual, const Job& job,
                describe_shortage(available, [&] { build(1); }));
   DDPM_REQUIRE(!given || fitting == wanted, "a batch of {} {}: use --batch {} or less", wanted,
                describe_shortage(available, [&] { build(wanted); }), fitting);
-  check_wishes([&] { build(fitting); });
+  check_variant_requests([&] { build(fitting); });
   return fitting;
 }
 

@@ -71,7 +71,7 @@ int main() try {
   });
   for (int i = 0; i < kSteps; ++i) step.run();
 
-  parameters.assign(adam.averages());
+  parameters.assign(adam.ema());
   const std::vector<float> points = Sampler(mlp, diffusion, {1, 1, 2}, kPoints).draw();
   draw(points);
   std::cout << "mean distance to the spiral: " << mean_distance(points, spiral()) << "\n";

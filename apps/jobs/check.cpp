@@ -7,7 +7,7 @@
 #include "apps/common/names.h"
 #include "apps/jobs/check_rare_launches.h"
 #include "apps/jobs/check_steps.h"
-#include "engine/program/wishes.h"
+#include "engine/program/variant_requests.h"
 #include "engine/storage.h"
 #include "models/model.h"
 
@@ -59,13 +59,13 @@ CheckResult check_current_device(const CheckRequest& request, const Job& job) {
   Device& device = *current_device();
   const std::vector<Precision> precisions = precisions_to_check(device, request);
   device.precision = precisions[0];  // the one that takes most memory
-  const auto wishes = std::exchange(device.tuning.variants, {});
+  const auto requests = std::exchange(device.tuning.variants, {});
   fitting_batch(request.batch, 0, job, [&](int batch) {
     CheckedSteps{steps.preset, batch}.allocate();
   });
-  device.tuning.variants = wishes;
+  device.tuning.variants = requests;
   device.precision = precisions.back();  // the one that has most variants
-  check_wishes([&] {
+  check_variant_requests([&] {
     steps.allocate();
     const Model model(steps.preset.spec);
     const Sampler sampler(model.denoiser(), model.diffusion(), model.image_shape(), steps.batch, {},

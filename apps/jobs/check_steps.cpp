@@ -53,7 +53,7 @@ std::shared_ptr<Sampler> new_sampler(const CheckedSteps& steps) {
 std::vector<float> flat_state(const Trainer& trainer) {
   const TrainingState state = trainer.state();
   std::vector<float> all = state.weights;
-  for (const auto* part : {&state.averages, &state.first_moments, &state.second_moments}) {
+  for (const auto* part : {&state.ema, &state.first_moments, &state.second_moments}) {
     all.insert(all.end(), part->begin(), part->end());
   }
   return all;

@@ -26,7 +26,7 @@ struct CheckedSteps {
     std::vector<float> sampled;
   };
   Results replayed() const;
-  // Without the graph and its lanes. It gives only `trained` and `sampled`.
+  // Without the graph and its streams. It gives only `trained` and `sampled`.
   Results launched_one_by_one() const;
 
   // Against `reference`, which the CPU replayed in fp32, and then against plain launches.

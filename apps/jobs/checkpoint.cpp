@@ -13,7 +13,7 @@ struct SavedArray {
   std::vector<float> TrainingState::*values;
 };
 constexpr SavedArray kSavedArrays[] = {{"weights/", &TrainingState::weights},
-                                       {"ema/", &TrainingState::averages},
+                                       {"ema/", &TrainingState::ema},
                                        {"adam_m/", &TrainingState::first_moments},
                                        {"adam_v/", &TrainingState::second_moments}};
 

@@ -113,7 +113,7 @@ void RunFolder::save(Checkpoint checkpoint, const Layout& layout) {
     sync_file(paths.events());
     sync_folder(paths.root);
     write_checkpoint(paths.checkpoint(saved.state.step), saved, layout);
-    write_pipeline(paths.model(), saved.spec, layout, saved.state.averages);
+    write_pipeline(paths.model(), saved.spec, layout, saved.state.ema);
     const std::vector<Path> all = paths.checkpoints();
     for (size_t i = *saved.options.keep; i < all.size(); ++i) fs::remove(all[i]);
   });

@@ -4,7 +4,7 @@
 #include "apps/common/device_flags.h"
 #include "apps/jobs/train_defaults.h"
 #include "engine/program/memory_fit.h"
-#include "engine/program/wishes.h"
+#include "engine/program/variant_requests.h"
 
 namespace ddpm {
 namespace {
@@ -80,7 +80,7 @@ bool fit_in_memory(const RunSetup& setup, const Job& job) {
         parts <= kMostAccumulations ? fmt::format(", or keep it with --accumulate {}", parts) : "");
   }
 
-  check_wishes([&] { build(part); });
+  check_variant_requests([&] { build(part); });
 
   const size_t data_bytes = setup.data.train.count() * setup.data.train.image_bytes();
   const bool data_fits = planned_bytes([&] { build(part); }) + data_bytes <= available;

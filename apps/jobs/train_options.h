@@ -65,14 +65,14 @@ void each_option(Visit&& visit, Options&... o) {
       o.max_minutes...);
   add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", fixed, 1, 1 << 20},
       o.batch...);
-  add({"accumulate", "Take each batch in this many parts, in less memory [1]", changeable, 1,
+  add({"accumulate", "Gradient accumulation: take each batch in this many parts [1]", changeable, 1,
        kMostAccumulations},
       o.accumulate...);
   add({"lr", "Learning rate [the preset's: 1e-3 for tiny]", changeable, 1e-30, 1e30}, o.lr...);
   add({"warmup", "Steps over which the rate rises [the preset's: 100 for tiny]", changeable, 0,
        kMostSteps},
       o.warmup...);
-  add({"ema", "Highest decay of the weights' moving average [0.9999]", changeable, 0, 1}, o.ema...);
+  add({"ema", "Highest decay of the weights' EMA [0.9999]", changeable, 0, 1}, o.ema...);
   add({"grad-clip", "Largest gradient norm; 0 for no clipping [1]", changeable, 0, 1e30},
       o.grad_clip...);
   add({"dropout", "Dropout rate [the model's: 0.1 for cifar10]", fixed, 0, 0.999}, o.dropout...);
@@ -87,7 +87,8 @@ void each_option(Visit&& visit, Options&... o) {
   add({"loss", kLosses.list() + " [simple; hybrid with a learned variance]", fixed}, o.loss...);
   add({"variance", kVariances.list() + " [small; large for cifar10]", fixed}, o.variance...);
   add({"conditional", "Train on the data's labels [off]", fixed}, o.conditional...);
-  add({"label-dropout", "Share of labels hidden, which guidance needs [0.1]", fixed, 0, 0.999},
+  add({"label-dropout", "Share of labels hidden, for classifier-free guidance [0.1]", fixed, 0,
+       0.999},
       o.label_dropout...);
   add({"save-every", "Steps between checkpoints; 0 for only the last [500, or a 200th of the run]",
        changeable, 0, kMostSteps},

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <set>
 
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 #include "engine/program/observer.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
@@ -132,7 +132,7 @@ double error_of_words(const ReferenceLaunch& reference, const Contents& results,
 
 // A convolution, a product or fused attention. Its variant was settled when it was recorded.
 bool is_product(const LaunchInfo& launch) {
-  return !launch.contests.empty() && launch.contests[0]->kernel == launch.name;
+  return !launch.autotune_cases.empty() && launch.autotune_cases[0]->kernel == launch.name;
 }
 
 // After dx, this kernel writes sums over pixels. They are as coarse as their terms, and in a group
@@ -209,12 +209,12 @@ Agreement compare_variant(const LaunchInfo& launch, const std::string& variant, 
 }
 
 // The variants that were not chosen for a shape cannot run in its launch.
-void try_rivals(const Contest& contest, std::vector<Agreement>& table) {
-  for (const std::string& variant : contest.variants) {
-    if (variant == contest.chosen || variant == contest.library) continue;
-    const Verdict verdict = contest.try_variant(variant, /*timed=*/false).verdict;
-    add_agreement(table, {contest.kernel, variant, verdict.error, verdict.tolerance,
-                          contest.shapes + ": " + verdict.reason});
+void try_rivals(const AutotuneCase& autotune_case, std::vector<Agreement>& table) {
+  for (const std::string& variant : autotune_case.variants) {
+    if (variant == autotune_case.chosen || variant == autotune_case.library) continue;
+    const Verdict verdict = autotune_case.try_variant(variant, /*timed=*/false).verdict;
+    add_agreement(table, {autotune_case.kernel, variant, verdict.error, verdict.tolerance,
+                          autotune_case.shapes + ": " + verdict.reason});
   }
 }
 
@@ -275,8 +275,9 @@ void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
   tested->walk([&](const LaunchInfo& launch, const Start& run) {
     try {
       compare_variants(launch, run, run_reference(*cpu, *reference, index++), table);
-      for (const auto& contest : launch.contests) {
-        if (tried.insert(contest->kernel + contest->shapes).second) try_rivals(*contest, table);
+      for (const auto& autotune_case : launch.autotune_cases) {
+        if (tried.insert(autotune_case->kernel + autotune_case->shapes).second)
+          try_rivals(*autotune_case, table);
       }
     } catch (const Error& error) {
       fail("{} on {}: {}", launch.name, launch.shapes, error.what());

@@ -5,7 +5,7 @@
 
 #include "engine/check/lockstep.h"
 #include "engine/ops.h"
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 #include "engine/program/observer.h"
 #include "engine/storage.h"
 
@@ -41,15 +41,15 @@ std::vector<double> time_launches(Program& program, int runs) {
 // What can be measured as one: a launch, or all the launches of one attention.
 struct Subject {
   VariantTime row;
-  std::shared_ptr<const Contest> contest;
+  std::shared_ptr<const AutotuneCase> autotune_case;
 };
 
 std::vector<Subject> subjects_of(const LaunchInfo& launch) {
   std::vector<Subject> subjects;
-  if (launch.contests.empty() || launch.contests[0]->kernel != launch.name) {
+  if (launch.autotune_cases.empty() || launch.autotune_cases[0]->kernel != launch.name) {
     subjects.push_back({{.kernel = launch.name, .shapes = launch.shapes, .bytes = launch.bytes}});
   }
-  for (const auto& c : launch.contests) {
+  for (const auto& c : launch.autotune_cases) {
     subjects.push_back(
         {{.kernel = c->kernel, .shapes = c->shapes, .flops = c->flops, .bytes = c->bytes}, c});
   }
@@ -81,19 +81,19 @@ double values_written_by(const Start& start) {
   return values;
 }
 
-void measure_contest(const Subject& subject, std::vector<VariantTime>& rows) {
+void measure_autotune_case(const Subject& subject, std::vector<VariantTime>& rows) {
   const size_t first = rows.size();
   std::optional<double> library;
-  for (const std::string& variant : subject.contest->variants) {
-    const VariantTrial trial = subject.contest->try_variant(variant, /*timed=*/true);
+  for (const std::string& variant : subject.autotune_case->variants) {
+    const VariantTrial trial = subject.autotune_case->try_variant(variant, /*timed=*/true);
     VariantTime& row = rows.emplace_back(subject.row);
     row.variant = variant;
-    row.is_chosen = variant == subject.contest->chosen;
+    row.is_chosen = variant == subject.autotune_case->chosen;
     if (std::isfinite(trial.milliseconds)) row.milliseconds = trial.milliseconds;
     row.counters = trial.counters;
     row.error = trial.verdict.error;
     row.is_right = trial.verdict.kind == Verdict::kSound;
-    if (variant == subject.contest->library) library = row.milliseconds;
+    if (variant == subject.autotune_case->library) library = row.milliseconds;
   }
   for (size_t i = first; i < rows.size(); ++i) rows[i].library_milliseconds = library;
 }
@@ -147,7 +147,7 @@ std::vector<VariantTime> time_variants(Program& program, const VariantFilter& fi
   struct Use {
     int count = 0;
     double milliseconds = 0;
-    const Contest* last = nullptr;  // one attention's launches follow each other
+    const AutotuneCase* last = nullptr;  // one attention's launches follow each other
   };
   const auto key_of = [](const VariantTime& of) {
     return std::tuple(of.kernel, of.shapes, of.bytes);
@@ -162,12 +162,12 @@ std::vector<VariantTime> time_variants(Program& program, const VariantFilter& fi
     for (Subject& subject : subjects_of(launch)) {
       Use& use = uses[key_of(subject.row)];
       use.milliseconds += time;
-      const Contest* before = std::exchange(use.last, subject.contest.get());
+      const AutotuneCase* before = std::exchange(use.last, subject.autotune_case.get());
       if (before != nullptr && before == use.last) continue;
       if (++use.count > 1 || !passes(filter, subject.row)) continue;
       subject.row.values = subject.row.kernel == launch.name ? values : 0;
-      if (subject.contest) {
-        measure_contest(subject, rows);
+      if (subject.autotune_case) {
+        measure_autotune_case(subject, rows);
       } else {
         measure_launch(subject.row, launch, start, filter.with_errors, rows);
       }
@@ -195,8 +195,9 @@ double product_rate() {
   const int64_t side = current_device()->is_cuda() ? 8192 : 1024;
   const DType type = current_device()->activation_type();
   const MatmulProblem problem = {side, side, side, 1, {side}, {side, 0, true}, {side}, type, type};
-  const auto contest = contest_for(problem, "", 0);
-  return problem.flops() / contest->try_variant(contest->library, true).milliseconds * 1e3;
+  const auto autotune_case = autotune_case_for(problem, "", 0);
+  return problem.flops() / autotune_case->try_variant(autotune_case->library, true).milliseconds *
+         1e3;
 }
 
 }  // namespace ddpm

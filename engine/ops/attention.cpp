@@ -37,10 +37,10 @@ void launch_pass(const Kernel<Args>& kernel, const std::string& name,
 Tensor attend_as_chosen(const AttentionTensors& in) {
   const bool with_backward = tracks_gradient(in.qkv);
   const AttentionChoice choice = choose_attention(in.shape(), with_backward);
-  const ContestScope forward(choice.forward);
+  const AutotuneCaseScope forward(choice.forward);
   const Attended attended = attend(choice.variant, in, with_backward);
   return with_gradient(attended.y, {in.qkv}, [=](const Gradient& dy) {
-    const ContestScope backward(choice.backward);
+    const AutotuneCaseScope backward(choice.backward);
     add_gradient(in.qkv, {attended.gradient(dy.values)});
   });
 }

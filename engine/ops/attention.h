@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/ops/launches.h"
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 #include "kernels/nn/attention.h"
 
 namespace ddpm {
@@ -32,7 +32,7 @@ Attended attend(const std::string& variant, const AttentionTensors& in, bool wit
 // The variant for both passes, and what the launches of each pass are to say of the choice.
 struct AttentionChoice {
   std::string variant;
-  std::shared_ptr<const Contest> forward, backward;
+  std::shared_ptr<const AutotuneCase> forward, backward;
 };
 AttentionChoice choose_attention(const kernels::AttentionShape& shape, bool with_backward);
 

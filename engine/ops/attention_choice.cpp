@@ -25,20 +25,20 @@ std::vector<std::string> attention_variants(const kernels::AttentionShape& shape
   return names;
 }
 
-std::string wished_attention(const kernels::AttentionShape& shape) {
+std::string requested_attention(const kernels::AttentionShape& shape) {
   const Tuning& tuning = current_device()->tuning;
-  const std::string forward = wished_variant(tuning, {"attention"});
-  const std::string backward = wished_variant(tuning, {"attention_backward"});
+  const std::string forward = requested_variant(tuning, {"attention"});
+  const std::string backward = requested_variant(tuning, {"attention_backward"});
   DDPM_REQUIRE(forward.empty() || backward.empty() || forward == backward,
                "attention={} cannot go with attention_backward={}: the passes are chosen as a pair",
                forward, backward);
-  std::string wish = wished_variant(tuning, {shape.key(), "attention", "attention_backward"});
-  if (!wish.empty()) return wish;
+  std::string request = requested_variant(tuning, {shape.key(), "attention", "attention_backward"});
+  if (!request.empty()) return request;
   // Only the plain variant launches these.
-  if (!wished_variant(tuning, {"softmax", "softmax_backward", "regroup_heads"}).empty()) {
+  if (!requested_variant(tuning, {"softmax", "softmax_backward", "regroup_heads"}).empty()) {
     return "plain";
   }
-  return wished_variant(tuning, {"all"});
+  return requested_variant(tuning, {"all"});
 }
 
 class AttentionPlan final : public Plan<NoOperands> {
@@ -73,10 +73,10 @@ PlanRequest<NoOperands> attention_request(const kernels::AttentionShape& shape, 
 std::string chosen_attention(const kernels::AttentionShape& shape, bool with_backward,
                              std::vector<std::string> variants) {
   std::string problem = shape.key() + (with_backward ? " +backward" : "");
-  const std::string wish = wished_attention(shape);
-  if (std::ranges::count(variants, wish) > 0) {
-    variants = {wish};
-    problem += " as " + wish;
+  const std::string request = requested_attention(shape);
+  if (std::ranges::count(variants, request) > 0) {
+    variants = {request};
+    problem += " as " + request;
   }
   if (variants[0] == "mma" &&
       4.0 * shape.batch * shape.heads * shape.tokens * shape.tokens > kMostScoreBytes) {
@@ -97,7 +97,7 @@ std::string chosen_attention(const kernels::AttentionShape& shape, bool with_bac
 AttentionChoice choose_attention(const kernels::AttentionShape& shape, bool with_backward) {
   const std::vector<std::string> variants = attention_variants(shape, with_backward);
   const std::string chosen = chosen_attention(shape, with_backward, variants);
-  const auto contest = [&](const char* kernel, bool backward) {
+  const auto autotune_case = [&](const char* kernel, bool backward) {
     const double tensor_bytes =
         1.0 * shape.batch * shape.tokens * shape.channels() * size_of(shape.type);
     const int inputs = shape.stride == shape.channels() ? 2 : 3;
@@ -115,11 +115,11 @@ AttentionChoice choose_attention(const kernels::AttentionShape& shape, bool with
       }
       return result;
     };
-    return std::make_shared<const Contest>(Contest{
+    return std::make_shared<const AutotuneCase>(AutotuneCase{
         kernel, shape.key(), variants, chosen, "plain", (backward ? 4 : 2) * shape.product_flops(),
         (backward ? 8 : inputs + 1) * tensor_bytes, try_variant});
   };
-  return {chosen, contest("attention", false), contest("attention_backward", true)};
+  return {chosen, autotune_case("attention", false), autotune_case("attention_backward", true)};
 }
 
 }  // namespace ddpm

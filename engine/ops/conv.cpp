@@ -15,10 +15,10 @@ struct ConvTensors {
 };
 
 void launch_conv(const ConvShape& shape, ConvPass pass, const ConvTensors& t,
-                 Lane lane = Lane::main) {
+                 StreamId stream = StreamId::main) {
   const ConvProblem problem = {shape, pass, t.result.type(), static_cast<bool>(t.bias),
                                static_cast<bool>(t.residual)};
-  launch_planned(problem, lane, [=](Operands& use) {
+  launch_planned(problem, stream, [=](Operands& use) {
     return ConvOperands{use.read(t.first).data, use.read(t.second).data, use.write(t.result).data,
                         use.read(t.bias).data, use.read(t.residual).data};
   });
@@ -51,7 +51,7 @@ void add_filter_gradient(const ConvShape& shape, const Tensor& x, const Tensor& 
   // cuDNN cannot write an fp32 gradient from 16-bit inputs.
   const bool direct = dy.type() == DType::f32 && !dw.accumulate;
   const Tensor result = direct ? dw.values : Tensor::empty(weight.shape(), dy.type());
-  launch_conv(shape, ConvPass::weight_gradient, {dy, x, result}, Lane::side);
+  launch_conv(shape, ConvPass::weight_gradient, {dy, x, result}, StreamId::side);
   if (!direct) launch_gradient_cast(result, dw);
 }
 
@@ -107,12 +107,12 @@ Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias
     }
     if (weight.needs_grad()) {
       const Tensor d_folded = Tensor::empty(folded.shape(), folded.type());
-      launch_conv(reverse, ConvPass::weight_gradient, {x, dy.values, d_folded}, Lane::side);
+      launch_conv(reverse, ConvPass::weight_gradient, {x, dy.values, d_folded}, StreamId::side);
       const auto arguments = [=, dw = gradient_target(weight)](Operands& use) {
         return kernels::FoldFilter{outs, ins, use.read(d_folded), use.write(dw.values),
                                    dw.accumulate};
       };
-      launch(kernels::unfold_filter, arguments, Lane::side);
+      launch(kernels::unfold_filter, arguments, StreamId::side);
     }
     add_bias_gradient(bias, dy);
   });

@@ -33,7 +33,7 @@ Tensor silu_or_its_gradient(const Tensor& x, const Tensor& dy) {
 Tensor scaled_sum(const Tensor& x, float scale) {
   require_real("sum", x);
   const Tensor total = Tensor::empty({});
-  launch_column_sums(x, 1, scale, {total}, {}, Lane::main);
+  launch_column_sums(x, 1, scale, {total}, {}, StreamId::main);
   return with_gradient(total, {x}, [=](const Gradient& dy) {
     const Tensor dx = empty_like(x);
     launch_add_row(dx, {}, scale * dy.values);

@@ -116,10 +116,10 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
   const GradientTarget d_gamma = target(call.gamma);
   if (TensorInternals::node(call.gamma) == TensorInternals::node(call.beta)) {
     // Two halves of one launch must not write to the same place.
-    return launch_column_sums(d_gamma_beta, shape.channels, 1, d_gamma, {}, Lane::side);
+    return launch_column_sums(d_gamma_beta, shape.channels, 1, d_gamma, {}, StreamId::side);
   }
   const GradientTarget d_beta = target(call.beta);
-  launch_column_sums(d_gamma_beta, 2 * shape.channels, 1, d_gamma, d_beta, Lane::side);
+  launch_column_sums(d_gamma_beta, 2 * shape.channels, 1, d_gamma, d_beta, StreamId::side);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ void launch_product(const Product& p) {
       .join = p.a_right ? p.k - p.a_right.dim(-1) : 0};
   const size_t a_bytes = p.batch * p.m * p.k * in_size - p.a_right.bytes();
   const size_t c_bytes = p.batch * p.m * p.n * out_size;
-  launch_planned(problem, p.lane, [=](Operands& use) {
+  launch_planned(problem, p.stream, [=](Operands& use) {
     return MatmulOperands{
         .a = advanced(use.read_part(p.a.tensor, a_bytes).data, a_skip),
         .b = advanced(use.read_part(p.b.tensor, p.batch * p.k * p.n * in_size).data, b_skip),

@@ -4,8 +4,8 @@
 #include "engine/autograd/node.h"
 #include "engine/ops.h"
 #include "engine/ops/sums.h"
+#include "engine/program/autotune_case.h"
 #include "engine/program/combine.h"
-#include "engine/program/contest.h"
 #include "engine/program/recording.h"
 #include "kernels/core/libraries.h"
 
@@ -40,7 +40,7 @@ struct Product {
   float alpha = 1;
   Tensor bias = {};
   Tensor addend = {};  // laid out as c's tensor
-  Lane lane = Lane::main;
+  StreamId stream = StreamId::main;
   Tensor a_right = {};  // the last columns of a, if they are a tensor of their own
 };
 void launch_product(const Product& product);
@@ -51,13 +51,13 @@ Tensor workspace_of(size_t bytes);
 // Chooses the variant of a convolution or a product, and submits it. `operands(use)` gives all but
 // the workspace.
 template <class Problem, class Bind>
-void launch_planned(const Problem& problem, Lane lane, Bind operands) {
+void launch_planned(const Problem& problem, StreamId stream, Bind operands) {
   const auto choice = current_device()->libraries().choose(problem);
   const Tensor workspace = workspace_of(choice.plan->workspace_bytes());
   Launch launch = {{.name = kernel_of(problem).name,
                     .variant = choice.variant,
                     .shapes = problem.key(),
-                    .lane = lane,
+                    .lane = stream,
                     .flops = problem.flops(),
                     .bytes = choice.plan->extra_bytes(),
                     .count = choice.plan->launches()},
@@ -66,8 +66,9 @@ void launch_planned(const Problem& problem, Lane lane, Bind operands) {
                      bound.workspace = use.scratch(workspace);
                      return [plan, bound](Device&) { plan->run(bound); };
                    }};
-  launch.info.contests = {contest_for(problem, choice.variant, operand_bytes_of(launch))};
-  launch.info.variants = launch.info.contests[0]->variants;
+  launch.info.autotune_cases = {
+      autotune_case_for(problem, choice.variant, operand_bytes_of(launch))};
+  launch.info.variants = launch.info.autotune_cases[0]->variants;
   submit(std::move(launch));
 }
 

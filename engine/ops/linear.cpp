@@ -32,7 +32,7 @@ void linear_backward(const Joined& x, const Tensor& weight, const Tensor& dy) {
                     .b = rows_of(part),
                     .c = Matrix{dw.values, {inputs}, first},
                     .addend = dw.accumulate ? dw.values : Tensor{},
-                    .lane = Lane::side});
+                    .stream = StreamId::side});
   });
 }
 

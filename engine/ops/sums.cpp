@@ -38,19 +38,19 @@ struct TensorSum {
   }
 };
 
-Launch launch_of(const std::vector<TensorSum>& sums, Lane lane) {
+Launch launch_of(const std::vector<TensorSum>& sums, StreamId stream) {
   const auto arguments = [sums](Operands& use) {
     kernels::SumRows table;
     for (const TensorSum& sum : sums) table.sums[table.count++] = sum.bind(use);
     return table;
   };
-  return make_launch(kernels::sum_rows, arguments, lane);
+  return make_launch(kernels::sum_rows, arguments, stream);
 }
 
 struct HeldSums final : HeldLaunch {
   std::vector<TensorSum> sums;
 
-  Launch release() const override { return launch_of(sums, Lane::side); }
+  Launch release() const override { return launch_of(sums, StreamId::side); }
 
   bool has_room_for(const TensorSum& next) const {
     const auto is_higher = [&](const TensorSum& held) { return held.bucket() > next.bucket(); };
@@ -61,7 +61,7 @@ struct HeldSums final : HeldLaunch {
 bool holds_sums_back() { return current_device()->tuning.for_gpu && active_recording() != 0; }
 
 void hold_back(const TensorSum& sum) {
-  const std::vector<Touch> touches = touches_of(launch_of({sum}, Lane::side));
+  const std::vector<Touch> touches = touches_of(launch_of({sum}, StreamId::side));
   const auto* held = dynamic_cast<HeldSums*>(held_launch().get());
   if (held == nullptr || !held->has_room_for(sum) || conflict(held->touches, touches)) {
     release_held_launch();
@@ -75,30 +75,30 @@ void hold_back(const TensorSum& sum) {
 }  // namespace
 
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
-                        const GradientTarget& right_half, Lane lane) {
+                        const GradientTarget& right_half, StreamId stream) {
   constexpr int64_t kRowsOfOneLaunch = 1024;
   const int64_t rows = x.count() / columns;
   if (rows > kRowsOfOneLaunch) {
     const int parts = static_cast<int>(std::min<int64_t>(rows / 256, 256));
     const Tensor partial = Tensor::empty({parts, columns});
-    submit(launch_of({{x, columns, parts, scale, {partial}, {}}}, lane));
-    return launch_column_sums(partial, columns, 1, out, right_half, lane);
+    submit(launch_of({{x, columns, parts, scale, {partial}, {}}}, stream));
+    return launch_column_sums(partial, columns, 1, out, right_half, stream);
   }
   const TensorSum sum = {x, columns, 1, scale, out, right_half};
-  if (lane == Lane::side && holds_sums_back()) return hold_back(sum);
-  submit(launch_of({sum}, lane));
+  if (stream == StreamId::side && holds_sums_back()) return hold_back(sum);
+  submit(launch_of({sum}, stream));
 }
 
 void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out) {
   if (holds_sums_back()) return hold_back({gradient, gradient.count(), 1, 1, out, {}});
   launch_combine(out.values, {.x = gradient, .y = out.accumulate ? out.values : Tensor{}},
-                 Lane::side);
+                 StreamId::side);
 }
 
 void add_bias_gradient(const Tensor& bias, const Gradient& dy) {
   if (!bias.needs_grad()) return;
   launch_column_sums(dy.partial_sums ? dy.partial_sums : dy.values, bias.count(), 1,
-                     gradient_target(bias), {}, Lane::side);
+                     gradient_target(bias), {}, StreamId::side);
 }
 
 }  // namespace ddpm

@@ -12,12 +12,12 @@ constexpr int64_t kBucketElements = 4 << 20;
 
 // Sums x, seen as rows of `columns`, into `out`; or into `out` and `right_half`, half each.
 //
-// In a GPU's program, short sums on the side lane are held back and launched together: once for
+// In a GPU's program, short sums on the side stream are held back and launched together: once for
 // each bucket of the all-reduce, or sooner if another launch needs one of them.
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
-                        const GradientTarget& right_half, Lane lane);
+                        const GradientTarget& right_half, StreamId stream);
 
-// Brings a weight's gradient of any float type to its place, on the side lane.
+// Brings a weight's gradient of any float type to its place, on the side stream.
 void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out);
 
 void add_bias_gradient(const Tensor& bias, const Gradient& dy);

@@ -10,12 +10,12 @@ namespace ddpm {
 Adam::Adam(const Parameters& parameters, const AdamOptions& options)
     : parameters_(&parameters),
       options_(options),
-      averages_(Tensor::zeros({parameters.flat_size()})),
+      ema_(Tensor::zeros({parameters.flat_size()})),
       first_moments_(Tensor::zeros({parameters.flat_size()})),
       second_moments_(Tensor::zeros({parameters.flat_size()})),
       state_(zeroed_records<kernels::AdamState>(1)) {
-  std::byte* to = TensorInternals::address(averages_);
-  current_device()->copy(to, TensorInternals::address(parameters.values()), averages_.bytes());
+  std::byte* to = TensorInternals::address(ema_);
+  current_device()->copy(to, TensorInternals::address(parameters.values()), ema_.bytes());
   if (options.loss_scale == 0) return;
   using kernels::LossScale;
   DDPM_REQUIRE(options.loss_scale >= LossScale::kLeast && options.loss_scale <= LossScale::kMost,
@@ -55,7 +55,7 @@ void Adam::step() const {
                             .weights = use.update(weights).as<float>(),
                             .first_moments = use.update(adam.first_moments_).as<float>(),
                             .second_moments = use.update(adam.second_moments_).as<float>(),
-                            .averages = use.update(adam.averages_).as<float>(),
+                            .ema = use.update(adam.ema_).as<float>(),
                             .rounded_weights = use.write(rounded)};
   });
 }

@@ -5,13 +5,13 @@
 
 namespace ddpm {
 
-void launch_combine(const Tensor& out, const Combination& terms, Lane lane) {
+void launch_combine(const Tensor& out, const Combination& terms, StreamId stream) {
   const auto arguments = [=](Operands& use) {
     return kernels::Combine{
         out.count(), use.write(out), use.read(terms.x), use.read(terms.y), terms.a,
         terms.b,     terms.c};
   };
-  launch(kernels::combine, arguments, lane);
+  launch(kernels::combine, arguments, stream);
 }
 
 }  // namespace ddpm

@@ -10,6 +10,6 @@ struct Combination {
   Tensor x = {}, y = {};
   float a = 1, b = 1, c = 0;
 };
-void launch_combine(const Tensor& out, const Combination& terms, Lane lane = Lane::main);
+void launch_combine(const Tensor& out, const Combination& terms, StreamId stream = StreamId::main);
 
 }  // namespace ddpm

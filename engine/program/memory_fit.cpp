@@ -21,7 +21,7 @@ size_t planned_bytes(const std::function<void()>& build) {
 }
 
 size_t usable_bytes() {
-  // On a GPU: two lanes' workspaces, the libraries' code and the graph.
+  // On a GPU: two streams' workspaces, the libraries' code and the graph.
   const size_t reserve = current_device()->is_cuda() ? 1024 << 20 : 64 << 20;
   return std::max(current_device()->free_bytes(), reserve) - reserve;
 }

@@ -33,7 +33,7 @@ class PlanningDevice final : public Device {
   void copy(void*, const void*, size_t) override {}
   void zero(void*, size_t) override {}
   void synchronize() override {}
-  void use_lane(Lane) override {}
+  void use_stream(StreamId) override {}
   void* stream() const override { return nullptr; }
   std::shared_ptr<Event> mark(bool) override { refuse(); }
   void wait_for(const Event&) override {}

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "engine/program/lanes.h"
 #include "engine/program/memory_plan.h"
 #include "engine/program/observer.h"
 #include "engine/program/recording.h"
 #include "engine/program/steady_work.h"
+#include "engine/program/streams.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -15,7 +15,7 @@ namespace ddpm {
 struct Program::State {
   std::shared_ptr<Device> device = current_device();
   std::vector<RecordedLaunch> launches;
-  LanePlan lanes;
+  StreamPlan streams;
   std::unordered_map<const Storage*, size_t> buffer_of;
   std::vector<Lifetime> buffers;
   MemoryPlan memory;
@@ -31,7 +31,7 @@ struct Program::State {
         const auto [entry, is_new] = buffer_of.try_emplace(touch.storage, buffers.size());
         if (is_new) buffers.push_back({touch.storage->bytes, i, i});
         int& last = buffers[entry->second].last;
-        last = std::max(last, lanes.runs_until[i]);
+        last = std::max(last, streams.runs_until[i]);
       }
     }
   }
@@ -60,29 +60,29 @@ struct Program::State {
     device->annotate(info.name, [&] { bound[i].start(*device, info); });
   }
 
-  // What a GPU captures: each launch on its lane, with events as the graph's edges.
-  void run_on_lanes() {
+  // What a GPU captures: each launch on its stream, with events as the graph's edges.
+  void run_on_streams() {
     std::vector<std::shared_ptr<Event>> done(launches.size());
     for (int i = 0; i < std::ssize(launches); ++i) {
-      const Lane lane = launches[i].launch.info.lane;
-      if (lane != Lane::main) {
+      const StreamId stream = launches[i].launch.info.lane;
+      if (stream != StreamId::main) {
         const auto fork = device->mark(false);
-        device->use_lane(lane);
+        device->use_stream(stream);
         device->wait_for(*fork);
       }
-      for (int awaited : lanes.waits[i]) device->wait_for(*done[awaited]);
+      for (int awaited : streams.waits[i]) device->wait_for(*done[awaited]);
       start(i);
-      if (lane != Lane::main) {
+      if (stream != StreamId::main) {
         done[i] = device->mark(false);
-        device->use_lane(Lane::main);
+        device->use_stream(StreamId::main);
       }
     }
-    for (int awaited : lanes.waits.back()) device->wait_for(*done[awaited]);
+    for (int awaited : streams.waits.back()) device->wait_for(*done[awaited]);
   }
 
   void run_all() {
-    if (device->is_cuda() || !device->tuning.for_gpu) return run_on_lanes();
-    for (int i : lanes.latest_order) start(i);
+    if (device->is_cuda() || !device->tuning.for_gpu) return run_on_streams();
+    for (int i : streams.latest_order) start(i);
   }
 };
 
@@ -96,7 +96,7 @@ Program ProgramInternals::make(std::vector<RecordedLaunch> launches) {
 }
 
 Program::Program(std::unique_ptr<State> state) : state_(std::move(state)) {
-  state_->lanes = plan_lanes(state_->launches);
+  state_->streams = plan_streams(state_->launches);
   state_->find_lifetimes();
   state_->memory = plan_memory(state_->buffers);
 }
@@ -136,20 +136,20 @@ std::vector<LaunchInfo> Program::launches() const {
 size_t Program::arena_bytes() const { return state_->memory.arena_bytes; }
 
 std::string Program::listing() const {
-  constexpr const char* kLaneNames[kLaneCount] = {"main", "side", "exchange", "transfer"};
+  constexpr const char* kStreamNames[kStreamCount] = {"main", "side", "all-reduce", "transfer"};
   std::vector<double> live_change(state_->launches.size() + 1);
   for (const Lifetime& buffer : state_->buffers) {
     live_change[buffer.first] += static_cast<double>(buffer.bytes);
     live_change[buffer.last + 1] -= static_cast<double>(buffer.bytes);
   }
-  std::string text = fmt::format("{:>5} {:<8} {:<28} {:>9} {:>9} {:>9}  {}\n", "#", "lane",
+  std::string text = fmt::format("{:>5} {:<10} {:<28} {:>9} {:>9} {:>9}  {}\n", "#", "stream",
                                  "launch", "GFLOP", "MB moved", "MB live", "shapes");
   double live = 0;
   for (size_t i = 0; i < state_->launches.size(); ++i) {
     const LaunchInfo& info = state_->launches[i].launch.info;
     live += live_change[i];
-    text += fmt::format("{:>5} {:<8} {:<28} {:>9.3f} {:>9.3f} {:>9.1f}  {}\n", i,
-                        kLaneNames[static_cast<int>(info.lane)],
+    text += fmt::format("{:>5} {:<10} {:<28} {:>9.3f} {:>9.3f} {:>9.1f}  {}\n", i,
+                        kStreamNames[static_cast<int>(info.lane)],
                         info.variant.empty() ? info.name : info.name + "/" + info.variant,
                         info.flops / 1e9, info.bytes / 1e6, live / 1e6, info.shapes);
     for (int more = 2; more <= info.count; ++more) {

@@ -12,7 +12,7 @@ struct Recording {
   uint64_t id;
   std::vector<RecordedLaunch> launches;
   std::unique_ptr<HeldLaunch> held = {};
-  std::shared_ptr<const Contest> contest = {};
+  std::shared_ptr<const AutotuneCase> autotune_case = {};
 };
 
 namespace {
@@ -74,11 +74,11 @@ void submit(Launch launch) {
     return bound.start(*current_device(), launch.info);
   }
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
-  if (!current_device()->tuning.overlap) launch.info.lane = Lane::main;
+  if (!current_device()->tuning.overlap) launch.info.lane = StreamId::main;
 
   if (held_launch() && conflict(held_launch()->touches, declared.touches)) release_held_launch();
-  if (const auto& contest = this_threads_recording->contest)
-    launch.info.contests.push_back(contest);
+  if (const auto& autotune_case = this_threads_recording->autotune_case)
+    launch.info.autotune_cases.push_back(autotune_case);
   if (auto* planner = dynamic_cast<PlanningDevice*>(current_device().get())) {
     planner->launches.push_back(launch.info);
   }
@@ -124,20 +124,20 @@ std::unique_ptr<HeldLaunch>& held_launch() { return this_threads_recording->held
 void release_held_launch() {
   const std::unique_ptr<HeldLaunch> held = std::move(held_launch());
   if (!held) return;
-  auto contest = std::exchange(this_threads_recording->contest, nullptr);
+  auto autotune_case = std::exchange(this_threads_recording->autotune_case, nullptr);
   submit(held->release());
-  this_threads_recording->contest = std::move(contest);
+  this_threads_recording->autotune_case = std::move(autotune_case);
 }
 
 PausedRecording::PausedRecording() : paused_(std::exchange(this_threads_recording, nullptr)) {}
 PausedRecording::~PausedRecording() { this_threads_recording = paused_; }
 
-ContestScope::ContestScope(std::shared_ptr<const Contest> contest) {
-  if (this_threads_recording) this_threads_recording->contest = std::move(contest);
+AutotuneCaseScope::AutotuneCaseScope(std::shared_ptr<const AutotuneCase> autotune_case) {
+  if (this_threads_recording) this_threads_recording->autotune_case = std::move(autotune_case);
 }
 
-ContestScope::~ContestScope() {
-  if (this_threads_recording) this_threads_recording->contest = nullptr;
+AutotuneCaseScope::~AutotuneCaseScope() {
+  if (this_threads_recording) this_threads_recording->autotune_case = nullptr;
 }
 
 }  // namespace ddpm

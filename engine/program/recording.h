@@ -56,13 +56,13 @@ class PausedRecording {
   Recording* paused_;
 };
 
-// Launches that are recorded in its scope are part of this contest.
-class ContestScope {
+// Launches that are recorded in its scope are part of this autotune case.
+class AutotuneCaseScope {
  public:
-  explicit ContestScope(std::shared_ptr<const Contest> contest);
-  ~ContestScope();
-  ContestScope(const ContestScope&) = delete;
-  ContestScope& operator=(const ContestScope&) = delete;
+  explicit AutotuneCaseScope(std::shared_ptr<const AutotuneCase> autotune_case);
+  ~AutotuneCaseScope();
+  AutotuneCaseScope(const AutotuneCaseScope&) = delete;
+  AutotuneCaseScope& operator=(const AutotuneCaseScope&) = delete;
 };
 
 }  // namespace ddpm

@@ -78,10 +78,10 @@ class MpiGroup final : public ProcessGroup {
     attached_ = true;
   }
 
-  void sum(float* values, int64_t count) override {
+  void all_reduce(float* values, int64_t count) override {
     DDPM_REQUIRE(attached_, "attach a device to the process group before summing");
     if (size_ == 1) return;
-    if (nccl_) return nccl_->sum(values, count);
+    if (nccl_) return nccl_->all_reduce(values, count);
     // MPI_Allreduce may round differently on each rank. One rank adding and all copying cannot.
     for (int64_t begin = 0; begin < count; begin += kMpiPiece) {
       float* piece = values + begin;

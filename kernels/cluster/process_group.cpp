@@ -18,7 +18,7 @@ class SingleProcess final : public ProcessGroup {
   int local_size() const override { return 1; }
 
   void attach(Device& /*device*/) override {}
-  void sum(float* /*values*/, int64_t /*count*/) override {}
+  void all_reduce(float* /*values*/, int64_t /*count*/) override {}
   int64_t maximum(int64_t value) override { return value; }
   std::vector<std::byte> gather(std::span<const std::byte> bytes) override {
     return {bytes.begin(), bytes.end()};

@@ -25,11 +25,11 @@ class ProcessGroup {
   virtual int local_rank() const = 0;
   virtual int local_size() const = 0;
 
-  // Collective. Call it once, before `sum` and outside any capture.
+  // Collective. Call it once, before `all_reduce` and outside any capture.
   virtual void attach(Device& device) = 0;
   // Collective. Replaces device memory by its sum over the ranks, bit-identical on all of them.
-  // On a GPU it is queued on the current lane and can be captured.
-  virtual void sum(float* values, int64_t count) = 0;
+  // On a GPU it is queued on the current stream and can be captured.
+  virtual void all_reduce(float* values, int64_t count) = 0;
 
   // Collective, on host memory: the largest value of any rank.
   virtual int64_t maximum(int64_t value) = 0;

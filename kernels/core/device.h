@@ -17,27 +17,31 @@ namespace ddpm {
 // have no bf16; training in it needs a loss scale (see AdamOptions).
 enum class Precision { fp32, tf32, bf16, fp16 };
 
-// Queues of work that a GPU runs side by side. Work within one lane stays in order.
+// A device's CUDA streams: queues that a GPU runs side by side, each in its own order.
 enum class Lane {
   main,
-  side,      // weight gradients, which nothing needs before the optimiser
-  exchange,  // sums over processes
-  transfer,  // uploads of streamed data
+  side,                   // weight gradients, which nothing needs before the optimiser
+  all_reduce,             // sums over processes
+  transfer,               // uploads of streamed data
+  exchange = all_reduce,  // its other name
 };
 constexpr int kLaneCount = 4;
+// The usual words for the same things. Elsewhere a lane is one thread of a warp.
+using StreamId = Lane;
+constexpr int kStreamCount = kLaneCount;
 
 // Choices that change speed but not, beyond rounding, results.
 struct Tuning {
   // Take the kernels and rewrites that suit a GPU. Set on the CPU, it rehearses a GPU's program.
   bool for_gpu = false;
-  // Let the side and exchange lanes run beside the main one.
+  // Let the side and all-reduce streams run beside the main one.
   bool overlap = true;
   // Kernel name (or "all") to the variant to use where that variant can serve. "conv" stands for
   // all three passes, and the `key()` of a convolution or a product for that one shape.
   std::map<std::string, std::string> variants;
 };
 
-// A point in a lane's work.
+// A point in a stream's work.
 class Event {
  public:
   virtual ~Event() = default;
@@ -70,27 +74,28 @@ class Device {
   // The most that this process has held at once, libraries included.
   virtual size_t peak_bytes() const = 0;
 
-  // These two follow the current lane's work and return when the bytes have arrived.
+  // These two follow the current stream's work and return when the bytes have arrived.
   virtual void upload(void* to, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* from, size_t bytes) = 0;
-  // These three are queued on the current lane.
+  // These three are queued on the current stream.
   virtual void upload_async(void* to, const void* staging, size_t bytes) = 0;
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void zero(void* to, size_t bytes) = 0;
-  // Waits for every lane.
+  // Waits for every stream.
   virtual void synchronize() = 0;
 
-  // Later work goes to `lane`.
-  virtual void use_lane(Lane lane) = 0;
-  // The current lane's cudaStream_t; null on the CPU. It makes this GPU the thread's current one.
+  // Later work goes to that stream.
+  virtual void use_stream(StreamId id) = 0;
+  void use_lane(Lane id) { use_stream(id); }
+  // The current stream's cudaStream_t; null on the CPU. It makes this GPU the thread's current one.
   virtual void* stream() const = 0;
-  // The current end of the current lane.
+  // The current end of the current stream.
   virtual std::shared_ptr<Event> mark(bool timed) = 0;
-  // The current lane's later work waits for `event`. The host does not.
+  // The current stream's later work waits for `event`. The host does not.
   virtual void wait_for(const Event& event) = 0;
 
   // Returns a function that repeats `work`, which is not run now: on a GPU it launches one CUDA
-  // graph. `work` starts and ends on the main lane, and leaves no other lane unjoined.
+  // graph. `work` starts and ends on the main stream, and leaves no other stream unjoined.
   virtual std::function<void()> capture(std::function<void()> work) = 0;
   // Runs `work` inside a range that Nsight shows under `name`.
   virtual void annotate(const std::string& name, const std::function<void()>& work) = 0;

@@ -72,12 +72,12 @@ struct Kernel {
   // The variant that the device's tuning asks for if it can run, or else the first that can.
   const Variant<Args>& choose(const Device& device, const Args& args) const {
     const auto& wanted = device.tuning.variants;
-    const auto wish = wanted.contains(name) ? wanted.find(name) : wanted.find("all");
+    const auto request = wanted.contains(name) ? wanted.find(name) : wanted.find("all");
     const std::vector<const Variant<Args>*> able = serving(device, args);
     if (able.empty()) throw Error(std::string(name) + ": no variant serves these shapes");
     const Variant<Args>* chosen = able[0];
     for (const Variant<Args>* variant : able) {
-      if (wish != wanted.end() && wish->second == variant->name) chosen = variant;
+      if (request != wanted.end() && request->second == variant->name) chosen = variant;
     }
     return *chosen;
   }

@@ -25,14 +25,14 @@ class UnplannedRun final : public Plan<typename Args::Operands> {
 
 // "plain", and the name of any library, ask for whichever library serves the shape.
 template <class Args>
-const Variant<Args>* forced_variant(const Kernel<Args>& kernel, const std::string& wish,
+const Variant<Args>* forced_variant(const Kernel<Args>& kernel, const std::string& request,
                                     const std::vector<const Variant<Args>*>& serving) {
-  bool wants_library = wish == "plain";
+  bool wants_library = request == "plain";
   for (const Variant<Args>& own : kernel.variants) {
-    wants_library |= own.is_library && wish == own.name;
+    wants_library |= own.is_library && request == own.name;
   }
   for (const Variant<Args>* variant : serving) {
-    if (wish == variant->name || (wants_library && variant->is_library)) return variant;
+    if (request == variant->name || (wants_library && variant->is_library)) return variant;
   }
   return nullptr;
 }
@@ -51,7 +51,7 @@ std::string variant_of(const std::string& candidate,
 
 }  // namespace
 
-std::string wished_variant(const Tuning& tuning, const std::vector<std::string>& names) {
+std::string requested_variant(const Tuning& tuning, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (tuning.variants.contains(name)) return tuning.variants.at(name);
   }
@@ -89,10 +89,10 @@ Choice<Operands> Libraries::choose(const Problem& problem,
   const auto& kernel = kernel_of(problem);
   const Call<Problem, Operands> call = {problem};
   auto serving = kernel.serving(device_, call);
-  const std::string wish = wished_variant(
+  const std::string request = requested_variant(
       device_.tuning, {problem.key(), kernel.name, kIsConvolution ? "conv" : "all", "all"});
   std::string key = setting(kIsConvolution) + problem.key(), newcomers;
-  if (const auto* forced = forced_variant(kernel, wish, serving); forced && serving.size() > 1) {
+  if (const auto* forced = forced_variant(kernel, request, serving); forced && serving.size() > 1) {
     serving = {forced};
     key += fmt::format(" as {}", forced->name);
   }

@@ -22,7 +22,7 @@ const Kernel<ConvCall>& kernel_of(const ConvProblem& problem);
 const Kernel<MatmulCall>& kernel_of(const MatmulProblem& problem);
 
 // What the tuning asks for under the first of these names that it has; empty if under none.
-std::string wished_variant(const Tuning& tuning, const std::vector<std::string>& names);
+std::string requested_variant(const Tuning& tuning, const std::vector<std::string>& names);
 
 // A variant's candidates, by the names that stored choices have.
 template <class Args>

@@ -111,7 +111,7 @@ extern const Kernel<MatmulCall> matmul;
 // The rest is for a variant that plans ahead.
 
 // Deterministic: the same operands give the same bits. On a GPU, `run` only queues work on the
-// current lane, so that it can be captured.
+// current stream, so that it can be captured.
 template <class Operands>
 class Plan {
  public:

@@ -1,4 +1,4 @@
-// Work on the CPU is done by the time its call returns, so lanes, events and graphs are trivial.
+// Work on the CPU is done by the time its call returns, so streams, events and graphs are trivial.
 #include "kernels/cpu/cpu_device.h"
 
 #include <sys/mman.h>
@@ -64,7 +64,7 @@ class CpuDevice final : public Device {
   }
   void synchronize() override {}
 
-  void use_lane(Lane /*lane*/) override {}
+  void use_stream(StreamId /*stream*/) override {}
   void* stream() const override { return nullptr; }
   std::shared_ptr<Event> mark(bool /*timed*/) override { return std::make_shared<CpuEvent>(); }
   void wait_for(const Event& /*event*/) override {}

@@ -44,7 +44,7 @@ bool has_known_fault(const CublasSetting& setting, const MatmulProblem& problem)
   const bool loses_terms =
       setting.split > 1 && problem.k % setting.split != 0 && problem.k / setting.split % 8 == 0;
   if (loses_terms && (is_hopper || has_tensor_memory) && setting.version < 130800) return true;
-  // 5807900: wrong beside another kernel that uses tensor memory, as the side lane's may.
+  // 5807900: wrong beside another kernel that uses tensor memory, as the side stream's may.
   if (has_tensor_memory && setting.version >= 120800 && setting.version < 130400) return true;
   // 6862950, for which no fix is known.
   return is_hopper && setting.has_part_of_the_card && setting.cluster_blocks >= 4 &&

@@ -4,11 +4,11 @@
 #include <cublasLt.h>
 
 #include "kernels/tuning/candidates.h"
-#include "kernels/tuning/lanes.h"
+#include "kernels/tuning/streams.h"
 
 namespace ddpm::cuda {
 
-using CublasHandles = LaneHandles<cublasLtContext>;
+using CublasHandles = StreamHandles<cublasLtContext>;
 std::shared_ptr<const CublasHandles> start_cublas(Device& device);
 
 Candidates<MatmulOperands> cublas_candidates(const MatmulProblem& problem, Precision precision,

@@ -1,4 +1,4 @@
-// One GPU: a stream for each lane, events between them, and capture into a graph.
+// One GPU: its streams, events between them, and capture into a graph.
 #include "kernels/cuda/cuda_device.h"
 
 #include <nvtx3/nvToolsExt.h>
@@ -21,8 +21,8 @@ void select_gpu(int index) { check(cudaSetDevice(index), "select the GPU"); }
 using EventPointer = std::shared_ptr<CUevent_st>;
 
 struct CudaEvent final : Event {
-  // Lanes wait for `order`; the host waits for `clock` and reads it. They are one event, except in
-  // a graph: there `order` becomes an edge, and `clock` a node that records the time of each
+  // Streams wait for `order`; the host waits for `clock` and reads it. They are one event, except
+  // in a graph: there `order` becomes an edge, and `clock` a node that records the time of each
   // replay.
   EventPointer order, clock;
   int gpu = 0;
@@ -59,14 +59,14 @@ class CudaDevice final : public Device {
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
-    for (int lane = 0; lane < kLaneCount; ++lane) {
-      // The main lane is the critical path, and other GPUs wait for the exchange lane.
-      const bool urgent = Lane{lane} == Lane::main || Lane{lane} == Lane::exchange;
+    for (int id = 0; id < kStreamCount; ++id) {
+      // The main stream is the critical path, and other GPUs wait for the all-reduce stream.
+      const bool urgent = StreamId{id} == StreamId::main || StreamId{id} == StreamId::all_reduce;
       cudaStream_t created = nullptr;
       check(
           cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, urgent ? highest : lowest),
           "create a stream");
-      streams_[lane] = own(created, cudaStreamDestroy);
+      streams_[id] = own(created, cudaStreamDestroy);
     }
   }
 
@@ -128,10 +128,10 @@ class CudaDevice final : public Device {
   }
   void synchronize() override {
     select_gpu(index_);
-    for (const auto& lane : streams_) check(cudaStreamSynchronize(lane.get()), "finish its work");
+    for (const auto& each : streams_) check(cudaStreamSynchronize(each.get()), "finish its work");
   }
 
-  void use_lane(Lane lane) override { lane_ = lane; }
+  void use_stream(StreamId id) override { current_ = id; }
   void* stream() const override { return current(); }
 
   std::shared_ptr<Event> mark(bool timed) override {
@@ -142,7 +142,7 @@ class CudaDevice final : public Device {
     if (in_graph) graph_clocks_.push_back(event->clock = record(true, cudaEventRecordExternal));
     return event;
   }
-  // During a capture this is also how another lane forks from the main one, and joins it again.
+  // During a capture this is also how another stream forks from the main one, and joins it again.
   void wait_for(const Event& event) override {
     check(cudaStreamWaitEvent(current(), dynamic_cast<const CudaEvent&>(event).order.get(),
                               cudaEventWaitDefault),
@@ -150,7 +150,7 @@ class CudaDevice final : public Device {
   }
 
   std::function<void()> capture(std::function<void()> work) override {
-    DDPM_REQUIRE(lane_ == Lane::main, "a capture must start on the main lane");
+    DDPM_REQUIRE(current_ == StreamId::main, "a capture must start on the main stream");
     const auto graph = record_graph(work);
     cudaGraphExec_t instance = nullptr;
     // Without the flag, every node would get the priority of the stream that launches the graph.
@@ -182,7 +182,7 @@ class CudaDevice final : public Device {
  private:
   cudaStream_t current() const {
     select_gpu(index_);
-    return streams_[static_cast<int>(lane_)].get();
+    return streams_[static_cast<int>(current_)].get();
   }
 
   // Takes over a CUDA object, which `release` destroys.
@@ -232,7 +232,7 @@ class CudaDevice final : public Device {
       // The streams are usable again only when the capture has ended.
       check_release(cudaStreamEndCapture(main, &graph));
       if (graph != nullptr) check_release(cudaGraphDestroy(graph));
-      lane_ = Lane::main;
+      current_ = StreamId::main;
       throw;
     }
     check(cudaStreamEndCapture(main, &graph), "end a capture");
@@ -241,8 +241,8 @@ class CudaDevice final : public Device {
 
   int index_;
   std::string name_;
-  std::array<std::shared_ptr<CUstream_st>, kLaneCount> streams_;
-  Lane lane_ = Lane::main;
+  std::array<std::shared_ptr<CUstream_st>, kStreamCount> streams_;
+  StreamId current_ = StreamId::main;
   std::vector<EventPointer> graph_clocks_;
   size_t free_at_start_ = 0;
   mutable size_t peak_ = 0;

@@ -5,11 +5,11 @@
 
 #include "kernels/cuda/cudnn_descriptor.h"
 #include "kernels/tuning/candidates.h"
-#include "kernels/tuning/lanes.h"
+#include "kernels/tuning/streams.h"
 
 namespace ddpm::cuda {
 
-using CudnnHandles = LaneHandles<cudnnContext>;
+using CudnnHandles = StreamHandles<cudnnContext>;
 std::shared_ptr<const CudnnHandles> start_cudnn(Device& device);
 
 // What to plan for: a GPU, or only the description of one. Plans for a description cannot run.

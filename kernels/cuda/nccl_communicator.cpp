@@ -33,7 +33,7 @@ class JoinedCommunicator final : public NcclCommunicator {
   }
 
   // One GPU adds up each value and the others copy it, so all get the same bits.
-  void sum(float* values, int64_t count) override {
+  void all_reduce(float* values, int64_t count) override {
     check_nccl(ncclAllReduce(values, values, count, ncclFloat32, ncclSum, communicator_,
                              static_cast<cudaStream_t>(device_.stream())),
                "sum over the ranks");

@@ -16,9 +16,9 @@ NcclId new_nccl_id();
 class NcclCommunicator {
  public:
   virtual ~NcclCommunicator() = default;
-  // In place, queued on the device's current lane. It can be captured; destroy the graphs that
+  // In place, queued on the device's current stream. It can be captured; destroy the graphs that
   // hold a sum before the communicator.
-  virtual void sum(float* values, int64_t count) = 0;
+  virtual void all_reduce(float* values, int64_t count) = 0;
 };
 
 // Collective: returns when every rank has joined and a first sum has come back right.

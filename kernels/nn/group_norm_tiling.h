@@ -20,12 +20,12 @@ struct Tiling {
   int chunks;         // of each image's pixels
   size_t kept_bytes;  // of the tile; 0 when there are several chunks
 
-  DDPM_BOTH int lanes() const { return static_cast<int>(static_cast<unsigned>(slab) / kPack); }
+  DDPM_BOTH int packs() const { return static_cast<int>(static_cast<unsigned>(slab) / kPack); }
   // Two sums for each thread and channel, two for each channel, and five coefficients.
   DDPM_BOTH int scratch_floats() const { return (2 * depth + 7) * slab; }
   size_t shared_bytes() const { return scratch_floats() * sizeof(float) + kept_bytes; }
   Grid grid(const GroupNormShape& shape) const {
-    return {int64_t{shape.batch} * chunks * (shape.channels / slab), lanes() * depth,
+    return {int64_t{shape.batch} * chunks * (shape.channels / slab), packs() * depth,
             shared_bytes()};
   }
 };
@@ -67,8 +67,8 @@ struct Tile {
   }
 
   // Within the slab.
-  DDPM_BOTH int channel_of(int thread) const { return thread % tiling.lanes() * kPack; }
-  DDPM_BOTH int first_pixel_of(int thread) const { return begin + thread / tiling.lanes(); }
+  DDPM_BOTH int channel_of(int thread) const { return thread % tiling.packs() * kPack; }
+  DDPM_BOTH int first_pixel_of(int thread) const { return begin + thread / tiling.packs(); }
   DDPM_BOTH int64_t first_row() const { return int64_t{image} * shape.pixels; }
 
   // `which` is 0 or 1 in the first two.

@@ -5,34 +5,34 @@
 namespace ddpm::kernels {
 namespace {
 
-// A block takes a strip of `lanes()` packs; its threads are `lanes()` wide and `depth` deep.
+// A block takes a strip of `packs()` packs; its threads are `packs()` wide and `depth` deep.
 template <int V>
 struct StripSum {
-  static constexpr int kMostLanes = 8, kCastPacks = 4;  // the second, for each thread
+  static constexpr int kMostPacks = 8, kCastPacks = 4;  // the second, for each thread
 
   const RowSum& sum;
   int threads;
 
   DDPM_BOTH bool is_cast() const { return sum.rows == 1 && sum.right_half.data == nullptr; }
-  DDPM_BOTH int lanes() const { return lesser(sum.columns / V, kMostLanes); }
-  DDPM_BOTH int strips() const { return ceil_div(sum.columns / V, lanes()); }
+  DDPM_BOTH int packs() const { return lesser(sum.columns / V, kMostPacks); }
+  DDPM_BOTH int strips() const { return ceil_div(sum.columns / V, packs()); }
   DDPM_BOTH int blocks() const {
     return is_cast() ? ceil_div(sum.columns / V, kCastPacks * threads) : sum.parts * strips();
   }
 
   DDPM_BOTH void operator()(const Block& block, int index) const {
     if (is_cast()) return block.phase([&](int thread) { cast(index, thread); });
-    const int width = lanes() * V, depth = threads / kMostLanes;
+    const int width = packs() * V, depth = threads / kMostPacks;
     const int part = index / strips(), first_column = index % strips() * width;
     const int64_t begin = int64_t{sum.rows} * part / sum.parts;
     const int64_t end = int64_t{sum.rows} * (part + 1) / sum.parts;
     auto* partial = reinterpret_cast<float*>(block.shared);  // [depth, width]
 
     block.phase([&](int thread) {
-      if (thread >= depth * lanes()) return;
-      const int column = first_column + thread % lanes() * V;
+      if (thread >= depth * packs()) return;
+      const int column = first_column + thread % packs() * V;
       Pack<V> total{};
-      for (int64_t r = begin + thread / lanes(); r < end && column < sum.columns; r += depth) {
+      for (int64_t r = begin + thread / packs(); r < end && column < sum.columns; r += depth) {
         const Pack<V> xs = load<V>(sum.x, r * sum.columns + column);
         total = pack_of<V>([&](int i) { return total[i] + xs[i]; });
       }

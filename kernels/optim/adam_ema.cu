@@ -83,7 +83,7 @@ struct AdamEmaBody : AdamEma {
     if (!is_finite(now.norm)) return;
     const int64_t at = pack * V;
     const Pack<V> raw = load<V>(gradients + at);
-    Pack<V> w = load<V>(weights + at), average = load<V>(averages + at);
+    Pack<V> w = load<V>(weights + at), average = load<V>(ema + at);
     Pack<V> m = load<V>(first_moments + at), v = load<V>(second_moments + at);
     DDPM_UNROLL
     for (int i = 0; i < V; ++i) {
@@ -94,7 +94,7 @@ struct AdamEmaBody : AdamEma {
       average[i] += now.ema_weight * (w[i] - average[i]);
     }
     store(weights + at, w);
-    store(averages + at, average);
+    store(ema + at, average);
     store(first_moments + at, m);
     store(second_moments + at, v);
     if (rounded_weights.data) store(rounded_weights, at, w);

@@ -62,7 +62,7 @@ struct AdamEma {
   float one_minus_beta1, one_minus_beta2, epsilon;
   const AdamState* state;
   const float* gradients;
-  float *weights, *first_moments, *second_moments, *averages;
+  float *weights, *first_moments, *second_moments, *ema;
   Output rounded_weights;  // or null
 };
 extern const Kernel<AdamEma> adam_ema;

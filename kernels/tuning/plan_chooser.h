@@ -10,8 +10,8 @@
 #include "kernels/tuning/candidates.h"
 #include "kernels/tuning/choice_cache.h"
 #include "kernels/tuning/graph_timer.h"
-#include "kernels/tuning/lanes.h"
 #include "kernels/tuning/plan_trial.h"
+#include "kernels/tuning/streams.h"
 
 namespace ddpm {
 
@@ -54,7 +54,7 @@ class PlanChooser {
   template <class Operands>
   NamedPlan<Operands> choose(const PlanRequest<Operands>& request) {
     device_.synchronize();
-    const MainLaneScope scope(device_);
+    const MainStreamScope scope(device_);
     const std::string& key = request.key;
     const std::string cache_key = key + request.newcomers;
     NamedPlan<Operands> choice;
@@ -153,11 +153,11 @@ class PlanChooser {
     return best;
   }
 
-  // A first run may load code or allocate for its lane's handle, which a capture would not allow.
+  // A first run may load code or allocate for its stream's handle, which a capture would not allow.
   template <class Operands>
   void warm_up(const Plan<Operands>& plan, const Operands& scratch) {
     const std::function<void()> run = runner(plan, scratch);
-    on_each_lane(device_, [&] {
+    on_each_stream(device_, [&] {
       run();
       device_.synchronize();
     });

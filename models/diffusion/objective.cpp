@@ -17,7 +17,7 @@ constexpr double kHybridLambda = 0.001;
 // scale·Σ sums, as a scalar whose gradient the loss kernel has already written.
 Tensor as_scalar_loss(const Tensor& output, const LossSums& loss, float scale) {
   const Tensor total = Tensor::empty({});
-  launch_column_sums(loss.sums, 1, scale, {total}, {}, Lane::main);
+  launch_column_sums(loss.sums, 1, scale, {total}, {}, StreamId::main);
   return with_gradient(total, {output}, [output, gradient = loss.gradient](const Gradient& dy) {
     if (dy.is_one) return add_gradient(output, {cast(gradient, output.type())});
     const Tensor factor = Tensor::empty(gradient.shape(), gradient.type());

@@ -41,7 +41,7 @@ struct SamplerOptions {
   // Above 0, clipping is dynamic: to this quantile of |x0|, kept in [1, threshold_most].
   double threshold_ratio = 0, threshold_most = 1;
 
-  // With labels: prediction = unlabelled + guidance·(labelled − unlabelled).
+  // Classifier-free guidance: prediction = unlabelled + guidance·(labelled − unlabelled).
   double guidance = 1;
   int no_label = 0;
 

@@ -55,10 +55,10 @@ void ImageFeed::stage(int64_t step) {
   // The slow copy runs beside the step before. The graph's addresses are fixed, so a quick one
   // within the device follows.
   auto* arrived = static_cast<std::byte*>(slot.on_device.get());
-  device.use_lane(Lane::transfer);
+  device.use_stream(StreamId::transfer);
   device.upload_async(arrived, host, pixel_bytes + label_bytes);
   const auto uploaded = device.mark(false);
-  device.use_lane(Lane::main);
+  device.use_stream(StreamId::main);
   device.wait_for(*uploaded);
   device.copy(TensorInternals::address(images_.pixels), arrived, pixel_bytes);
   if (images_.labels)

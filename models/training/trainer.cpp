@@ -1,7 +1,7 @@
 #include "models/training/trainer.h"
 
 #include "engine/ops/launches.h"
-#include "engine/optim/data_parallel.h"
+#include "engine/optim/all_reduce.h"
 #include "kernels/core/check.h"
 #include "models/model_spec.h"
 
@@ -68,8 +68,8 @@ void Trainer::record_step(const StepRecipe& recipe, ProcessGroup& group) {
   if (group.size() > 1) {
     // Every rank gets the same sums, so all of them skip a step that any one found not finite.
     model_.parameters().fill_missing_gradients();
-    sum_over_ranks(group, model_.parameters().gradients());
-    sum_over_ranks(group, total_loss);
+    all_reduce(group, model_.parameters().gradients());
+    all_reduce(group, total_loss);
   }
   adam_.step();
   log_.record(total_loss, adam_, randomness_);
@@ -88,7 +88,7 @@ TrainingState Trainer::state() const {
   return {step_,
           adam_.updates(),
           model_.parameters().values().to_vector(),
-          adam_.averages().to_vector(),
+          adam_.ema().to_vector(),
           adam_.first_moments().to_vector(),
           adam_.second_moments().to_vector(),
           scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt};
@@ -96,7 +96,7 @@ TrainingState Trainer::state() const {
 
 void Trainer::restore(const TrainingState& state) {
   model_.parameters().assign(state.weights);
-  adam_.averages().upload(state.averages.data());
+  adam_.ema().upload(state.ema.data());
   adam_.first_moments().upload(state.first_moments.data());
   adam_.second_moments().upload(state.second_moments.data());
   adam_.set_updates(static_cast<int>(state.updates));

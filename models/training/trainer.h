@@ -27,7 +27,7 @@ struct StepRecipe {
 struct TrainingState {
   int64_t step = 0;     // steps taken
   int64_t updates = 0;  // of those, the ones that were finite
-  std::vector<float> weights, averages, first_moments, second_moments;
+  std::vector<float> weights, ema, first_moments, second_moments;
   std::optional<kernels::LossScale> loss_scale = {};  // in fp16
 };
 
@@ -47,7 +47,7 @@ class Trainer {
   void restore(const TrainingState& state);
 
   const Model& model() const { return model_; }
-  const Tensor& averaged_weights() const { return adam_.averages(); }
+  const Tensor& ema() const { return adam_.ema(); }
   Program& program() { return program_; }
 
  private:

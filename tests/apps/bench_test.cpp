@@ -66,11 +66,11 @@ TEST_F(Bench, EveryCommandTakesAVariantAndRefusesOneThatServesNothing) {
         std::string("eval --model run --data data --split train --count 2 --batch 2"),
         std::string("check --model micro.json --batch 1 --precision fp32"),
         std::string("bench train --model micro.json --batch 1 --steps 1")}) {
-    const std::string wish = command + " --device cpu --variant ";
-    expect_refusal(wish + "convolution=plain", "no launch here is named convolution");
-    expect_refusal(wish + "matmul=mma", "Use blas, parts, plain");
-    expect_refusal(wish + "matmul", "KERNEL=VARIANT");
-    ddpm(wish + "all=plain --variant attention=direct");
+    const std::string request = command + " --device cpu --variant ";
+    expect_refusal(request + "convolution=plain", "no launch here is named convolution");
+    expect_refusal(request + "matmul=mma", "Use blas, parts, plain");
+    expect_refusal(request + "matmul", "KERNEL=VARIANT");
+    ddpm(request + "all=plain --variant attention=direct");
   }
   expect_refusal("bench train --plan --precision fp32 --variant attention=mma", "Use plain");
 }

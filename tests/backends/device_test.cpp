@@ -45,33 +45,33 @@ TEST_P(DeviceBasics, PeakCoversWhatWasHeld) {
   EXPECT_GT(device->free_bytes(), kHeld);
 }
 
-TEST_P(DeviceBasics, StagedUploadReachesTheMainLane) {
+TEST_P(DeviceBasics, StagedUploadReachesTheMainStream) {
   const Device::Memory staging = device->allocate_staging(kBytes);
   std::iota(static_cast<float*>(staging.get()), static_cast<float*>(staging.get()) + 3, 4.0F);
   const DeviceArray values = array({0, 0, 0});
-  device->use_lane(Lane::transfer);
+  device->use_stream(StreamId::transfer);
   device->upload_async(values.data(), staging.get(), kBytes);
   const auto uploaded = device->mark(false);
-  device->use_lane(Lane::main);
+  device->use_stream(StreamId::main);
   device->wait_for(*uploaded);
   device->zero(values.data(), sizeof(float));
   EXPECT_EQ(values.values(), (std::vector<double>{0, 5, 6}));
 }
 
-TEST_P(DeviceBasics, CaptureWaitsAndThenRepeatsWorkOnSeveralLanes) {
+TEST_P(DeviceBasics, CaptureWaitsAndThenRepeatsWorkOnSeveralStreams) {
   const DeviceArray source = array({1, 2, 3});
   const DeviceArray middle = array({7, 7, 7});
   const DeviceArray target = array({9, 9, 9});
-  const auto hand_over = [&](Lane lane) {
+  const auto hand_over = [&](StreamId stream) {
     const auto done = device->mark(false);
-    device->use_lane(lane);
+    device->use_stream(stream);
     device->wait_for(*done);
   };
   const auto replay = device->capture([&] {
     device->copy(middle.data(), source.data(), kBytes);
-    hand_over(Lane::side);
+    hand_over(StreamId::side);
     device->annotate("side", [&] { device->copy(target.data(), middle.data(), kBytes); });
-    hand_over(Lane::main);
+    hand_over(StreamId::main);
     device->zero(source.data(), sizeof(float));
   });
   EXPECT_EQ(target.values(), (std::vector<double>{9, 9, 9}));

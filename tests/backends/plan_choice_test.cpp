@@ -34,8 +34,8 @@ class ClockedDevice final : public Device {
   void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   void zero(void* /*to*/, size_t /*bytes*/) override {}
   void synchronize() override {}
-  void use_lane(Lane next) override { lane = next; }
-  void* stream() const override { return &streams[static_cast<int>(lane)]; }
+  void use_stream(StreamId next) override { current = next; }
+  void* stream() const override { return &streams[static_cast<int>(current)]; }
   std::shared_ptr<Event> mark(bool /*timed*/) override { return std::make_shared<Reading>(clock); }
   void wait_for(const Event& /*event*/) override {}
   std::function<void()> capture(std::function<void()> work) override { return work; }
@@ -43,8 +43,8 @@ class ClockedDevice final : public Device {
   Libraries& libraries() override { throw Error("no libraries"); }
 
   double clock = 0, last_cost = 0;
-  Lane lane = Lane::main;
-  mutable char streams[kLaneCount] = {};
+  StreamId current = StreamId::main;
+  mutable char streams[kStreamCount] = {};
 };
 
 // A negative cost stands for a plan that the library refuses to run.
@@ -55,12 +55,12 @@ struct MadeUpPlan final : MatmulPlan {
     if (cost < 0) throw Error("cannot run");
     device.clock += cost;
     device.last_cost = cost;
-    lanes.insert(device.lane);
+    streams.insert(device.current);
   }
 
   ClockedDevice& device;
   double cost;
-  mutable std::set<Lane> lanes;
+  mutable std::set<StreamId> streams;
 };
 
 class PlanChoice : public ::testing::Test {
@@ -125,12 +125,12 @@ TEST_F(PlanChoice, TurnsToTheLastResortAndThenFails) {
   EXPECT_EQ(choose({group({{"broken", -1}}), group({{"slow", 9}}, 8, true)}), "slow");
 }
 
-TEST_F(PlanChoice, LaterRunKeepsTheCachedChoiceAndWarmsItOnEveryLane) {
+TEST_F(PlanChoice, LaterRunKeepsTheCachedChoiceAndWarmsItOnEveryStream) {
   EXPECT_EQ(choose({group({{"a", 1}, {"b", 2}})}), "a");
-  device.use_lane(Lane::side);
+  device.use_stream(StreamId::side);
   EXPECT_EQ(choose({group({{"a", 2}, {"b", 1}})}), "a");
-  EXPECT_EQ(std::ssize(plan->lanes), kLaneCount);
-  EXPECT_EQ(device.lane, Lane::side);
+  EXPECT_EQ(std::ssize(plan->streams), kStreamCount);
+  EXPECT_EQ(device.current, StreamId::side);
 }
 
 TEST_F(PlanChoice, CheckpointOutranksTheCacheAndKeepsItsOtherChoices) {

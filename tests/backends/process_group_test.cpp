@@ -20,7 +20,7 @@ TEST(SingleProcess, CollectivesChangeNothing) {
   ASSERT_EQ(group->size(), 1);
   group->attach(*open_device({.name = "cpu"}));
   float value = 2;
-  group->sum(&value, 1);
+  group->all_reduce(&value, 1);
   EXPECT_EQ(value, 2);
   EXPECT_EQ(group->maximum(-5), -5);
   const std::vector<std::byte> bytes{std::byte{1}, std::byte{2}};
@@ -99,7 +99,7 @@ TEST(MpiJob, CollectivesAgreeOnEveryRank) {
       if (rank == group->rank()) mine[i] = value;
     }
   }
-  group->sum(mine.data(), kCount);
+  group->all_reduce(mine.data(), kCount);
   EXPECT_TRUE(matches({mine.begin(), mine.end()}, expected, 0, 1e-6));
   const auto my_bits = std::as_bytes(std::span(mine));
   const std::vector<std::byte> all_bits = group->gather(my_bits);
@@ -166,11 +166,11 @@ TEST(Nccl, OneRankSumsInsideACapturedGraph) {
   const auto replay = device->capture([&] {
     device->copy(values.data(), source.data(), 3 * sizeof(float));
     const auto ready = device->mark(false);
-    device->use_lane(Lane::exchange);
+    device->use_stream(StreamId::all_reduce);
     device->wait_for(*ready);
-    communicator->sum(static_cast<float*>(values.data()), 3);
+    communicator->all_reduce(static_cast<float*>(values.data()), 3);
     const auto summed = device->mark(false);
-    device->use_lane(Lane::main);
+    device->use_stream(StreamId::main);
     device->wait_for(*summed);
   });
   for (int step = 0; step < 2; ++step) {

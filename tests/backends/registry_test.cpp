@@ -1,4 +1,4 @@
-// Variants from outside the library, and wishes for variants.
+// Variants from outside the library, and requests for variants.
 #include <gmock/gmock.h>
 
 #include "kernels/core/libraries.h"
@@ -50,8 +50,8 @@ class Registry : public OnEachDevice {
     register_variant(kernels::conv_forward, {"slow", nullptr, serves_channels<53>, offer_thrice});
   }
 
-  std::string chosen(const ConvProblem& problem, const std::string& wish = "") {
-    device->tuning.variants = {{"conv_forward", wish}};
+  std::string chosen(const ConvProblem& problem, const std::string& request = "") {
+    device->tuning.variants = {{"conv_forward", request}};
     return device->libraries().choose(problem).variant;
   }
   std::string usual() const { return device->is_cuda() ? "cudnn" : "winograd"; }

@@ -86,9 +86,9 @@ TEST_P(Attention, TheTrialFindsAWrongGradient) {
 
 DDPM_ON_EACH_DEVICE(Attention);
 
-std::string planned_attention(int64_t width, const std::map<std::string, std::string>& wishes) {
+std::string planned_attention(int64_t width, const std::map<std::string, std::string>& requests) {
   const DeviceScope scope(std::make_shared<PlanningDevice>());
-  current_device()->tuning.variants = wishes;
+  current_device()->tuning.variants = requests;
   return Program([&] {
            sum(attention(cast(Tensor::zeros({2, 64, 3 * width}).requires_grad(), DType::bf16), 1))
                .backward();
@@ -96,7 +96,7 @@ std::string planned_attention(int64_t width, const std::map<std::string, std::st
       .listing();
 }
 
-TEST(AttentionPair, AWishForEitherPassSettlesBoth) {
+TEST(AttentionPair, ARequestForEitherPassSettlesBoth) {
   using ::testing::HasSubstr;
   EXPECT_THAT(planned_attention(256, {}),
               ::testing::AllOf(HasSubstr("attention/mma"), HasSubstr("attention_backward/mma")));

@@ -118,7 +118,7 @@ TEST_P(Lockstep, AnObserverThatWasThereHearsEveryComparedLaunchAndStays) {
   int heard = 0;
   LaunchObserver outer;
   outer = set_launch_observer([&](const LaunchInfo& info, const auto& operands, const auto& start) {
-    // A GPU's graph is heard too, but under no wish for a variant.
+    // A GPU's graph is heard too, but under no request for a variant.
     heard += device->tuning.variants.contains("triple") ? 1 : 0;
     if (outer) return outer(info, operands, start);
     start();

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/ops.h"
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 #include "tests/engine/reference.h"
 #include "tests/support/tensors.h"
 
@@ -90,15 +90,15 @@ inline Tensor draw(const Operand& operand, DType type, unsigned seed) {
   return operand.needs_grad ? tensor.requires_grad() : tensor;
 }
 
-// Wishes that between them reach every variant of every launch. No variant is called "fastest", so
-// that takes each kernel's first. "plain" also reaches the libraries.
+// Requests that between them reach every variant of every launch. No variant is called "fastest",
+// so that takes each kernel's first. "plain" also reaches the libraries.
 inline std::set<std::string> variants_launched_by(const std::function<void()>& work) {
   std::set<std::string> names = {"fastest", "plain"};
   for (const LaunchInfo& launch : Program(work).launches()) {
     for (size_t i = 1; i < launch.variants.size(); ++i) names.insert(launch.variants[i]);
-    for (const auto& contest : launch.contests) {
-      for (const std::string& name : contest->variants) {
-        if (name != contest->library) names.insert(name);
+    for (const auto& autotune_case : launch.autotune_cases) {
+      for (const std::string& name : autotune_case->variants) {
+        if (name != autotune_case->library) names.insert(name);
       }
     }
   }

@@ -8,18 +8,18 @@
 #include <numeric>
 
 #include "engine/adam.h"
-#include "engine/optim/data_parallel.h"
-#include "engine/program/lanes.h"
+#include "engine/optim/all_reduce.h"
 #include "engine/program/memory_fit.h"
 #include "engine/program/memory_plan.h"
 #include "engine/program/planning_device.h"
+#include "engine/program/streams.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
 namespace {
 
-// Has work for the side lane, forks, and more temporaries than fit side by side in its arena.
+// Has work for the side stream, forks, and more temporaries than fit side by side in its arena.
 struct ResidualNet {
   static constexpr int kBlocks = 6, kWidth = 16;
 
@@ -83,12 +83,13 @@ TEST_P(Programs, ReplayGivesTheBitsOfRunningAtOnceWithOrWithoutOverlap) {
   }
 }
 
-TEST_P(Programs, OnlyOverlapUsesTheSideLane) {
+TEST_P(Programs, OnlyOverlapUsesTheSideStream) {
   const ResidualNet net;
   for (const bool overlap : {true, false}) {
     device->tuning.overlap = overlap;
     const Program program([&] { net.loss(residual_net_input()).backward(); });
-    EXPECT_EQ(std::ranges::count(program.launches(), Lane::side, &LaunchInfo::lane) > 0, overlap);
+    EXPECT_EQ(std::ranges::count(program.launches(), StreamId::side, &LaunchInfo::stream) > 0,
+              overlap);
   }
 }
 
@@ -194,7 +195,7 @@ class TwinRank final : public ProcessGroup {
   int local_rank() const override { return 0; }
   int local_size() const override { return 2; }
   void attach(Device&) override {}
-  void sum(float* values, int64_t count) override {
+  void all_reduce(float* values, int64_t count) override {
     for (int64_t i = 0; i < count; ++i) values[i] *= 2;
   }
   int64_t maximum(int64_t value) override { return value; }
@@ -217,14 +218,15 @@ TEST(SumOverRanks, EachBucketFollowsItsLastWriterAndPrecedesItsReaders) {
     Tensor read_afterwards;
     Program program([&] {
       net.loss(x).backward();
-      sum_over_ranks(group, gradients, 1000);  // buckets cut across the parameters
+      all_reduce(group, gradients, 1000);  // buckets cut across the parameters
       read_afterwards = (1 * gradients).keep();
     });
     program.run();
     EXPECT_EQ(read_afterwards.to_vector(), expected);
 
     const std::vector<LaunchInfo> launches = program.launches();
-    const auto first_bucket = std::ranges::find(launches, Lane::exchange, &LaunchInfo::lane);
+    const auto first_bucket =
+        std::ranges::find(launches, StreamId::all_reduce, &LaunchInfo::stream);
     EXPECT_EQ(
         std::ranges::count(first_bucket, launches.end(), "conv_weight_gradient", &LaunchInfo::name),
         ResidualNet::kBlocks - 1);
@@ -262,7 +264,7 @@ class CountingDevice final : public Device {
   void copy(void* to, const void* from, size_t bytes) override { cpu_->copy(to, from, bytes); }
   void zero(void* to, size_t bytes) override { cpu_->zero(to, bytes); }
   void synchronize() override {}
-  void use_lane(Lane) override {}
+  void use_stream(StreamId) override {}
   void* stream() const override { return nullptr; }
   std::shared_ptr<Event> mark(bool timed) override { return cpu_->mark(timed); }
   void wait_for(const Event&) override {}
@@ -357,14 +359,15 @@ TEST(MemoryPlanning, BuffersThatAreAliveTogetherNeverOverlap) {
 }
 
 // finishes_before[j][i]: launch i is sure to have finished when j starts. The program's end counts
-// as one more launch on the main lane. These are the edges that a GPU's graph gets.
-std::vector<std::vector<bool>> guaranteed_order(std::vector<Lane> lanes, const LanePlan& plan) {
-  lanes.push_back(Lane::main);
-  std::vector finishes_before(lanes.size(), std::vector<bool>(lanes.size()));
-  for (int j = 0; j < std::ssize(lanes); ++j) {
+// as one more launch on the main stream. These are the edges that a GPU's graph gets.
+std::vector<std::vector<bool>> guaranteed_order(std::vector<StreamId> streams,
+                                                const StreamPlan& plan) {
+  streams.push_back(StreamId::main);
+  std::vector finishes_before(streams.size(), std::vector<bool>(streams.size()));
+  for (int j = 0; j < std::ssize(streams); ++j) {
     for (int i = 0; i < j; ++i) {
       const bool awaited = std::ranges::count(plan.waits[j], i) > 0;
-      if (!awaited && lanes[i] != lanes[j] && lanes[i] != Lane::main) continue;
+      if (!awaited && streams[i] != streams[j] && streams[i] != StreamId::main) continue;
       finishes_before[j][i] = true;
       for (int k = 0; k < i; ++k) {
         if (finishes_before[i][k]) finishes_before[j][k] = true;
@@ -384,16 +387,17 @@ bool share_written_bytes(const RecordedLaunch& a, const RecordedLaunch& b) {
   return false;
 }
 
-TEST(LanePlanning, OrdersEveryConflictAndKeepsSideWorksBuffersAlive) {
+TEST(StreamPlanning, OrdersEveryConflictAndKeepsSideWorksBuffersAlive) {
   EXPECT_TRUE(rc::check([] {
     std::vector<Storage> storages(1 + any_below(30));
     for (Storage& storage : storages) storage.temporary_of = any_below(2);
     const int count = any_below(60);
     std::vector<RecordedLaunch> launches(count);
-    std::vector<Lane> lanes;
+    std::vector<StreamId> streams;
     for (RecordedLaunch& launch : launches) {
-      lanes.push_back(std::array{Lane::main, Lane::main, Lane::side, Lane::exchange}[any_below(4)]);
-      launch.launch.info.lane = lanes.back();
+      streams.push_back(std::array{StreamId::main, StreamId::main, StreamId::side,
+                                   StreamId::all_reduce}[any_below(4)]);
+      launch.launch.info.lane = streams.back();
       launch.touches.resize(1 + any_below(3));
       for (Touch& touch : launch.touches) {
         const size_t begin = any_below(3);
@@ -402,8 +406,8 @@ TEST(LanePlanning, OrdersEveryConflictAndKeepsSideWorksBuffersAlive) {
       }
     }
 
-    const LanePlan plan = plan_lanes(launches);
-    const auto finishes_before = guaranteed_order(lanes, plan);
+    const StreamPlan plan = plan_streams(launches);
+    const auto finishes_before = guaranteed_order(streams, plan);
     std::vector<int> every_launch(count), place(count);
     std::iota(every_launch.begin(), every_launch.end(), 0);
     RC_ASSERT(std::ranges::is_permutation(plan.latest_order, every_launch));

@@ -26,7 +26,8 @@ TEST_P(HeldSums, ShareLaunchesAndAreThereWhenNeeded) {
   Program program([&] {
     for (const bool again : {false, true}) {
       for (size_t i = 0; i < inputs.size(); ++i) {
-        launch_column_sums(inputs[i], outputs[i].count(), 1, {outputs[i], again}, {}, Lane::side);
+        launch_column_sums(inputs[i], outputs[i].count(), 1, {outputs[i], again}, {},
+                           StreamId::side);
       }
     }
     last = (1 * outputs.back()).keep();
@@ -43,7 +44,7 @@ TEST_P(HeldSums, TwoIntoOnePlaceTakeTurns) {
   const Tensor x = Tensor::from({1, 2, 3, 4}, {2, 2}), out = Tensor::zeros({2});
   Program program([&] {
     for (const bool again : {false, true})
-      launch_column_sums(x, 2, 1, {out, again}, {}, Lane::side);
+      launch_column_sums(x, 2, 1, {out, again}, {}, StreamId::side);
   });
   program.run();
   EXPECT_EQ(program.launches().size(), 2U);

@@ -129,7 +129,7 @@ class UNetAgainstPyTorch : public WithDevice {
       return change;
     };
     EXPECT_LT(golden.error_of_all("change.", change_of(parameters.values())), of_changes);
-    EXPECT_LT(golden.error_of_all("average_change.", change_of(adam.averages())), of_changes);
+    EXPECT_LT(golden.error_of_all("average_change.", change_of(adam.ema())), of_changes);
   }
 };
 

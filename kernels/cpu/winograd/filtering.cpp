@@ -34,11 +34,11 @@ class Filtering : public ConvPlan {
   void transform_filters(const ConvOperands& operands, Range inputs, Range outputs,
                          PositionMatrices layout, float* to) const {
     const auto* weights = static_cast<const T*>(operands.second);
-    for (int64_t input = inputs.begin; input < inputs.end; input += kLanes) {
-      for (int64_t output = outputs.begin; output < outputs.end; output += kLanes) {
-        const Range some_inputs = Range::clipped(input, kLanes, inputs.end);
-        const Range some_outputs = Range::clipped(output, kLanes, outputs.end);
-        std::array<Line<kLanes>, 9> taps;
+    for (int64_t input = inputs.begin; input < inputs.end; input += kVectorWidth) {
+      for (int64_t output = outputs.begin; output < outputs.end; output += kVectorWidth) {
+        const Range some_inputs = Range::clipped(input, kVectorWidth, inputs.end);
+        const Range some_outputs = Range::clipped(output, kVectorWidth, outputs.end);
+        std::array<Line<kVectorWidth>, 9> taps;
         for (int tap = 0; tap < 9; ++tap) {
           if (forward_) {
             load_weights(weights, tap, some_outputs, some_inputs, taps[tap]);
@@ -50,9 +50,10 @@ class Filtering : public ConvPlan {
         for (int row = 0; row < some_inputs.size(); ++row) {
           float* first =
               to + (input - inputs.begin + row) * layout.row_stride + (output - outputs.begin);
-          transform_square<FilterTransform>(
-              [&](int i, int j) { return taps[i * 3 + j][row]; },
-              [&](int i, int j, Floats value) { store_lanes(first + layout.offset(i, j), value); });
+          transform_square<FilterTransform>([&](int i, int j) { return taps[i * 3 + j][row]; },
+                                            [&](int i, int j, Floats value) {
+                                              store_vector(first + layout.offset(i, j), value);
+                                            });
         }
       }
     }
@@ -72,15 +73,15 @@ class Filtering : public ConvPlan {
       const T* residual = optional_at<T>(operands.residual, problem_.residual, start);
       T* result = static_cast<T*>(operands.result) + start;
 
-      for_each_vector(channels.size(), [=](int64_t first, auto lanes) {
-        const Floats shift = bias ? load_lanes(bias + first, lanes) : Floats{};
+      for_each_vector(channels.size(), [=](int64_t first, auto filled) {
+        const Floats shift = bias ? load_vector(bias + first, filled) : Floats{};
         transform_square<OutputTransform>(
-            [&](int i, int j) { return load_lanes(products + layout.offset(i, j) + first); },
+            [&](int i, int j) { return load_vector(products + layout.offset(i, j) + first); },
             [&](int i, int j, Floats value) {
               if (i >= rows || j >= columns) return;
               const int64_t at = (int64_t{i} * image.width + j) * image.channels + first;
-              if (residual) value += load_lanes(residual + at, lanes);
-              store_lanes(result + at, value + shift, lanes);
+              if (residual) value += load_vector(residual + at, filled);
+              store_vector(result + at, value + shift, filled);
             });
       });
     }
@@ -101,12 +102,13 @@ class Filtering : public ConvPlan {
 
  private:
   // block[k][c] = w[k, tap, c], and zero past the ranges.
-  void load_weights(const T* weights, int tap, Range ks, Range cs, Line<kLanes>& block) const {
-    for (int i = 0; i < kLanes; ++i) {
+  void load_weights(const T* weights, int tap, Range ks, Range cs,
+                    Line<kVectorWidth>& block) const {
+    for (int i = 0; i < kVectorWidth; ++i) {
       block[i] = Floats{};
       if (i >= ks.size()) continue;
       const T* row = weights + ((ks.begin + i) * 9 + tap) * problem_.shape.in_channels + cs.begin;
-      block[i] = cs.size() == kLanes ? load_lanes(row) : load_lanes(row, cs.size());
+      block[i] = cs.size() == kVectorWidth ? load_vector(row) : load_vector(row, cs.size());
     }
   }
 };
@@ -137,11 +139,11 @@ class FilteringByTiles final : public Filtering<T> {
 
   void run(const ConvOperands& operands) const override {
     const int channels = this->input_.channels;
-    const int64_t groups = ceil_div(channels, kLanes);
+    const int64_t groups = ceil_div(channels, kVectorWidth);
     for_each_task(
         this->threads_, filter_copies_ * this->panels_ * groups, [&](int64_t task, int /*worker*/) {
           const int64_t slot = task / groups;
-          const Range inputs = Range::clipped(task % groups * kLanes, kLanes, channels);
+          const Range inputs = Range::clipped(task % groups * kVectorWidth, kVectorWidth, channels);
           this->transform_filters(
               operands, inputs, this->panel_channels(slot % this->panels_), filter_layout_,
               filters_.in(operands.workspace, slot) + inputs.begin * filter_layout_.row_stride);

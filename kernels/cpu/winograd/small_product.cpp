@@ -29,7 +29,7 @@ DDPM_INLINE void multiply_block(const SmallProduct& product, int64_t row, int64_
     Floats b_row[vectors];
     DDPM_UNROLL_FULLY
     for (int j = 0; j < vectors; ++j) {
-      b_row[j] = load_lanes(b + step * product.b_row_stride + j * kLanes);
+      b_row[j] = load_vector(b + step * product.b_row_stride + j * kVectorWidth);
     }
     DDPM_UNROLL_FULLY
     for (int i = 0; i < rows; ++i) {
@@ -44,8 +44,8 @@ DDPM_INLINE void multiply_block(const SmallProduct& product, int64_t row, int64_
   for (int i = 0; i < rows; ++i) {
     DDPM_UNROLL_FULLY
     for (int j = 0; j < vectors; ++j) {
-      float* to = c + i * c_row_stride + j * kLanes;
-      store_lanes(to, accumulate ? load_lanes(to) + sums[i][j] : sums[i][j]);
+      float* to = c + i * c_row_stride + j * kVectorWidth;
+      store_vector(to, accumulate ? load_vector(to) + sums[i][j] : sums[i][j]);
     }
   }
 }
@@ -80,7 +80,7 @@ void multiply_positions(int64_t rows, int64_t columns, int64_t depth, const Posi
                                .accumulate = accumulate,
                                .prefetcher = prefetcher};
     for (int64_t column = 0; column < columns; column += kPanelWidth) {
-      if (columns - column > kLanes) {
+      if (columns - column > kVectorWidth) {
         multiply_panel<kBlockRows, 2>(product, 0, column);
       } else {
         multiply_panel<kBlockRows, 1>(product, 0, column);

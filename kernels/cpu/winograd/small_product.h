@@ -11,7 +11,7 @@ namespace ddpm::cpu::winograd {
 
 // A block of sums of this size stays in registers, with a few left for the operands.
 constexpr int kBlockRows = kVectorRegisters == 32 ? 8 : 6;
-constexpr int kPanelWidth = 2 * kLanes;
+constexpr int kPanelWidth = 2 * kVectorWidth;
 
 struct PositionOperand {
   float* data;

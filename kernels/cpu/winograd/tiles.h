@@ -16,7 +16,7 @@ struct PositionMatrices {
 
   PositionMatrices() = default;
   PositionMatrices(int64_t rows, int64_t channels)
-      : row_stride(round_up(channels, kLanes)), position_stride(spread(rows * row_stride)) {}
+      : row_stride(round_up(channels, kVectorWidth)), position_stride(spread(rows * row_stride)) {}
 
   int64_t floats() const { return kPositions * position_stride; }
   int64_t offset(int i, int j) const { return (i * kTileInputs + j) * position_stride; }
@@ -78,12 +78,12 @@ class TileReader {
             float* to) const {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += layout.row_stride) {
       const Pixels pixels = find_pixels(static_cast<const T*>(images), tile);
-      for_each_vector(channels.size(), [&, layout, to](int64_t first, auto lanes) {
+      for_each_vector(channels.size(), [&, layout, to](int64_t first, auto filled) {
         const int64_t channel = channels.begin + first;
         transform_square<Transform>(
-            [&](int i, int j) { return load_lanes(pixels[i][j] + channel, lanes); },
+            [&](int i, int j) { return load_vector(pixels[i][j] + channel, filled); },
             [&](int i, int j, Floats value) {
-              store_lanes(to + layout.offset(i, j) + first, value);
+              store_vector(to + layout.offset(i, j) + first, value);
             });
       });
     }

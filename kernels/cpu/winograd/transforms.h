@@ -1,4 +1,4 @@
-// The matrices of F(4, 3), each applied to a line of vectors. The lanes are channels.
+// The matrices of F(4, 3), each applied to a line of vectors. The elements are channels.
 //
 // They evaluate and interpolate polynomials at 0, ±a, ±b and ∞. The usual a = 1 and b = 2 round
 // several times worse than points whose powers stay closer to 1.

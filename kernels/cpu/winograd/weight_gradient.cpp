@@ -99,11 +99,11 @@ class WeightGradient final : public ConvPlan {
     const int64_t tap_stride = input_.channels;
     for (int64_t k = ks.begin; k < ks.end; ++k, sums += layout.row_stride) {
       To* filter = filters + k * filter_size() + cs.begin;
-      for_each_vector(cs.size(), [=](int64_t first, auto lanes) {
+      for_each_vector(cs.size(), [=](int64_t first, auto filled) {
         transform_square<FilterGradientTransform>(
-            [&](int i, int j) { return load_lanes(sums + layout.offset(i, j) + first); },
+            [&](int i, int j) { return load_vector(sums + layout.offset(i, j) + first); },
             [&](int r, int s, Floats value) {
-              store_lanes(filter + (r * 3 + s) * tap_stride + first, value, lanes);
+              store_vector(filter + (r * 3 + s) * tap_stride + first, value, filled);
             });
       });
     }

@@ -1,4 +1,4 @@
-#include "engine/program/lanes.h"
+#include "engine/program/streams.h"
 
 #include <algorithm>
 #include <array>
@@ -15,13 +15,13 @@ bool touches_temporaries(const RecordedLaunch& launch) {
                              [](const Touch& touch) { return touch.storage->temporary_of != 0; });
 }
 
-std::vector<int> latest_order_of(const std::vector<Lane>& lanes,
+std::vector<int> latest_order_of(const std::vector<StreamId>& streams,
                                  const std::vector<std::vector<int>>& waits) {
   std::vector<int> order;
-  std::array<std::deque<int>, kLaneCount> queued;
+  std::array<std::deque<int>, kStreamCount> queued;
   const auto satisfy = [&](const auto& self, int launch) -> void {
     for (int awaited : waits[launch]) {
-      auto& queue = queued[static_cast<int>(lanes[awaited])];
+      auto& queue = queued[static_cast<int>(streams[awaited])];
       while (!queue.empty() && queue.front() <= awaited) {
         const int next = queue.front();
         queue.pop_front();
@@ -30,13 +30,13 @@ std::vector<int> latest_order_of(const std::vector<Lane>& lanes,
       }
     }
   };
-  const int count = static_cast<int>(lanes.size());
+  const int count = static_cast<int>(streams.size());
   for (int i = 0; i < count; ++i) {
-    if (lanes[i] == Lane::main) {
+    if (streams[i] == StreamId::main) {
       satisfy(satisfy, i);
       order.push_back(i);
     } else {
-      queued[static_cast<int>(lanes[i])].push_back(i);
+      queued[static_cast<int>(streams[i])].push_back(i);
     }
   }
   satisfy(satisfy, count);
@@ -45,27 +45,28 @@ std::vector<int> latest_order_of(const std::vector<Lane>& lanes,
 
 }  // namespace
 
-LanePlan plan_lanes(const std::vector<RecordedLaunch>& launches) {
+StreamPlan plan_streams(const std::vector<RecordedLaunch>& launches) {
   const int count = static_cast<int>(launches.size());
-  std::vector<Lane> lanes(count);
-  for (int i = 0; i < count; ++i) lanes[i] = launches[i].launch.info.lane;
+  std::vector<StreamId> streams(count);
+  for (int i = 0; i < count; ++i) streams[i] = launches[i].launch.info.lane;
 
-  LanePlan plan{std::vector<std::vector<int>>(count + 1), std::vector<int>(count), {}};
+  StreamPlan plan{std::vector<std::vector<int>>(count + 1), std::vector<int>(count), {}};
   for (int i = 0; i < count; ++i) {
     plan.runs_until[i] = i;
-    if (lanes[i] == Lane::main) continue;
-    const bool windowed = lanes[i] == Lane::side || touches_temporaries(launches[i]);
+    if (streams[i] == StreamId::main) continue;
+    const bool windowed = streams[i] == StreamId::side || touches_temporaries(launches[i]);
     int join = i + 1;
     for (; join < count; ++join) {
       const bool depends =
-          lanes[join] != lanes[i] && conflict(launches[i].touches, launches[join].touches);
-      if (lanes[join] == Lane::main && (depends || (windowed && join > i + kSideWindow))) break;
+          streams[join] != streams[i] && conflict(launches[i].touches, launches[join].touches);
+      if (streams[join] == StreamId::main && (depends || (windowed && join > i + kSideWindow)))
+        break;
       if (depends) plan.waits[join].push_back(i);
     }
     plan.waits[join].push_back(i);
     plan.runs_until[i] = join - 1;
   }
-  plan.latest_order = latest_order_of(lanes, plan.waits);
+  plan.latest_order = latest_order_of(streams, plan.waits);
   return plan;
 }
 

@@ -1,7 +1,7 @@
-// Which launches wait for which, when some run beside the main lane.
+// Which launches wait for which, when some run beside the main stream.
 //
-// A launch off the main lane starts after all of the main lane's earlier work. Anything that
-// depends on it waits for it. The main lane also waits for side work a few launches later in any
+// A launch off the main stream starts after all of the main stream's earlier work. Anything that
+// depends on it waits for it. The main stream also waits for side work a few launches later in any
 // case, because until then that work's temporaries cannot be reused.
 #pragma once
 
@@ -11,8 +11,8 @@
 
 namespace ddpm {
 
-struct LanePlan {
-  // For each launch, and then for the program's end: the launches on other lanes to wait for.
+struct StreamPlan {
+  // For each launch, and then for the program's end: the launches on other streams to wait for.
   std::vector<std::vector<int>> waits;
   // For each launch, the last launch that may start while it is still running.
   std::vector<int> runs_until;
@@ -21,6 +21,6 @@ struct LanePlan {
   std::vector<int> latest_order;
 };
 
-LanePlan plan_lanes(const std::vector<RecordedLaunch>& launches);
+StreamPlan plan_streams(const std::vector<RecordedLaunch>& launches);
 
 }  // namespace ddpm

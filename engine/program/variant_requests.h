@@ -1,4 +1,4 @@
-// Refusing a wish for a variant that would do nothing.
+// Refusing a request for a variant that would do nothing.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,6 @@ namespace ddpm {
 
 // Throws unless each variant that the current device's tuning asks for can serve one of the
 // launches that `build` records. It is called on a PlanningDevice.
-void check_wishes(const std::function<void()>& build);
+void check_variant_requests(const std::function<void()>& build);
 
 }  // namespace ddpm

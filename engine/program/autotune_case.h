@@ -1,4 +1,4 @@
-// A shape of a convolution, a product or attention, for which variants compete.
+// A shape of a convolution, a product or attention, for which autotuning picks a variant.
 //
 // The choice is made when the launch is recorded, so other variants cannot be tried in its place.
 // They are tried on operands of noise instead, against float64.
@@ -17,7 +17,7 @@ struct VariantTrial {
   LaunchCounters counters = {};
 };
 
-struct Contest {
+struct AutotuneCase {
   std::string kernel, shapes;
   std::vector<std::string> variants;
   std::string chosen, library;
@@ -26,10 +26,10 @@ struct Contest {
 };
 
 // On the current device. `bytes` are those of the operands.
-std::shared_ptr<const Contest> contest_for(const ConvProblem& problem, const std::string& chosen,
-                                           double bytes);
-std::shared_ptr<const Contest> contest_for(const MatmulProblem& problem, const std::string& chosen,
-                                           double bytes);
+std::shared_ptr<const AutotuneCase> autotune_case_for(const ConvProblem& problem,
+                                                      const std::string& chosen, double bytes);
+std::shared_ptr<const AutotuneCase> autotune_case_for(const MatmulProblem& problem,
+                                                      const std::string& chosen, double bytes);
 
 // The median time of `work` on the current device.
 double milliseconds_each(const std::function<void()>& work);

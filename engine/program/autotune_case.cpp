@@ -1,4 +1,4 @@
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 
 #include "engine/profile.h"
 #include "engine/program/observer.h"
@@ -45,32 +45,34 @@ VariantTrial try_candidates_of(const Variant<Args>& variant, const Args& call, b
 }
 
 template <class Args>
-std::shared_ptr<const Contest> contest_of(const Args& call, const std::string& chosen,
-                                          double bytes) {
+std::shared_ptr<const AutotuneCase> autotune_case_of(const Args& call, const std::string& chosen,
+                                                     double bytes) {
   const Kernel<Args>& kernel = kernel_of(call.problem);
   const auto serving = kernel.serving(*current_device(), call);
-  Contest contest = {kernel.name, call.problem.key(), {}, chosen, {}, call.problem.flops(), bytes};
+  AutotuneCase autotune_case = {kernel.name, call.problem.key(),   {},   chosen,
+                                {},          call.problem.flops(), bytes};
   for (const Variant<Args>* variant : serving) {
-    contest.variants.emplace_back(variant->name);
-    if (variant->is_library) contest.library = variant->name;
+    autotune_case.variants.emplace_back(variant->name);
+    if (variant->is_library) autotune_case.library = variant->name;
   }
-  contest.try_variant = [=, names = contest.variants](const std::string& name, bool timed) {
+  autotune_case.try_variant = [=, names = autotune_case.variants](const std::string& name,
+                                                                  bool timed) {
     return try_candidates_of(*serving.at(std::ranges::find(names, name) - names.begin()), call,
                              timed);
   };
-  return std::make_shared<const Contest>(std::move(contest));
+  return std::make_shared<const AutotuneCase>(std::move(autotune_case));
 }
 
 }  // namespace
 
-std::shared_ptr<const Contest> contest_for(const ConvProblem& problem, const std::string& chosen,
-                                           double bytes) {
-  return contest_of(ConvCall{problem}, chosen, bytes);
+std::shared_ptr<const AutotuneCase> autotune_case_for(const ConvProblem& problem,
+                                                      const std::string& chosen, double bytes) {
+  return autotune_case_of(ConvCall{problem}, chosen, bytes);
 }
 
-std::shared_ptr<const Contest> contest_for(const MatmulProblem& problem, const std::string& chosen,
-                                           double bytes) {
-  return contest_of(MatmulCall{problem}, chosen, bytes);
+std::shared_ptr<const AutotuneCase> autotune_case_for(const MatmulProblem& problem,
+                                                      const std::string& chosen, double bytes) {
+  return autotune_case_of(MatmulCall{problem}, chosen, bytes);
 }
 
 // Short work is repeated inside one graph, so that launching it is not what is timed.

@@ -1,19 +1,19 @@
-#include "engine/program/wishes.h"
+#include "engine/program/variant_requests.h"
 
 #include <fmt/ranges.h>
 
 #include <set>
 
-#include "engine/program/contest.h"
+#include "engine/program/autotune_case.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
 
-void check_wishes(const std::function<void()>& build) {
-  const auto wishes = current_device()->tuning.variants;
-  if (wishes.empty()) return;
+void check_variant_requests(const std::function<void()>& build) {
+  const auto requests = current_device()->tuning.variants;
+  if (requests.empty()) return;
   const auto planner = std::make_shared<PlanningDevice>(current_device());
   const DeviceScope scope(planner);
   build();
@@ -27,12 +27,12 @@ void check_wishes(const std::function<void()>& build) {
   };
   for (const LaunchInfo& launch : planner->launches) {
     offer(launch.name, launch.variants);
-    for (const auto& contest : launch.contests) {
-      offer(contest->kernel, contest->variants);
-      offer(contest->kernel, {"plain"});
+    for (const auto& autotune_case : launch.autotune_cases) {
+      offer(autotune_case->kernel, autotune_case->variants);
+      offer(autotune_case->kernel, {"plain"});
     }
   }
-  for (const auto& [kernel, variant] : wishes) {
+  for (const auto& [kernel, variant] : requests) {
     std::vector<std::string> kernels;
     for (const auto& entry : offered) kernels.push_back(entry.first);
     DDPM_REQUIRE(offered.contains(kernel), "--variant {}={}: no launch here is named {}. Use {}",
