@@ -2,8 +2,8 @@
 #include "apps/jobs/check.h"
 
 #include "apps/command.h"
-#include "apps/common/names.h"
 #include "kernels/core/build_info.h"
+#include "models/names.h"
 #include "models/presets.h"
 
 namespace ddpm::app {

@@ -1,8 +1,8 @@
 // ddpm data
 #include "apps/command.h"
-#include "apps/common/names.h"
 #include "apps/jobs/inspect_data.h"
 #include "engine/io/text.h"
+#include "models/names.h"
 
 namespace ddpm::app {
 

@@ -1,7 +1,7 @@
 // ddpm eval
 #include "apps/command.h"
-#include "apps/common/names.h"
 #include "apps/jobs/evaluate.h"
+#include "models/names.h"
 
 namespace ddpm::app {
 

@@ -6,6 +6,7 @@
 
 #include "apps/command.h"
 #include "apps/console.h"
+#include "engine/tensor.h"
 #include "kernels/core/build_info.h"
 #include "kernels/core/check.h"
 

@@ -2,7 +2,7 @@
 #include "apps/jobs/sample.h"
 
 #include "apps/command.h"
-#include "apps/common/names.h"
+#include "models/names.h"
 
 namespace ddpm::app {
 

@@ -1,20 +1,9 @@
 // ddpm train
-#include <atomic>
-#include <csignal>
-
+#include "apps/jobs/train.h"
 #include "apps/command.h"
-#include "apps/jobs/run.h"
 
 namespace ddpm::app {
 namespace {
-
-std::atomic<int> received_signal = 0;
-
-// Only once steps are being taken is there anything to save; until then a signal ends the process.
-void catch_stop_signals() {
-  for (int number : {SIGINT, SIGTERM})
-    std::signal(number, [](int received) { received_signal = received; });
-}
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
@@ -48,20 +37,19 @@ Action define_train(CLI::App& command) {
   return [flags](const Job& job) {
     const TrainOptions options =
         flags->config ? overlay(flags->options, read_options(*flags->config)) : flags->options;
-    const RunSummary run =
-        train(options, job, {catch_stop_signals, [] { return received_signal != 0; }});
-    job.notice(run.finished ? fmt::format("the model is in {}", run.model.string())
+    const auto [run, parameters, model] = train_unet(options, job);
+    job.notice(run.finished ? fmt::format("the model is in {}", model.string())
                             : fmt::format("saved at step {}: go on with --resume", run.step));
     return Outcome{{{"step", run.step},
                     {"finished", run.finished},
-                    {"parameters", run.parameters},
+                    {"parameters", parameters},
                     {"loss", or_null(run.loss)},
                     {"held_out_loss", or_null(run.held_out_loss)},
                     {"images_per_second", or_null(run.images_per_second)},
-                    {"model", run.model.string()}},
+                    {"model", model.string()}},
                    "",
                    // As a shell reports a signal, so that a script can tell a stop from the end.
-                   received_signal != 0 && !run.finished ? 128 + received_signal : 0};
+                   run.signal != 0 && !run.finished ? 128 + run.signal : 0};
   };
 }
 

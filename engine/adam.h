@@ -26,6 +26,10 @@ class Adam {
   // them. It can be recorded: the count of updates lives on the device.
   void step() const;
 
+  // For the steps that follow, those of a Program that was recorded earlier too. The warm-up still
+  // scales it. It does not wait for the device.
+  void set_learning_rate(double rate) const;
+
   // Absent unless the options ask for it. Then start each backward pass with
   // `loss.backward(adam.loss_scale())`. `step` divides the gradients by it, halves it when they
   // overflow, and doubles it after 500 steps in which they have not.
@@ -47,7 +51,7 @@ class Adam {
 
   const Parameters* parameters_;
   AdamOptions options_;
-  Tensor ema_, first_moments_, second_moments_, state_, loss_scale_;
+  Tensor ema_, first_moments_, second_moments_, state_, loss_scale_, changed_rate_;
 };
 
 }  // namespace ddpm

@@ -10,19 +10,33 @@
 
 namespace ddpm {
 
-// Element by element, on equal shapes and types.
+// Element by element, on equal shapes and types: `broadcast` and `cast` make them so.
 Tensor operator+(const Tensor& x, const Tensor& y);
 Tensor operator-(const Tensor& x, const Tensor& y);
 Tensor operator*(const Tensor& x, const Tensor& y);
 Tensor operator*(float factor, const Tensor& x);
 Tensor operator+(const Tensor& x, float constant);
 Tensor silu(const Tensor& x);
+// x·Φ(x): the exact one, not the form with tanh.
+Tensor gelu(const Tensor& x);
 // Returns x itself if it has that type.
 Tensor cast(const Tensor& x, DType type);
 
 // Of all elements, as an f32 scalar.
 Tensor sum(const Tensor& x);
 Tensor mean(const Tensor& x);
+
+// These copy. A negative axis counts from the last.
+Tensor transpose(const Tensor& x, int axis, int other_axis);
+Tensor slice(const Tensor& x, int axis, int64_t first, int64_t length);
+Tensor concatenate(const std::vector<Tensor>& parts, int axis);
+// By NumPy's rule: the last axes are lined up, and those that are missing or 1 long are repeated.
+Tensor broadcast(const Tensor& x, const Shape& shape);
+
+// Images to [batch, tokens, patch·patch·channels], and back. The patches go row by row, and each is
+// laid out as a small image.
+Tensor patchify(const Tensor& images, int patch);
+Tensor unpatchify(const Tensor& tokens, int patch, int64_t height, int64_t width);
 
 // [m, k] · [k, n]
 Tensor matmul(const Tensor& a, const Tensor& b);
@@ -107,5 +121,18 @@ struct GroupNormOptions {
 };
 Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int groups,
                   float epsilon, const GroupNormOptions& options = {});
+
+// y = (γ·x̂ + β)·(1 + scale) + offset, where x̂ has mean 0 and variance 1 along the last axis of
+// [batch, tokens…, channels]. Scale and offset differ from image to image. Each part is optional.
+struct LayerNormOptions {
+  Columns scale = Columns(), offset = Columns();
+  float epsilon = 1e-6F;
+};
+Tensor layer_norm(const Tensor& x, const LayerNormOptions& options = {});
+Tensor layer_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta,
+                  const LayerNormOptions& options = {});
+
+// x + gate·branch, on [batch, tokens…, channels], with a gate for each image and channel.
+Tensor gated_residual(const Tensor& x, const Tensor& branch, const Columns& gate);
 
 }  // namespace ddpm

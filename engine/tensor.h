@@ -46,7 +46,7 @@ class Tensor {
   DType type() const { return type_; }
   size_t bytes() const { return count() * size_of(type_); }
 
-  // The same memory under another shape.
+  // The same memory under another shape, in which one −1 stands for whatever length is left.
   Tensor reshape(Shape shape) const;
   // The same memory, outside the autograd graph.
   Tensor detach() const;

@@ -38,6 +38,17 @@ void Model::save(const std::filesystem::path& folder) const {
   write_pipeline(folder, spec(), parameters().entries(), parameters().values().to_vector());
 }
 
+void Model::save(const std::filesystem::path& folder, const Diffusion& trained_for) const {
+  trained_for.check();
+  ModelSpec saved = spec();
+  DDPM_REQUIRE(trained_for.variance != Variance::learned ||
+                   saved.unet.out_channels == 2 * saved.unet.in_channels,
+               "save: a learned variance needs {} output channels, and this network has {}",
+               2 * saved.unet.in_channels, saved.unet.out_channels);
+  saved.scheduler = scheduler_for(trained_for, saved.scheduler.sampling);
+  write_pipeline(folder, saved, parameters().entries(), parameters().values().to_vector());
+}
+
 Denoiser Model::denoiser() const {
   return [state = state_](const DenoiserInput& input) { return state->unet(input); };
 }

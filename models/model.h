@@ -26,8 +26,10 @@ class Model {
   // For the library's own use; the weights start at zero.
   explicit Model(const ModelSpec& spec);
 
-  // Writes a nested pipeline folder. Each file appears whole or not at all.
+  // Writes a nested pipeline folder, with `diffusion()`. Each file appears whole or not at all.
   void save(const std::filesystem::path& folder) const;
+  // For weights that have been trained for another diffusion than that.
+  void save(const std::filesystem::path& folder, const Diffusion& trained_for) const;
 
   Denoiser denoiser() const;
   Parameters& parameters() const;

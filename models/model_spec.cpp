@@ -21,12 +21,6 @@ int ModelSpec::label_named(const std::string& name) const {
        class_names.empty() ? "" : ", or one of " + to_text(class_names));
 }
 
-std::vector<int32_t> labels_in_turn(int64_t first, int count, int classes) {
-  std::vector<int32_t> labels(count);
-  for (int n = 0; n < count; ++n) labels[n] = static_cast<int32_t>((first + n) % classes);
-  return labels;
-}
-
 Json label_notes_json(const ModelSpec& spec) {
   return {{"version", 1},
           {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},

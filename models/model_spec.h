@@ -24,9 +24,6 @@ struct ModelSpec {
   int label_named(const std::string& name) const;
 };
 
-// For images numbered from `first`: each class in turn.
-std::vector<int32_t> labels_in_turn(int64_t first, int count, int classes);
-
 // What diffusers has no key for, as the pipeline folder's ddpm.json.
 Json label_notes_json(const ModelSpec& spec);
 void read_label_notes(const Json& json, const std::string& source, ModelSpec& spec);

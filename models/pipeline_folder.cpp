@@ -1,7 +1,5 @@
 #include "models/pipeline_folder.h"
 
-#include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 
@@ -85,6 +83,9 @@ ModelSpec read_pipeline_spec(const Path& folder, const OnNotice& on_notice) {
   const Path unet = component_folder(folder, "unet") / "config.json";
   const Path scheduler = component_folder(folder, "scheduler") / "scheduler_config.json";
   const Path root = component_folder(folder, ".");
+  DDPM_REQUIRE(fs::exists(unet) || !fs::exists(root / "model.safetensors"),
+               "{} holds a network that is not a U-Net: only the program that made it can run it",
+               folder.string());
   DDPM_REQUIRE(fs::exists(unet), "{} holds no model: there is no config.json in it or in unet/",
                folder.string());
   DDPM_REQUIRE(
@@ -138,8 +139,8 @@ void assign_pipeline_weights(const Path& folder, Parameters& parameters) {
   for (const auto& entry : layout) {
     const auto& [file, name] = found[entry.name];
     const std::vector<float> values = files[file].floats(name);
-    DDPM_REQUIRE(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }),
-                 "{}: the tensor {} holds NaN or infinite values", paths[file].string(), name);
+    DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
+                 paths[file].string(), name);
     place_in_flat(entry, values, flat);
   }
   parameters.assign(flat);

@@ -91,7 +91,7 @@ endif()
 if(TARGET ddpm-simulated)
   add_subdirectory(simulated)
   add_dependencies(simulated_tests ddpm ddpm-simulated host_faults instructions kernel_faults
-                   launch_faults custom_convolution)
+                   launch_faults custom_convolution transformer example_transformer)
 endif()
 
 add_subdirectory(scripts)

@@ -6,7 +6,7 @@
 
 #include "engine/io/config_reader.h"
 #include "kernels/cluster/process_group.h"
-#include "models/diffusion/schedule.h"
+#include "kernels/core/check.h"
 
 namespace ddpm {
 
@@ -22,8 +22,5 @@ struct Job {
   OnNotice notice = [](const std::string&) {};
   std::function<void(const Progress&)> progress = [](const Progress&) {};
 };
-
-// Warns of a schedule that leaves some of the image in x_T.
-void warn_of_schedule(const Schedule& schedule, const Job& job);
 
 }  // namespace ddpm

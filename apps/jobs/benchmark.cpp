@@ -9,12 +9,14 @@
 
 #include "apps/common/batch_fit.h"
 #include "apps/common/data_flags.h"
-#include "apps/common/names.h"
+#include "apps/common/unet_trainee.h"
+#include "apps/jobs/train.h"
 #include "engine/ops/launches.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
+#include "models/names.h"
 #include "models/presets.h"
-#include "models/training/trainer.h"
+#include "models/training/step.h"
 
 namespace ddpm {
 namespace {
@@ -40,20 +42,18 @@ Dataset random_images(ImageShape shape, int64_t count) {
   return images;
 }
 
-// A Trainer or a Sampler, behind what timing needs of either.
+// A TrainingStep or a Sampler, behind what timing needs of either.
 class Stepper {
  public:
   Stepper(const Preset& preset, bool trains, int batch, const Model& model, ProcessGroup& group) {
     if (trains) {
-      const bool learned = model.diffusion().variance == Variance::learned;
-      const StepRecipe recipe = {.batch = batch * group.size(),
-                                 .adam = {.learning_rate = preset.recipe.learning_rate,
-                                          .warmup = preset.recipe.warmup,
-                                          .max_norm = 1},
-                                 .loss = learned ? Loss::hybrid : Loss::simple,
-                                 .flip = preset.recipe.flip};
-      trainer_.emplace(model, random_images(model.image_shape(), std::min(batch, 256)), recipe,
-                       group);
+      const TrainerOptions options = {.batch = batch * group.size(),
+                                      .flip = preset.recipe.flip,
+                                      .label_dropout = 0,
+                                      .learning_rate = preset.recipe.learning_rate,
+                                      .warmup = preset.recipe.warmup};
+      trainer_.emplace(trainee_of(model), random_images(model.image_shape(), std::min(batch, 256)),
+                       options, group);
     } else {
       sampler_.emplace(model.denoiser(), model.diffusion(), model.image_shape(), batch,
                        model.sampler_defaults(), model.spec().takes_labels());
@@ -83,7 +83,7 @@ class Stepper {
   }
 
  private:
-  std::optional<Trainer> trainer_;
+  std::optional<TrainingStep> trainer_;
   std::optional<Sampler> sampler_;
 };
 
@@ -216,7 +216,7 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
   device.tuning.variants = request.device.variants;
   device.tuning.overlap = request.overlap;
   const int64_t global_batch = request.batch.value_or(preset.recipe.batch);
-  check_batch_split({.batch = static_cast<int>(global_batch)}, job.group.size());
+  check_batch_split({.batch = static_cast<int>(global_batch)}, job.group.size(), kFlagNames);
   const int batch = fitting_batch(global_batch / job.group.size(), 0, job, [&](int size) {
     const Stepper trial(preset, trains, size, Model(preset.spec), job.group);
   });

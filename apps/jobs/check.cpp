@@ -4,12 +4,12 @@
 #include <tuple>
 
 #include "apps/common/batch_fit.h"
-#include "apps/common/names.h"
 #include "apps/jobs/check_rare_launches.h"
 #include "apps/jobs/check_steps.h"
 #include "engine/program/variant_requests.h"
 #include "engine/storage.h"
 #include "models/model.h"
+#include "models/names.h"
 
 namespace ddpm {
 namespace {

@@ -87,6 +87,23 @@ std::shared_ptr<Program> attention_as(bool fused) {
   });
 }
 
+std::shared_ptr<Program> transformer_ops() {
+  return std::make_shared<Program>([] {
+    constexpr int kWidth = 32;
+    const DType type = current_device()->activation_type();
+    const auto leaf = [](const Shape& shape, uint64_t seed) {
+      return Tensor::randn(shape, seed).requires_grad();
+    };
+    const Tensor x = patchify(cast(leaf({2, 24, 28, 2}, 7), type), 4);
+    const Tensor modulation = leaf({2, 3 * kWidth}, 8);
+    const Tensor h =
+        layer_norm(x, leaf({kWidth}, 9), leaf({kWidth}, 10),
+                   {.scale = Columns{modulation, 0}, .offset = Columns{modulation, kWidth}});
+    gated_residual(x, gelu(h), {modulation, 2 * kWidth})
+        .backward(Tensor::randn(x.shape(), 11, type));
+  });
+}
+
 std::shared_ptr<Program> guided_inpainting(SamplerKind kind, Variance variance) {
   SamplerOptions options = {.kind = kind,
                             .steps = 10,
@@ -112,6 +129,7 @@ std::shared_ptr<Program> guided_inpainting(SamplerKind kind, Variance variance) 
 std::vector<MakeProgram> programs_of_rare_launches() {
   return {hybrid_training,
           large_group_norm,
+          transformer_ops,
           [] { return attention_as(false); },
           [] { return attention_as(true); },
           [] { return guided_inpainting(SamplerKind::dpm_solver, Variance::small); },

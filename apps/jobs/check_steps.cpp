@@ -2,7 +2,9 @@
 
 #include <random>
 
-#include "models/training/trainer.h"
+#include "apps/common/unet_trainee.h"
+#include "models/diffusion/labels.h"
+#include "models/training/step.h"
 
 namespace ddpm {
 namespace {
@@ -20,7 +22,7 @@ std::vector<int32_t> checked_labels(const Model& model, int count) {
   return labels_in_turn(0, count, model.spec().unet.classes.value_or(1));
 }
 
-std::shared_ptr<Trainer> new_trainer(const CheckedSteps& steps, const Model& model) {
+std::shared_ptr<TrainingStep> new_trainer(const CheckedSteps& steps, const Model& model) {
   const int count = std::min(steps.batch, 64);
   std::mt19937_64 random(steps.seed);
   std::vector<std::byte> pixels(count * model.image_shape().values());
@@ -28,13 +30,13 @@ std::shared_ptr<Trainer> new_trainer(const CheckedSteps& steps, const Model& mod
   Dataset images(model.image_shape(), DType::u8, std::move(pixels));
   images.labels = checked_labels(model, count);
   // No warm-up, so that the second loss shows the first update.
-  const StepRecipe recipe = {
-      .batch = steps.batch,
-      .adam = {.learning_rate = steps.preset.recipe.learning_rate, .max_norm = 1},
-      .loss = model.diffusion().variance == Variance::learned ? Loss::hybrid : Loss::simple,
-      .flip = steps.preset.recipe.flip,
-      .seed = steps.seed};
-  return std::make_shared<Trainer>(model, images, recipe, *single_process());
+  const TrainerOptions options = {.batch = steps.batch,
+                                  .seed = steps.seed,
+                                  .flip = steps.preset.recipe.flip,
+                                  .label_dropout = 0,
+                                  .learning_rate = steps.preset.recipe.learning_rate,
+                                  .warmup = 0};
+  return std::make_shared<TrainingStep>(trainee_of(model), images, options, *single_process());
 }
 
 std::shared_ptr<Sampler> new_sampler(const CheckedSteps& steps) {
@@ -50,7 +52,7 @@ std::shared_ptr<Sampler> new_sampler(const CheckedSteps& steps) {
   return sampler;
 }
 
-std::vector<float> flat_state(const Trainer& trainer) {
+std::vector<float> flat_state(const TrainingStep& trainer) {
   const TrainingState state = trainer.state();
   std::vector<float> all = state.weights;
   for (const auto* part : {&state.ema, &state.first_moments, &state.second_moments}) {
@@ -93,7 +95,7 @@ CheckedSteps::Results CheckedSteps::replayed() const {
     const auto trainer = new_trainer(*this, random_model(*this));
     const kernels::StepRecord first = trainer->take_steps(1)[0];
     results.losses.push_back(first.loss);
-    results.gradient = trainer->model().parameters().gradients().to_vector();
+    results.gradient = trainer->parameters().gradients().to_vector();
     for (float& value : results.gradient) value /= first.loss_scale;
     results.losses.push_back(trainer->take_steps(1)[0].loss);
     results.trained = flat_state(*trainer);

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "apps/common/batch_fit.h"
-#include "apps/common/names.h"
 #include "models/model.h"
+#include "models/names.h"
 #include "models/pipeline_folder.h"
 
 namespace ddpm {

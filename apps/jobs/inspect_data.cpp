@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "apps/common/names.h"
 #include "engine/io/images.h"
 #include "kernels/core/random.h"
+#include "models/diffusion/scheduler_json.h"
+#include "models/names.h"
 
 namespace ddpm {
 namespace {
@@ -35,7 +36,7 @@ Dataset inspect_data(const DataInspection& request, const Job& job) {
   ScheduleOptions betas = request.betas;
   betas.kind = kSchedules.parse(request.schedule, "--schedule");
   const Schedule schedule(betas);
-  if (request.noised) warn_of_schedule(schedule, job);
+  if (request.noised) warn_of_schedule(schedule, job.notice);
   set_current_device(open_device(
       {.name = "cpu", .threads = static_cast<int>(request.device.threads.value_or(0))}));
   Dataset images = choose_split(load_data(request.data, {}, job), request.split)

@@ -3,6 +3,7 @@
 
 #include "apps/common/data_flags.h"
 #include "apps/common/device_flags.h"
+#include "models/diffusion/schedule.h"
 
 namespace ddpm {
 

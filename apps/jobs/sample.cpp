@@ -4,10 +4,11 @@
 #include <cmath>
 
 #include "apps/common/batch_fit.h"
-#include "apps/common/names.h"
 #include "apps/jobs/sample_plan.h"
 #include "models/diffusion/interpolation.h"
+#include "models/diffusion/labels.h"
 #include "models/model.h"
+#include "models/names.h"
 #include "models/pipeline_folder.h"
 
 namespace ddpm {
@@ -82,7 +83,7 @@ class Trajectory {
 SampleSummary sample(const SampleRequest& request, const Job& job) {
   const ModelSpec spec = read_pipeline_spec(request.model, job.notice);
   const SamplePlan plan = plan_sampling(request, spec);
-  warn_of_schedule(spec.scheduler.diffusion.schedule, job);
+  warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   const bool writes = job.group.rank() == 0;
   const auto writer =
       writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns) : nullptr;

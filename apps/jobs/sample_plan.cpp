@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "apps/common/data_flags.h"
-#include "apps/common/names.h"
 #include "models/diffusion/reverse_table.h"
+#include "models/names.h"
 
 namespace ddpm {
 namespace {

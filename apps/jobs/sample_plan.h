@@ -3,6 +3,7 @@
 
 #include "apps/jobs/sample.h"
 #include "engine/io/images.h"
+#include "models/model_spec.h"
 
 namespace ddpm {
 

@@ -1,23 +1,21 @@
-// Everything that is settled before a run's first step, and every refusal that can come before it.
+// Training the U-Net that the flags describe: everything that is settled before the trainer is
+// called, and every refusal that can come before it.
 #pragma once
 
-#include "apps/jobs/run_folder.h"
-#include "models/training/monitor.h"
+#include "apps/jobs/train_options.h"
+#include "models/training/trainer.h"
 
 namespace ddpm {
 
-struct RunSetup {
-  // Of a new run, its state is empty.
-  Checkpoint checkpoint;
-  Data data;
-  StepRecipe recipe;
+constexpr OptionNames kFlagNames = {"--out",        "--resume", "--steps", "--batch",
+                                    "--accumulate", "--lr",     "--model"};
 
-  bool is_resumed() const { return !checkpoint.state.weights.empty(); }
-  Monitor make_monitor(int ranks) const;
+struct TrainResult {
+  TrainingSummary summary;
+  int64_t parameters;
+  Path model;
 };
 
-// Reads the newest checkpoint or resolves a new run's options, opens the device, loads the data,
-// and checks that the work fits in memory.
-RunSetup set_up_run(const TrainOptions& given, const RunPaths& paths, const Job& job);
+TrainResult train_unet(const TrainOptions& given, const Job& job);
 
 }  // namespace ddpm

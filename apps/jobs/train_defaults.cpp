@@ -46,8 +46,7 @@ void resolve_objective(TrainOptions& o, SchedulerConfig& scheduler) {
   Loss loss = diffusion.variance == Variance::learned ? Loss::hybrid : Loss::simple;
   resolve_choice(o.loss, "--loss", kLosses, loss);
   check_loss(diffusion, loss);
-  // Only this spacing starts at the last timestep, the one that is pure noise.
-  if (*o.zero_snr) scheduler.sampling.spacing = Spacing::trailing;
+  scheduler = scheduler_for(diffusion, scheduler.sampling);
 }
 
 void resolve_classes(const TrainOptions& o, ModelSpec& spec, const Dataset& images,
@@ -93,7 +92,7 @@ ModelSpec resolve_options(TrainOptions& o, const Job& job) {
   DDPM_REQUIRE(o.data.path, "--data is required");
   auto [spec, recipe] = describe_model(or_default(o.model, "tiny"), job.notice);
   resolve_objective(o, spec.scheduler);
-  warn_of_schedule(spec.scheduler.diffusion.schedule, job);
+  warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   spec.unet.dropout = or_default(o.dropout, spec.unet.dropout);
   if (or_default(o.conditional, spec.takes_labels())) or_default(o.label_dropout, 0.1);
   DDPM_REQUIRE(*o.conditional || !o.label_dropout, "--label-dropout needs --conditional");
@@ -134,17 +133,25 @@ void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images) {
   o.data.channels = images.shape.channels;
 }
 
-StepRecipe step_recipe(const TrainOptions& o) {
-  return {.batch = static_cast<int>(*o.batch),
-          .accumulate = static_cast<int>(*o.accumulate),
-          .adam = {.learning_rate = *o.lr,
-                   .warmup = static_cast<int>(*o.warmup),
-                   .max_norm = *o.grad_clip,
-                   .ema_decay = *o.ema},
+TrainerOptions trainer_options(const TrainOptions& o) {
+  return {.steps = *o.steps,
+          .max_minutes = o.max_minutes,
+          .batch = static_cast<int>(*o.batch),
+          .seed = static_cast<uint64_t>(*o.seed),
           .loss = kLosses.parse(*o.loss, "--loss"),
           .flip = *o.flip,
-          .label_dropout = static_cast<float>(o.label_dropout.value_or(0)),
-          .seed = static_cast<uint64_t>(*o.seed)};
+          .conditional = *o.conditional,
+          .label_dropout = o.label_dropout.value_or(0),
+          .learning_rate = *o.lr,
+          .warmup = static_cast<int>(*o.warmup),
+          .max_norm = *o.grad_clip,
+          .ema_decay = *o.ema,
+          .accumulate = static_cast<int>(*o.accumulate),
+          .stream = o.stream,
+          .save_every = *o.save_every,
+          .preview_every = *o.preview_every,
+          .eval_every = *o.eval_every,
+          .keep = static_cast<int>(*o.keep)};
 }
 
 }  // namespace ddpm

@@ -3,7 +3,6 @@
 
 #include "apps/jobs/train_options.h"
 #include "models/presets.h"
-#include "models/training/trainer.h"
 
 namespace ddpm {
 
@@ -21,6 +20,6 @@ ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec);
 void resolve_for_data(TrainOptions& options, ModelSpec& spec, const Dataset& images);
 
 // Of resolved options.
-StepRecipe step_recipe(const TrainOptions& options);
+TrainerOptions trainer_options(const TrainOptions& options);
 
 }  // namespace ddpm

@@ -6,8 +6,9 @@
 
 #include "apps/common/data_flags.h"
 #include "apps/common/device_flags.h"
-#include "apps/common/names.h"
 #include "engine/io/file.h"
+#include "models/names.h"
+#include "models/training/run.h"
 
 namespace ddpm {
 
@@ -22,9 +23,6 @@ struct TrainOptions {
       max_minutes;
   std::optional<bool> flip, zero_snr, conditional, stream, resume;
 };
-
-// Each part is recorded anew, so the program grows with their number.
-constexpr int kMostAccumulations = 256;
 
 enum class OnResume {
   fixed,       // it defines the run
@@ -44,7 +42,6 @@ template <class Visit, class... Options>
 void each_option(Visit&& visit, Options&... o) {
   using enum OnResume;
   const auto add = [&](const OptionInfo& info, auto&... fields) { visit(info, fields...); };
-  constexpr double kMostSteps = 2e9;
   add({"data", "Image folder, IDX file or folder, CIFAR folder, .npy or .npz", changeable},
       o.data.path...);
   add({"out", "The run's folder", not_stored}, o.out...);
@@ -63,7 +60,7 @@ void each_option(Visit&& visit, Options&... o) {
       o.steps...);
   add({"max-minutes", "Save and stop after training this long [no limit]", not_stored, 0, 1e9},
       o.max_minutes...);
-  add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", fixed, 1, 1 << 20},
+  add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", fixed, 1, kMostBatch},
       o.batch...);
   add({"accumulate", "Gradient accumulation: take each batch in this many parts [1]", changeable, 1,
        kMostAccumulations},

@@ -138,7 +138,7 @@ Tensor shared_gradient(const Tensor& tensor) {
 
 Tensor weight_as(const Tensor& weight, DType type) {
   if (!weight || weight.type() == type) return weight.detach();
-  const Tensor rounded = weight.needs_grad() ? node_of(weight)->rounded : Tensor{};
+  Tensor rounded = weight.needs_grad() ? node_of(weight)->rounded : Tensor{};
   if (rounded && rounded.type() == type) return rounded;
   Tensor converted = Tensor::empty(weight.shape(), type);
   launch_combine(converted, {.x = weight});
@@ -146,8 +146,15 @@ Tensor weight_as(const Tensor& weight, DType type) {
 }
 
 Tensor Tensor::reshape(Shape shape) const {
-  DDPM_REQUIRE(element_count(shape) == count(), "cannot reshape {} to {}", describe(shape_),
-               describe(shape));
+  const Shape asked = shape;
+  int64_t left = count();
+  for (const int64_t size : shape) {
+    if (size != -1) left = size > 0 && left % size == 0 ? left / size : 0;
+  }
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end() && left > 0)
+    *open = std::exchange(left, 1);
+  DDPM_REQUIRE(left == 1 && std::ranges::count(shape, -1) == 0, "cannot reshape {} to {}",
+               describe(shape_), describe(asked));
   return with_gradient(view(0, std::move(shape)), {*this}, [input = *this](const Gradient& dy) {
     add_gradient(input, {dy.values.view(0, input.shape())});
   });

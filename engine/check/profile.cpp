@@ -47,11 +47,14 @@ struct Subject {
 std::vector<Subject> subjects_of(const LaunchInfo& launch) {
   std::vector<Subject> subjects;
   if (launch.autotune_cases.empty() || launch.autotune_cases[0]->kernel != launch.name) {
-    subjects.push_back({{.kernel = launch.name, .shapes = launch.shapes, .bytes = launch.bytes}});
+    subjects.push_back(
+        {VariantTime{.kernel = launch.name, .shapes = launch.shapes, .bytes = launch.bytes}});
   }
   for (const auto& c : launch.autotune_cases) {
     subjects.push_back(
-        {{.kernel = c->kernel, .shapes = c->shapes, .flops = c->flops, .bytes = c->bytes}, c});
+        {VariantTime{
+             .kernel = c->kernel, .shapes = c->shapes, .flops = c->flops, .bytes = c->bytes},
+         c});
   }
   return subjects;
 }

@@ -1,6 +1,11 @@
 #include "engine/io/state_dict.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
@@ -42,6 +47,43 @@ void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_f
   } else {
     std::ranges::copy(from_file, &flat[entry.first]);
   }
+}
+
+void write_weights(const Path& path, const Layout& layout, std::span<const float> flat) {
+  const std::vector<NamedFloats> tensors = to_named(layout, flat);
+  for (const NamedFloats& tensor : tensors) {
+    DDPM_REQUIRE(all_finite(tensor.values), "{} was not written: {} holds NaN or infinite values",
+                 shown(path), tensor.name);
+  }
+  write_safetensors(path, tensors, {{"format", "pt"}});
+}
+
+std::vector<float> read_weights(const SafetensorsFile& file, const Parameters& parameters,
+                                const std::string& prefix, const std::string& source) {
+  std::set<std::string> wanted;
+  for (const auto& entry : parameters.entries()) {
+    const auto found = file.shapes().find(*wanted.insert(prefix + entry.name).first);
+    DDPM_REQUIRE(found != file.shapes().end(), "{} lacks the network's parameter {}", source,
+                 entry.name);
+    DDPM_REQUIRE(found->second == shape_in_file(entry), "{}: {} is {}, but the network needs {}",
+                 source, entry.name, describe(found->second), describe(shape_in_file(entry)));
+  }
+  for (const auto& [name, shape] : file.shapes()) {
+    DDPM_REQUIRE(!name.starts_with(prefix) || wanted.contains(name),
+                 "{} holds {}, which is no parameter of the network", source,
+                 excerpt(name.substr(prefix.size())));
+  }
+  std::vector<float> flat(parameters.flat_size());
+  for (const auto& entry : parameters.entries()) {
+    const std::vector<float> values = file.floats(prefix + entry.name);
+    DDPM_REQUIRE(all_finite(values), "{}: {} holds NaN or infinite values", source, entry.name);
+    place_in_flat(entry, values, flat);
+  }
+  return flat;
+}
+
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
 }  // namespace ddpm

@@ -23,4 +23,14 @@ std::vector<NamedFloats> to_named(const Layout& layout, std::span<const float> f
 void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_file,
                    std::span<float> flat);
 
+// A file of these weights alone, which PyTorch can load. Refuses values that are not finite.
+void write_weights(const Path& path, const Layout& layout, std::span<const float> flat);
+
+// The flat array of the file's tensors that start with `prefix`. They must be just the parameters,
+// in their shapes, and finite. `source` names the file in errors.
+std::vector<float> read_weights(const SafetensorsFile& file, const Parameters& parameters,
+                                const std::string& prefix, const std::string& source);
+
+bool all_finite(std::span<const float> values);
+
 }  // namespace ddpm

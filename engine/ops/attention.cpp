@@ -113,7 +113,7 @@ Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   const auto product = [&](const Matrix& a, const Matrix& b, int64_t rows, float alpha,
                            const Tensor& added) {
     Tensor c = Tensor::empty({rows, channels});
-    launch_product({rows, channels, width, a, b, {c, {channels}}, 1, alpha, added});
+    launch_product({rows, channels, width, a, b, Matrix{c, {channels}}, 1, alpha, added});
     return c;
   };
   const auto vector = [&](const Tensor& row) { return row.view(0, {channels}); };

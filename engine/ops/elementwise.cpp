@@ -22,16 +22,22 @@ Tensor combined(const char* op, const Combination& terms) {
   });
 }
 
-Tensor silu_or_its_gradient(const Tensor& x, const Tensor& dy) {
-  Tensor out = empty_like(x);
-  launch(kernels::silu, [=](Operands& use) {
-    return kernels::Silu{x.count(), use.write(out), use.read(x), use.read(dy)};
+Tensor activated(const Kernel<kernels::Activation>& kernel, const Tensor& x) {
+  require_real(kernel.name, x);
+  const auto value_or_gradient = [&kernel, x](const Tensor& dy) {
+    Tensor out = empty_like(x);
+    launch(kernel, [=](Operands& use) {
+      return kernels::Activation{x.count(), use.write(out), use.read(x), use.read(dy)};
+    });
+    return out;
+  };
+  return with_gradient(value_or_gradient({}), {x}, [=](const Gradient& dy) {
+    add_gradient(x, {value_or_gradient(dy.values)});
   });
-  return out;
 }
 
-Tensor scaled_sum(const Tensor& x, float scale) {
-  require_real("sum", x);
+Tensor scaled_sum(const char* op, const Tensor& x, float scale) {
+  require_real(op, x);
   const Tensor total = Tensor::empty({});
   launch_column_sums(x, 1, scale, {total}, {}, StreamId::main);
   return with_gradient(total, {x}, [=](const Gradient& dy) {
@@ -72,12 +78,9 @@ Tensor operator*(const Tensor& x, const Tensor& y) {
   });
 }
 
-Tensor silu(const Tensor& x) {
-  require_real("silu", x);
-  return with_gradient(silu_or_its_gradient(x, {}), {x}, [=](const Gradient& dy) {
-    add_gradient(x, {silu_or_its_gradient(x, dy.values)});
-  });
-}
+Tensor silu(const Tensor& x) { return activated(kernels::silu, x); }
+
+Tensor gelu(const Tensor& x) { return activated(kernels::gelu, x); }
 
 Tensor cast(const Tensor& x, DType type) {
   require_real("cast", x);
@@ -89,8 +92,8 @@ Tensor cast(const Tensor& x, DType type) {
                        [=](const Gradient& dy) { add_gradient(x, {cast(dy.values, x.type())}); });
 }
 
-Tensor sum(const Tensor& x) { return scaled_sum(x, 1); }
+Tensor sum(const Tensor& x) { return scaled_sum("sum", x, 1); }
 
-Tensor mean(const Tensor& x) { return scaled_sum(x, 1.0F / static_cast<float>(x.count())); }
+Tensor mean(const Tensor& x) { return scaled_sum("mean", x, 1.0F / static_cast<float>(x.count())); }
 
 }  // namespace ddpm

@@ -34,6 +34,8 @@ Tensor sinusoidal(const Tensor& positions, int width, float frequency_shift, boo
 
 Tensor embedding(const Tensor& table, const Tensor& indices) {
   const int rows = checked_index_count("embedding", indices);
+  DDPM_REQUIRE(table.rank() == 2, "embedding: expected a table of two axes, not {}",
+               describe(table));
   const auto entries = static_cast<int>(table.dim(0)), width = static_cast<int>(table.dim(-1));
   require_weight("embedding", table, {entries, width});
   const Tensor y = Tensor::empty({rows, width});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/ops/columns.h"
 #include "engine/ops/launches.h"
 #include "engine/ops/randomness.h"
 #include "engine/storage.h"
@@ -23,15 +24,9 @@ struct NormCall {
 
   size_t per_channel_bytes() const { return sizeof(float) * shape.batch * shape.channels; }
 
-  template <class Float>
-  static kernels::PerChannel<Float> per_channel(Float* matrix, const Columns& columns) {
-    if (matrix == nullptr) return {};
-    return {matrix + columns.first, columns.matrix.dim(1)};
-  }
-
   kernels::GroupNormInputs bind(Operands& use) const {
     const auto read = [&](const Columns& columns) {
-      return per_channel(use.read_part(columns.matrix, per_channel_bytes()).as<float>(), columns);
+      return read_columns(use, columns, shape.channels);
     };
     Dropout dropout;
     if (options.randomness) {
@@ -87,8 +82,7 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
 
   launch_norm(kernels::group_norm_backward, chunks, 2 * dy.bytes(), [=](Operands& use) {
     const auto add_to = [&](const Tensor& matrix, const Columns& columns) {
-      return NormCall::per_channel(use.write_part(matrix, 2 * call.per_channel_bytes()).as<float>(),
-                                   columns);
+      return add_to_columns(use, {matrix, columns.first}, call.shape.channels);
     };
     kernels::GroupNormBackward args{call.bind(use)};
     args.statistics = use.read(statistics).as<kernels::ChannelStatistics>();
@@ -134,12 +128,8 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
     require_real("group_norm", weight);
     require_weight("group_norm", weight, {channels});
   }
-  for (const auto& [matrix, first] : {options.shift, options.scale, options.offset}) {
-    DDPM_REQUIRE(!matrix || (matrix.type() == DType::f32 && matrix.rank() == 2 && first >= 0 &&
-                             matrix.dim(0) == batch && first + channels <= matrix.dim(1)),
-                 "group_norm: {} does not hold f32[{}, {}] from column {}", describe(matrix), batch,
-                 channels, first);
-  }
+  for (const Columns& columns : {options.shift, options.scale, options.offset})
+    require_columns("group_norm", columns, batch, channels);
   DDPM_REQUIRE(options.dropout >= 0 && options.dropout < 1,
                "group_norm: the dropout rate {} is not in [0, 1)", options.dropout);
 

@@ -68,8 +68,9 @@ void require_alike(const char* op, const Tensor& tensor, const Tensor& like) {
 
 int64_t joined_width(const char* op, const Joined& x) {
   require_real(op, x.first);
+  DDPM_REQUIRE(x.first.rank() > 0, "{}: {} has no axis of channels", op, describe(x.first));
   if (!x.second) return x.first.dim(-1);
-  DDPM_REQUIRE(x.second.type() == x.first.type() &&
+  DDPM_REQUIRE(x.second.type() == x.first.type() && x.second.rank() > 0 &&
                    x.second.shape() == with_last_axis(x.first.shape(), x.second.dim(-1)),
                "{}: {} and {} cannot be joined", op, describe(x.first), describe(x.second));
   return x.first.dim(-1) + x.second.dim(-1);

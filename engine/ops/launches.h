@@ -54,13 +54,13 @@ template <class Problem, class Bind>
 void launch_planned(const Problem& problem, StreamId stream, Bind operands) {
   const auto choice = current_device()->libraries().choose(problem);
   const Tensor workspace = workspace_of(choice.plan->workspace_bytes());
-  Launch launch = {{.name = kernel_of(problem).name,
-                    .variant = choice.variant,
-                    .shapes = problem.key(),
-                    .lane = stream,
-                    .flops = problem.flops(),
-                    .bytes = choice.plan->extra_bytes(),
-                    .count = choice.plan->launches()},
+  Launch launch = {LaunchInfo{.name = kernel_of(problem).name,
+                              .variant = choice.variant,
+                              .shapes = problem.key(),
+                              .lane = stream,
+                              .flops = problem.flops(),
+                              .bytes = choice.plan->extra_bytes(),
+                              .count = choice.plan->launches()},
                    [plan = choice.plan, operands, workspace](Operands& use) -> Launch::Work {
                      auto bound = operands(use);
                      bound.workspace = use.scratch(workspace);

@@ -40,9 +40,11 @@ void linear_backward(const Joined& x, const Tensor& weight, const Tensor& dy) {
 
 Tensor linear(const Joined& x, const Tensor& weight, const Tensor& bias, const Tensor& residual) {
   require_real("linear", weight);
-  const int64_t inputs = joined_width("linear", x), outputs = weight.dim(0);
-  require_weight("linear", weight,
-                 weight.rank() == 4 ? Shape{outputs, 1, 1, inputs} : Shape{outputs, inputs});
+  const int64_t inputs = joined_width("linear", x), outputs = weight.rank() > 0 ? weight.dim(0) : 1;
+  const Shape fitting = weight.rank() == 4 ? Shape{outputs, 1, 1, inputs} : Shape{outputs, inputs};
+  DDPM_REQUIRE(weight.shape() == fitting && weight.type() == DType::f32,
+               "linear: expected a weight f32{}, not {}, for the input {}", describe(fitting),
+               describe(weight), describe(with_last_axis(x.first.shape(), inputs)));
   require_weight("linear", bias, {outputs});
   const Tensor y = Tensor::empty(with_last_axis(x.first.shape(), outputs), x.first.type());
   require_alike("linear", residual, y);

@@ -14,7 +14,7 @@ struct TensorSum {
   int64_t columns;
   int parts;
   float scale;
-  GradientTarget out, right_half;
+  GradientTarget out, right_half = GradientTarget();
 
   kernels::RowSum bind(Operands& use) const {
     const auto target = [&](const GradientTarget& to) {
@@ -81,7 +81,7 @@ void launch_column_sums(const Tensor& x, int64_t columns, float scale, const Gra
   if (rows > kRowsOfOneLaunch) {
     const int parts = static_cast<int>(std::min<int64_t>(rows / 256, 256));
     const Tensor partial = Tensor::empty({parts, columns});
-    submit(launch_of({{x, columns, parts, scale, {partial}, {}}}, stream));
+    submit(launch_of({{x, columns, parts, scale, GradientTarget{partial}}}, stream));
     return launch_column_sums(partial, columns, 1, out, right_half, stream);
   }
   const TensorSum sum = {x, columns, 1, scale, out, right_half};
@@ -89,8 +89,14 @@ void launch_column_sums(const Tensor& x, int64_t columns, float scale, const Gra
   submit(launch_of({sum}, stream));
 }
 
+void launch_part_sums(const Tensor& x, const Tensor& out) {
+  if (out.dim(0) == 1) return launch_column_sums(x, out.dim(1), 1, {out}, {}, StreamId::main);
+  submit(launch_of({{x, out.dim(1), static_cast<int>(out.dim(0)), 1, GradientTarget{out}}},
+                   StreamId::main));
+}
+
 void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out) {
-  if (holds_sums_back()) return hold_back({gradient, gradient.count(), 1, 1, out, {}});
+  if (holds_sums_back()) return hold_back({gradient, gradient.count(), 1, 1, out});
   launch_combine(out.values, {.x = gradient, .y = out.accumulate ? out.values : Tensor{}},
                  StreamId::side);
 }

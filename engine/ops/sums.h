@@ -17,6 +17,9 @@ constexpr int64_t kBucketElements = 4 << 20;
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
                         const GradientTarget& right_half, StreamId stream);
 
+// out[part, c] = Σ x[part, r, c] over r, for an f32 `out` of two axes.
+void launch_part_sums(const Tensor& x, const Tensor& out);
+
 // Brings a weight's gradient of any float type to its place, on the side stream.
 void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out);
 

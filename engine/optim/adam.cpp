@@ -1,6 +1,7 @@
 #include "engine/adam.h"
 
 #include "engine/program.h"
+#include "engine/program/combine.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "kernels/optim/adam_ema.h"
@@ -13,7 +14,13 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
       ema_(Tensor::zeros({parameters.flat_size()})),
       first_moments_(Tensor::zeros({parameters.flat_size()})),
       second_moments_(Tensor::zeros({parameters.flat_size()})),
-      state_(zeroed_records<kernels::AdamState>(1)) {
+      state_(zeroed_records<kernels::AdamState>(1)),
+      changed_rate_(Tensor::from({-1}, {})) {
+  const auto& device = TensorInternals::storage(parameters.values())->device;
+  DDPM_REQUIRE(device == current_device(),
+               "Adam: the parameters were made before the current device, {}, was set: they are on "
+               "an earlier one, {}",
+               current_device()->name(), device->name());
   std::byte* to = TensorInternals::address(ema_);
   current_device()->copy(to, TensorInternals::address(parameters.values()), ema_.bytes());
   if (options.loss_scale == 0) return;
@@ -28,6 +35,11 @@ Tensor Adam::loss_scale() const {
   return TensorInternals::make(TensorInternals::storage(loss_scale_), 0, {}, DType::f32);
 }
 
+void Adam::set_learning_rate(double rate) const {
+  DDPM_REQUIRE(rate >= 0 && rate <= 1e30, "Adam: the learning rate cannot be {}", rate);
+  launch_combine(changed_rate_, {.c = static_cast<float>(rate)});
+}
+
 void Adam::step() const {
   parameters_->fill_missing_gradients();
   parameters_->zero_grad();
@@ -37,14 +49,15 @@ void Adam::step() const {
     return kernels::GradSquares{gradients.count(), use.read(gradients).as<float>(),
                                 use.write(parts).as<float>()};
   });
-  launch(kernels::adam_prepare,
-         [o = options_, state = state_, scale = loss_scale_, parts](Operands& use) {
-           return kernels::AdamPrepare{
-               {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.max_norm, o.ema_decay, o.warmup},
-               use.read(parts).as<float>(),
-               use.update(state).as<kernels::AdamState>(),
-               use.update(scale).as<kernels::LossScale>()};
-         });
+  launch(kernels::adam_prepare, [o = options_, state = state_, scale = loss_scale_,
+                                 rate = changed_rate_, parts](Operands& use) {
+    return kernels::AdamPrepare{
+        {o.learning_rate, o.beta1, o.beta2, o.epsilon, o.max_norm, o.ema_decay, o.warmup},
+        use.read(parts).as<float>(),
+        use.update(state).as<kernels::AdamState>(),
+        use.update(scale).as<kernels::LossScale>(),
+        use.read(rate).as<float>()};
+  });
   launch(kernels::adam_ema, [=, adam = *this, rounded = parameters_->rounded()](Operands& use) {
     return kernels::AdamEma{.count = weights.count(),
                             .one_minus_beta1 = static_cast<float>(1 - adam.options_.beta1),

@@ -12,7 +12,7 @@ VariantTrial try_candidates_of(const Variant<Args>& variant, const Args& call, b
   Device& device = *current_device();
   PlanTrial trial(device);
   auto operands = trial.prepare(call.problem);
-  VariantTrial result = {{.error = 0}};
+  VariantTrial result = {Verdict{.error = 0}};
   bool any_ran = false;
   const auto try_one = [&](const std::string& /*name*/, const auto& plan) {
     const Device::Memory workspace = device.allocate(plan->workspace_bytes());
@@ -41,7 +41,7 @@ VariantTrial try_candidates_of(const Variant<Args>& variant, const Args& call, b
   };
   const std::string refusal = try_candidates(candidates_of(device, variant, call), try_one);
   device.synchronize();
-  return any_ran ? result : VariantTrial{{Verdict::kWrong, refusal}};
+  return any_ran ? result : VariantTrial{Verdict{Verdict::kWrong, refusal}};
 }
 
 template <class Args>

@@ -34,6 +34,7 @@ void check_variant_requests(const std::function<void()>& build) {
   }
   for (const auto& [kernel, variant] : requests) {
     std::vector<std::string> kernels;
+    kernels.reserve(offered.size());
     for (const auto& entry : offered) kernels.push_back(entry.first);
     DDPM_REQUIRE(offered.contains(kernel), "--variant {}={}: no launch here is named {}. Use {}",
                  kernel, variant, kernel, fmt::join(kernels, ", "));

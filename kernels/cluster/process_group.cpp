@@ -49,4 +49,13 @@ std::unique_ptr<ProcessGroup> join_job() {
 #endif
 }
 
+std::shared_ptr<Device> open_device(DeviceOptions options, ProcessGroup& ranks) {
+  options.local_rank = ranks.local_rank();
+  std::shared_ptr<Device> device = open_device(options);
+  // Ranks that outnumber their cores would otherwise spin against each other.
+  if (options.threads == 0) device->threads = greater(device->threads / ranks.local_size(), 1);
+  ranks.attach(*device);
+  return device;
+}
+
 }  // namespace ddpm

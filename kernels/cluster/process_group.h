@@ -14,7 +14,8 @@
 
 namespace ddpm {
 
-// Every rank must make the same collective calls in the same order.
+// Every rank must make the same collective calls in the same order. Later releases may add members,
+// so do not derive from it.
 class ProcessGroup {
  public:
   virtual ~ProcessGroup() = default;
@@ -58,5 +59,9 @@ std::unique_ptr<ProcessGroup> single_process();
 // The job that mpirun or srun started, or `single_process()` when no launcher started more than
 // one rank. A build without MPI refuses to be one of several ranks.
 std::unique_ptr<ProcessGroup> join_job();
+
+// Collective. Opens this rank's device and attaches it: a GPU of its own, or its share of the
+// cores.
+std::shared_ptr<Device> open_device(DeviceOptions options, ProcessGroup& ranks);
 
 }  // namespace ddpm

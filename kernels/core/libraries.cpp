@@ -40,7 +40,7 @@ const Variant<Args>* forced_variant(const Kernel<Args>& kernel, const std::strin
 template <class Args>
 std::string variant_of(const std::string& candidate,
                        const std::vector<const Variant<Args>*>& serving) {
-  const std::string first_word = candidate.substr(0, candidate.find(' '));
+  std::string first_word = candidate.substr(0, candidate.find(' '));
   std::string library;
   for (const Variant<Args>* variant : serving) {
     if (first_word == variant->name) return first_word;
@@ -62,7 +62,7 @@ template <class Args>
 Candidates<typename Args::Operands> candidates_of(Device& device, const Variant<Args>& variant,
                                                   const Args& call) {
   if (variant.offer == nullptr) {
-    const PlanPointer<typename Args::Operands> plan =
+    PlanPointer<typename Args::Operands> plan =
         std::make_shared<UnplannedRun<Args>>(device, variant, call);
     return Offer<Args>::of({{variant.name, [plan] { return plan; }}}).groups;
   }
@@ -107,7 +107,8 @@ Choice<Operands> Libraries::choose(const Problem& problem,
     return known[known_as] = {serving[0]->name, listed.at(0).build()};
   }
   // A library's last resorts follow its own groups, so that no other variant hides them.
-  std::ranges::stable_partition(serving, [](const auto* variant) { return variant->is_library; });
+  std::stable_partition(serving.begin(), serving.end(),
+                        [](const auto* variant) { return variant->is_library; });
   Candidates<Operands> candidates;
   for (const auto* variant : serving) {
     std::ranges::move(candidates_of(device_, *variant, call), std::back_inserter(candidates));

@@ -45,6 +45,27 @@ DDPM_BOTH float silu_slope(float x) {
   return s + s * fmaf(-x, s, x);
 }
 
+// Φ(x) and φ(x) of the standard normal. Φ is within 10⁻⁷, as with erff, which does not vectorise
+// (Abramowitz and Stegun, 26.2.17).
+struct NormalAt {
+  float cdf, density;
+};
+DDPM_BOTH NormalAt standard_normal_at(float x) {
+  // The CPU's exponential stops short of 0, and denormals are slow.
+  const float density = fabsf(x) > 12 ? 0 : 0.398942280F * fast_exp(-0.5F * x * x);
+  const float t = 1 / (1 + 0.2316419F * fabsf(x));
+  const float high = 1.781477937F + t * (-1.821255978F + t * 1.330274429F);
+  const float tail = density * t * (0.319381530F + t * (-0.356563782F + t * high));
+  return {x < 0 ? tail : 1 - tail, density};
+}
+
+DDPM_BOTH float gelu_of(float x) { return x * standard_normal_at(x).cdf; }
+
+DDPM_BOTH float gelu_slope(float x) {
+  const NormalAt normal = standard_normal_at(x);
+  return normal.cdf + x * normal.density;
+}
+
 // Keeps NaN, so that a broken model is not mistaken for a saturated one.
 DDPM_BOTH float clamp_to(float x, float limit) { return lesser(greater(x, -limit), limit); }
 

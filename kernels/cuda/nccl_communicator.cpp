@@ -61,7 +61,7 @@ std::unique_ptr<NcclCommunicator> join_nccl(Device& device, const NcclId& id, in
   for (int64_t count = 1; count <= kLargest; count *= 16) {
     float first = 1;
     device.upload(values.get(), &first, sizeof first);
-    communicator->sum(static_cast<float*>(values.get()), count);
+    communicator->all_reduce(static_cast<float*>(values.get()), count);
     device.download(&first, values.get(), sizeof first);
     DDPM_REQUIRE(first == static_cast<float>(size), "NCCL summed {} ones to {}", size, first);
   }

@@ -37,7 +37,7 @@ template <class Args>
 Offer<Args> offer_geometries(Device& device, const Args& call) {
   std::vector<Candidate<typename Args::Operands>> candidates;
   for (const Geometry& geometry : geometries(device, call.problem)) {
-    const PlanPointer<typename Args::Operands> plan =
+    PlanPointer<typename Args::Operands> plan =
         std::make_shared<TiledPlan<Args>>(device, call, geometry);
     candidates.push_back({geometry.name(), [plan] { return plan; }});
   }

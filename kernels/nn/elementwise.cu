@@ -29,8 +29,8 @@ struct MultiplyBody : Multiply {
   }
 };
 
-template <int V>
-struct SiluBody : Silu {
+template <int V, bool kIsGelu>
+struct ActivationBody : Activation {
   bool packable() const { return count % V == 0; }
   void run(Device& device) const { for_each(device, count / V, *this); }
 
@@ -38,12 +38,20 @@ struct SiluBody : Silu {
     const Pack<V> xs = load<V>(x, pack * V);
     if (dy.data) {
       const Pack<V> dys = load<V>(dy, pack * V);
-      store(out, pack * V, pack_of<V>([&](int i) { return dys[i] * silu_slope(xs[i]); }));
+      store(out, pack * V, pack_of<V>([&](int i) {
+              return dys[i] * (kIsGelu ? gelu_slope(xs[i]) : silu_slope(xs[i]));
+            }));
     } else {
-      store(out, pack * V, pack_of<V>([&](int i) { return silu_of(xs[i]); }));
+      store(out, pack * V,
+            pack_of<V>([&](int i) { return kIsGelu ? gelu_of(xs[i]) : silu_of(xs[i]); }));
     }
   }
 };
+
+template <int V>
+using SiluBody = ActivationBody<V, false>;
+template <int V>
+using GeluBody = ActivationBody<V, true>;
 
 template <int V>
 struct AddRowBody : AddRow {
@@ -61,7 +69,8 @@ struct AddRowBody : AddRow {
 
 const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
 const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
-const Kernel<Silu> silu = packed_kernel<Silu, SiluBody>("silu");
+const Kernel<Activation> silu = packed_kernel<Activation, SiluBody>("silu");
+const Kernel<Activation> gelu = packed_kernel<Activation, GeluBody>("gelu");
 const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
 
 }  // namespace ddpm::kernels

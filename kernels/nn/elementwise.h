@@ -23,13 +23,14 @@ struct Multiply {
 };
 extern const Kernel<Multiply> multiply;
 
-// out = SiLU(x), or dy·SiLU′(x) when dy is given.
-struct Silu {
+// out = f(x), or dy·f′(x) when dy is given.
+struct Activation {
   int64_t count;
   Output out;
   Input x, dy;
 };
-extern const Kernel<Silu> silu;
+extern const Kernel<Activation> silu;  // x·σ(x)
+extern const Kernel<Activation> gelu;  // x·Φ(x)
 
 // out[r, c] = x[r, c] + row[c], where x is optional.
 struct AddRow {

@@ -12,6 +12,7 @@
 
 #include "kernels/core/kernel.h"
 #include "kernels/core/random.h"
+#include "kernels/nn/per_channel.h"
 
 namespace ddpm::kernels {
 
@@ -34,20 +35,6 @@ struct GroupNormShape {
   // do.
   DDPM_BOTH int64_t mask_at(int image, int channel) const {
     return (int64_t{image} * channels + channel) / kPack * pixels;
-  }
-};
-
-// One value for each image and channel, inside a wider matrix. Null stands for zero.
-template <class Float>
-struct PerChannel {
-  Float* data = nullptr;
-  int64_t row_stride = 0;
-
-  DDPM_BOTH float at(int image, int channel) const {
-    return data ? data[image * row_stride + channel] : 0;
-  }
-  DDPM_BOTH void add(int image, int channel, float value) const {
-    if (data) data[image * row_stride + channel] += value;
   }
 };
 

@@ -54,7 +54,9 @@ struct AdamPrepareBody : AdamPrepare {
       if (loss_scale) adapt(*loss_scale, is_finite(norm));
       if (!is_finite(norm)) return;
       const double n = ++state->updates;
-      const double rate = recipe.learning_rate * (n < recipe.warmup ? n / recipe.warmup : 1);
+      const bool is_changed = changed_rate != nullptr && *changed_rate >= 0;
+      const double full_rate = is_changed ? *changed_rate : recipe.learning_rate;
+      const double rate = full_rate * (n < recipe.warmup ? n / recipe.warmup : 1);
       state->learning_rate = rate;
       state->clip = recipe.max_norm > 0 ? lesser(1.0, recipe.max_norm / (norm + 1e-6)) : 1;
       state->clip /= scale;

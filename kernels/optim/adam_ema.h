@@ -49,7 +49,8 @@ struct AdamPrepare {
   AdamRecipe recipe;
   const float* parts;
   AdamState* state;
-  LossScale* loss_scale = nullptr;  // if given, the norm and `clip` are divided by it
+  LossScale* loss_scale = nullptr;      // if given, the norm and `clip` are divided by it
+  const float* changed_rate = nullptr;  // unless negative, it replaces the recipe's
 };
 extern const Kernel<AdamPrepare> adam_prepare;
 

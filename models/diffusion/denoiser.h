@@ -17,11 +17,11 @@ struct KnownTimesteps {
 };
 
 struct DenoiserInput {
-  Tensor x;                    // [batch, height, width, channels], of a float type
-  Tensor t;                    // i32 [batch]
-  Tensor labels = {};          // i32 [batch], or absent
-  Randomness randomness = {};  // for dropout; absent unless training
-  KnownTimesteps known = {};   // absent unless sampling
+  Tensor x;                                 // [batch, height, width, channels], of a float type
+  Tensor t;                                 // i32 [batch]
+  Tensor labels = {};                       // i32 [batch], or absent
+  Randomness randomness = {};               // for dropout; absent unless training
+  KnownTimesteps known = KnownTimesteps();  // absent unless sampling
 
   bool has_known_timesteps() const;
 };

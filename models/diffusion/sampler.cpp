@@ -33,7 +33,7 @@ struct Sampler::State {
 
   void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
     const NoGrad no_grad;
-    const Tensor output = denoise(denoiser, {x, t, labels, {}, {every_t, row, t}},
+    const Tensor output = denoise(denoiser, {x, t, labels, {}, KnownTimesteps{every_t, row, t}},
                                   variance != kernels::VarianceOutput::none);
     const auto denoised = [this, output](Operands& use) {
       return kernels::Denoised{.batch = batch,

@@ -51,6 +51,20 @@ SamplerOptions read_sampling_defaults(ConfigReader& in) {
 
 }  // namespace
 
+void warn_of_schedule(const Schedule& schedule, const OnNotice& on_notice) {
+  if (schedule.reaches_noise()) return;
+  on_notice(fmt::format(
+      "warning: this schedule does not reach noise (the last alpha_bar is {:.4f}), so samples will "
+      "be poor: it needs more timesteps, a larger last beta, or the cosine schedule",
+      schedule.alpha_bar(schedule.timesteps() - 1)));
+}
+
+SchedulerConfig scheduler_for(const Diffusion& diffusion, SamplerOptions sampling) {
+  // Only this spacing starts at the last timestep, the one that is pure noise.
+  if (diffusion.schedule.options().zero_snr) sampling.spacing = Spacing::trailing;
+  return {diffusion, std::move(sampling)};
+}
+
 SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
                                       const OnNotice& on_notice) {
   ConfigReader in(json, source);

@@ -13,6 +13,13 @@ struct SchedulerConfig {
   SamplerOptions sampling = default_sampling();
 };
 
+// Warns of a schedule that leaves some of the image in x_T.
+void warn_of_schedule(const Schedule& schedule, const OnNotice& on_notice);
+
+// With a spacing that suits it.
+SchedulerConfig scheduler_for(const Diffusion& diffusion,
+                              SamplerOptions sampling = default_sampling());
+
 SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
                                       const OnNotice& on_notice);
 Json scheduler_config_json(const SchedulerConfig& config);

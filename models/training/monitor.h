@@ -1,20 +1,19 @@
-// How a run is going: the held-out loss and preview grids of the averaged weights. Both use a
-// model and noise of their own, always the same noise, so they leave training as it is.
+// How a run is going: the held-out loss and preview grids of the EMA. Both use noise of their own,
+// always the same, and put the weights back to the bit, so they leave training as it is.
 #pragma once
 
 #include <optional>
 
 #include "engine/io/images.h"
 #include "models/diffusion/likelihood.h"
-#include "models/model.h"
+#include "models/training/trainee.h"
+#include "models/training/trainer.h"
 
 namespace ddpm {
 
 class Monitor {
  public:
-  // `batch` is training's: what fits there with gradients fits here without.
-  Monitor(const ModelSpec& spec, const std::optional<Dataset>& held_out, bool previews, int batch,
-          uint64_t seed);
+  Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks);
 
   bool can_score() const { return scorer_.has_value(); }
   // Collective; the figure is on rank 0.
@@ -22,10 +21,14 @@ class Monitor {
   Picture preview(const Tensor& weights);
 
  private:
-  Model model_;
+  void with_weights(const Tensor& weights, const std::function<void()>& work) const;
+
+  Parameters* parameters_;
+  Tensor trained_;  // where the weights that are being trained wait meanwhile
+  ImageShape shape_;
+  int classes_, preview_batch_;
   std::optional<Scorer> scorer_;
   std::optional<Sampler> sampler_;
-  int preview_batch_;
 };
 
 }  // namespace ddpm

@@ -1,109 +1,122 @@
+// What a run stores when its network is the caller's own, and the checks of what the caller gives.
 #include "models/training/trainer.h"
 
-#include "engine/ops/launches.h"
-#include "engine/optim/all_reduce.h"
-#include "kernels/core/check.h"
-#include "models/model_spec.h"
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "engine/io/text.h"
+#include "models/names.h"
+#include "models/training/run.h"
+#include "models/training/saved_model.h"
 
 namespace ddpm {
 namespace {
 
-BatchShare share_of_rank(const StepRecipe& recipe, const ProcessGroup& group) {
-  check_batch_split(recipe, group.size());
-  const int count = recipe.batch / group.size();
-  return {recipe.batch, group.rank() * count, count, recipe.seed};
+void check_trainer_options(const TrainerOptions& o) {
+  const auto within = [](const char* name, double value, double least, double most) {
+    DDPM_REQUIRE(value >= least && value <= most,
+                 "train: options.{} is {}, but must be from {} to {}", name, value, least, most);
+  };
+  DDPM_REQUIRE(!o.folder.empty(), "train: options.folder must name the run's folder");
+  within("steps", static_cast<double>(o.steps), 1, kMostSteps);
+  within("max_minutes", o.max_minutes.value_or(0), 0, 1e9);
+  within("batch", o.batch, 1, kMostBatch);
+  within("label_dropout", o.label_dropout, 0, 0.999);
+  within("learning_rate", o.learning_rate, 1e-30, 1e30);
+  within("warmup", o.warmup, 0, kMostSteps);
+  within("max_norm", o.max_norm, 0, 1e30);
+  within("ema_decay", o.ema_decay, 0, 1);
+  within("accumulate", o.accumulate, 1, kMostAccumulations);
+  within("save_every", static_cast<double>(o.save_every), 0, kMostSteps);
+  within("preview_every", static_cast<double>(o.preview_every), 0, kMostSteps);
+  within("eval_every", static_cast<double>(o.eval_every), 0, kMostSteps);
+  within("keep", o.keep, 1, 1e6);
 }
 
-AdamOptions with_loss_scale(AdamOptions options) {
-  // Far below where any preset's first gradients overflow. It then finds its own level.
-  constexpr double kFirstLossScale = 1024;
-  if (current_device()->precision == Precision::fp16 && options.loss_scale == 0) {
-    options.loss_scale = kFirstLossScale;
+void check_images(const char* split, const Dataset& images, const Dataset& train,
+                  bool conditional) {
+  DDPM_REQUIRE(images.count() > 0, "train: data.{} has no images", split);
+  DDPM_REQUIRE(images.shape == train.shape,
+               "train: the images of data.{} are not shaped as those of data.train", split);
+  if (!conditional) return;
+  DDPM_REQUIRE(std::ssize(images.labels) == images.count(),
+               "train: options.conditional needs a label for each image, but data.{} has {} "
+               "images and {} labels",
+               split, images.count(), images.labels.size());
+  for (const int32_t label : images.labels) {
+    DDPM_REQUIRE(label >= 0 && label < std::ssize(train.class_names),
+                 "train: data.{} has the label {}, but there are {} class_names", split, label,
+                 train.class_names.size());
   }
-  return options;
+}
+
+// Lines of TOML, with the keys of `ddpm train`.
+std::vector<std::string> fixed_options(const TrainerOptions& o, const Diffusion& diffusion) {
+  return {fmt::format("batch = {}\n", o.batch),
+          fmt::format("seed = {}\n", o.seed),
+          fmt::format("loss = \"{}\"\n", kLosses.of(loss_for(o, diffusion))),
+          fmt::format("flip = {}\n", o.flip),
+          fmt::format("conditional = {}\n", o.conditional),
+          o.conditional ? fmt::format("label-dropout = {}\n", o.label_dropout) : ""};
+}
+
+std::string options_text(const TrainerOptions& o, const Diffusion& diffusion) {
+  std::string text =
+      fmt::format("steps = {}\nlr = {}\nwarmup = {}\ngrad-clip = {}\nema = {}\naccumulate = {}\n",
+                  o.steps, o.learning_rate, o.warmup, o.max_norm, o.ema_decay, o.accumulate);
+  for (const std::string& line : fixed_options(o, diffusion)) text += line;
+  return text;
+}
+
+void check_same_run(const CheckpointNotes& stored, const TrainerOptions& options,
+                    const Diffusion& diffusion) {
+  const std::string run = shown(options.folder);
+  DDPM_REQUIRE(!stored.model.contains("unet"),
+               "{} is a run of `ddpm train`: resume it with that, or choose another options.folder",
+               run);
+  const Diffusion before =
+      read_scheduler_config(stored.model.value("scheduler", Json::object()), run, {}).diffusion;
+  DDPM_REQUIRE(scheduler_config_json({before}) == scheduler_config_json({diffusion}),
+               "{} was trained for another diffusion, and resuming cannot change that", run);
+  for (const std::string& line : fixed_options(options, diffusion)) {
+    DDPM_REQUIRE(line.empty() || stored.options.find("\n" + line) != std::string::npos,
+                 "{} was not started with {}, and resuming cannot change that: its options.toml "
+                 "has the value",
+                 run, line.substr(0, line.size() - 1));
+  }
 }
 
 }  // namespace
 
-void check_batch_split(const StepRecipe& recipe, int ranks) {
-  const int parts = ranks * recipe.accumulate;
-  DDPM_REQUIRE(recipe.batch % parts == 0,
-               "a batch of {} cannot be shared equally by {} rank{} with --accumulate {}: --batch "
-               "must be a multiple of {}, such as {}",
-               recipe.batch, ranks, ranks == 1 ? "" : "s", recipe.accumulate, parts,
-               round_up(recipe.batch, parts));
+TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
+                      const Data& data, const TrainerOptions& options) {
+  return train(denoiser, parameters, diffusion, data, options, *single_process());
 }
 
-Trainer::Trainer(Model model, const Dataset& data, const StepRecipe& recipe, ProcessGroup& group)
-    : model_(std::move(model)),
-      adam_(model_.parameters(), with_loss_scale(recipe.adam)),
-      randomness_(recipe.seed),
-      share_(share_of_rank(recipe, group)),
-      feed_(data, share_, model_.spec().takes_labels(), recipe.stream),
-      program_([&] { record_step(recipe, group); }) {
-  program_.prepare();
-}
+TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
+                      const Data& data, const TrainerOptions& options, ProcessGroup& ranks) {
+  DDPM_REQUIRE(denoiser && parameters.count() > 0, "train: it needs a denoiser with parameters");
+  check_trainer_options(options);
+  check_images("train", data.train, data.train, options.conditional);
+  if (data.test) check_images("test", *data.test, data.train, options.conditional);
 
-void Trainer::record_step(const StepRecipe& recipe, ProcessGroup& group) {
-  const Objective objective(model_.diffusion(), recipe.loss);
-  const Tensor total_loss = Tensor::zeros({});
-  const int part = share_.count / recipe.accumulate;
-  for (int first = 0; first < share_.count; first += part) {
-    const BatchOptions batch = {.batch = part,
-                                .global_batch = recipe.batch,
-                                .shuffle = !recipe.stream,
-                                .first_image = first,
-                                .flip = recipe.flip,
-                                .label_dropout = recipe.label_dropout,
-                                .no_label = model_.spec().no_label()};
-    const Tensor loss = objective(model_.denoiser(), feed_.images(), batch,
-                                  randomness_.skip_images(share_.first + first));
-    launch_combine(total_loss, {.x = loss, .y = first > 0 ? total_loss : Tensor{}});
-    if (const Tensor scale = adam_.loss_scale()) {
-      loss.backward(scale);
-    } else {
-      loss.backward();
-    }
+  OpenRun run(options.folder, options.resume, OptionNames(), ranks);
+  if (run.checkpoint) check_same_run(run.checkpoint->notes(), options, diffusion);
+  TrainerOptions settled = options;
+  if (!settled.on_notice) {
+    settled.on_notice = [](const std::string& notice) { std::cerr << printable(notice) << "\n"; };
   }
-  if (group.size() > 1) {
-    // Every rank gets the same sums, so all of them skip a step that any one found not finite.
-    model_.parameters().fill_missing_gradients();
-    all_reduce(group, model_.parameters().gradients());
-    all_reduce(group, total_loss);
-  }
-  adam_.step();
-  log_.record(total_loss, adam_, randomness_);
-}
-
-std::vector<kernels::StepRecord> Trainer::take_steps(int count) {
-  for (int i = 0; i < count; ++i) {
-    feed_.stage(step_++);
-    program_.run();
-  }
-  return log_.read(step_ - count, count);
-}
-
-TrainingState Trainer::state() const {
-  const Tensor& scale = AdamInternals::loss_scale(adam_);
-  return {step_,
-          adam_.updates(),
-          model_.parameters().values().to_vector(),
-          adam_.ema().to_vector(),
-          adam_.first_moments().to_vector(),
-          adam_.second_moments().to_vector(),
-          scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt};
-}
-
-void Trainer::restore(const TrainingState& state) {
-  model_.parameters().assign(state.weights);
-  adam_.ema().upload(state.ema.data());
-  adam_.first_moments().upload(state.first_moments.data());
-  adam_.second_moments().upload(state.second_moments.data());
-  adam_.set_updates(static_cast<int>(state.updates));
-  const Tensor& scale = AdamInternals::loss_scale(adam_);
-  if (scale && state.loss_scale) scale.upload(&*state.loss_scale);
-  step_ = state.step;
-  randomness_.set_clock(static_cast<uint32_t>(step_));
+  if (ranks.rank() == 0) warn_of_schedule(diffusion.schedule, settled.on_notice);
+  const SchedulerConfig scheduler = scheduler_for(diffusion);
+  Trainee trainee = {denoiser, &parameters, diffusion, scheduler.sampling};
+  if (options.conditional) trainee.classes = static_cast<int>(data.train.class_names.size());
+  const RunContents contents = {options_text(options, diffusion),
+                                Json{{"scheduler", scheduler_config_json(scheduler)}},
+                                [=](const Path& folder, const Layout& layout, auto weights) {
+                                  write_saved_model(folder, diffusion, layout, weights);
+                                }};
+  return train(trainee, data, settled, contents, run);
 }
 
 }  // namespace ddpm

@@ -1,66 +1,82 @@
-// One training step as a recorded program, and the state that it moves on.
+// Training any denoiser. docs/library.md goes through it, and apps/examples/transformer.cpp uses
+// it.
 #pragma once
 
-#include <vector>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
 
-#include "engine/adam.h"
-#include "engine/optim/step_log.h"
-#include "engine/program.h"
+#include "engine/data/dataset.h"
+#include "engine/nn.h"
 #include "kernels/cluster/process_group.h"
-#include "models/model.h"
-#include "models/training/image_feed.h"
+#include "models/diffusion/objective.h"
 
 namespace ddpm {
 
-struct StepRecipe {
+// Where a run stands. The figures are on rank 0.
+struct TrainingSummary {
+  int64_t step = 0;
+  bool finished = false;  // false if it was stopped or ran out of time
+  int signal = 0;         // that stopped it, if one reached this process
+  // Of this call, so absent if it took no step. The loss is smoothed over about 20 steps.
+  std::optional<double> loss = {}, images_per_second = {};
+  std::optional<double> held_out_loss = {};  // if it was measured at this step
+};
+
+// Later releases add fields, so set them by name.
+struct TrainerOptions {
+  std::filesystem::path folder = {};
+  // Go on from the folder's newest checkpoint, if it has one. Otherwise it must be new or empty.
+  bool resume = false;
+  int64_t steps = 2000;  // in all, those before a resume included
+  std::optional<double> max_minutes = {};
+
+  // These define the run: resuming cannot change them.
   int batch = 32;  // over all ranks
-  int accumulate = 1;
-  AdamOptions adam = {.max_norm = 1};
-  Loss loss = Loss::simple;
-  bool flip = false;
-  float label_dropout = 0;
   uint64_t seed = 0;
-  bool stream = false;
+  std::optional<Loss> loss = {};  // default: simple, or hybrid with a learned variance
+  bool flip = false;              // mirror half of the images
+  // The denoiser gets the data's labels. For classifier-free guidance, a share of them is replaced
+  // by the number of classes, so its table needs one row more than that.
+  bool conditional = false;
+  double label_dropout = 0.1;
+
+  double learning_rate = 1e-3;
+  int warmup = 100;  // steps over which the rate rises from 0
+  // The rate's schedule: it is multiplied by this, of the number of steps taken before.
+  std::function<double(int64_t step)> rate_factor = {};
+  double max_norm = 1;  // of the gradient; 0 for no clipping
+  double ema_decay = 0.9999;
+  int accumulate = 1;  // take each batch in this many parts, in less memory
+  // Feed batches from the host. Default: unless the data fits in a quarter of a GPU's free memory.
+  std::optional<bool> stream = {};
+
+  // In steps, and also at the end. 0 for none but the last checkpoint.
+  int64_t save_every = 500, preview_every = 500, eval_every = 500;
+  int keep = 3;  // checkpoints
+  // While steps are taken, SIGINT or SIGTERM on any rank makes all of them save and return.
+  bool stop_on_signal = true;
+
+  // Only rank 0 calls these. By default notices go to stderr. Progress comes a few times a second.
+  std::function<void(const std::string&)> on_notice = {};
+  std::function<void(const TrainingSummary&)> on_progress = {};
 };
 
-// With the recipe and the data, all that the next step depends on. The arrays are flat.
-struct TrainingState {
-  int64_t step = 0;     // steps taken
-  int64_t updates = 0;  // of those, the ones that were finite
-  std::vector<float> weights, ema, first_moments, second_moments;
-  std::optional<kernels::LossScale> loss_scale = {};  // in fp16
-};
+// Trains on the current device, from the values that `parameters` have or from a checkpoint, and
+// leaves their EMA in them. The folder gets checkpoints, logs, previews, and the EMA as model/.
+// The denoiser is only recorded, a few times, so it must do the same whenever it is called.
+TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
+                      const Data& data, const TrainerOptions& options);
+// On every rank of a job, with the same arguments and first values. Each takes its share of a
+// batch.
+TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
+                      const Data& data, const TrainerOptions& options, ProcessGroup& ranks);
 
-// Refuses a batch that the ranks and the parts of an accumulation cannot share equally.
-void check_batch_split(const StepRecipe& recipe, int ranks);
-
-class Trainer {
- public:
-  // Give the model its first weights before this: the average starts from them.
-  Trainer(Model model, const Dataset& data, const StepRecipe& recipe, ProcessGroup& group);
-
-  // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.
-  std::vector<kernels::StepRecord> take_steps(int count);
-  int64_t step() const { return step_; }
-
-  TrainingState state() const;
-  void restore(const TrainingState& state);
-
-  const Model& model() const { return model_; }
-  const Tensor& ema() const { return adam_.ema(); }
-  Program& program() { return program_; }
-
- private:
-  void record_step(const StepRecipe& recipe, ProcessGroup& group);
-
-  Model model_;
-  Adam adam_;
-  Randomness randomness_;
-  BatchShare share_;
-  ImageFeed feed_;
-  StepLog log_;
-  Program program_;
-  int64_t step_ = 0;
-};
+// A folder of parameters and the diffusion that they were trained for. `load_model` also takes the
+// folder of a run, and returns the diffusion.
+void save_model(const std::filesystem::path& folder, const Parameters& parameters,
+                const Diffusion& diffusion);
+Diffusion load_model(const std::filesystem::path& folder, Parameters& parameters);
 
 }  // namespace ddpm

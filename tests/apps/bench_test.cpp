@@ -1,4 +1,4 @@
-// ddpm bench, help, and the examples. Nothing here asserts a time.
+// ddpm bench, and help. Nothing here asserts a time.
 #include <set>
 
 #include "tests/apps/program.h"
@@ -117,27 +117,6 @@ TEST_F(Help, EveryCommandHasAnExample) {
   }
   EXPECT_THAT(shell("\"$DDPM\" --version").out, HasSubstr("DDPM_CUDA="));
   expect_refusal("", "train, sample");
-}
-
-class Examples : public ProgramTest {
- protected:
-  std::string printed_by(const std::string& name) const {
-    return shell("'" + located(DDPM_EXAMPLES_DIR "/" + name) + "'").out;
-  }
-};
-
-TEST_F(Examples, GradientsPrintsTheDerivative) {
-  EXPECT_THAT(printed_by("gradients"), HasSubstr("{-4, -6}"));
-}
-
-TEST_F(Examples, TheCustomOpsGradientIsTheSigmoid) {
-  EXPECT_THAT(printed_by("custom_op"), HasSubstr("{0.119203, 0.5, 0.880797}"));
-}
-
-// Points spread evenly over the square lie about 0.2 from the spiral.
-TEST_F(Examples, ThePointsLieOnTheSpiral) {
-  const std::string printed = printed_by("points");
-  EXPECT_LT(std::stod(printed.substr(printed.rfind(' '))), 0.03);
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Thrice final : ConvPlan {
 Offer<ConvCall> offer_thrice(Device& device, const ConvCall& call) {
   const Tuning asked = device.tuning;
   device.tuning.variants = {{"all", "plain"}};
-  const auto plan = std::make_shared<Thrice>();
+  auto plan = std::make_shared<Thrice>();
   plan->once = device.libraries().plan(call.problem);
   device.tuning = asked;
   return Offer<ConvCall>::of({{"3x", [plan] { return plan; }}});

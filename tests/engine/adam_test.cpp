@@ -157,6 +157,24 @@ TEST_P(Optimiser, TheAverageForgetsItsStart) {
   EXPECT_EQ(adam.updates(), 1'000'001);
 }
 
+TEST_P(Optimiser, TheRateChangesBetweenReplays) {
+  Parameters parameters;
+  const Tensor weight = parameters.add("w", {1}, {});
+  const Adam adam(parameters, {.learning_rate = 1});
+  // With a constant gradient, each step is as long as the rate.
+  Program step([&] {
+    sum(weight).backward();
+    adam.step();
+  });
+  step.run();
+  for (const double rate : {0.25, 0.0, 2.0}) {
+    adam.set_learning_rate(rate);
+    step.run();
+  }
+  EXPECT_NEAR(weight.item(), -3.25, 1e-5);
+  EXPECT_THROW(adam.set_learning_rate(NAN), Error);
+}
+
 TEST_P(Optimiser, AParameterLeftOutOfAStepHasNoGradientFromTheLast) {
   Parameters parameters;
   const Tensor a = parameters.add("a", {1}, {}), b = parameters.add("b", {1}, {});

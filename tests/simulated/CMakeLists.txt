@@ -12,5 +12,6 @@ endforeach()
 ddpm_add_simulated_program(launch_faults programs/launch_faults.cu)
 target_include_directories(launch_faults SYSTEM PRIVATE ${DDPM_RANDOM123_INCLUDE_DIR})
 ddpm_add_simulated_program(custom_convolution ${PROJECT_SOURCE_DIR}/apps/examples/custom_convolution.cu)
-set_target_properties(host_faults instructions kernel_faults launch_faults custom_convolution
+ddpm_add_simulated_program(transformer ${PROJECT_SOURCE_DIR}/apps/examples/transformer.cpp)
+set_target_properties(host_faults instructions kernel_faults launch_faults custom_convolution transformer
                       PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -159,6 +159,17 @@ TEST_F(SimulatedTest, TheExampleOfAnOutsideVariantIsCheckedAndRunsInTheStep) {
   EXPECT_THAT(run.out, ::testing::ContainsRegex("direct +right.*with direct"));
 }
 
+TEST_F(SimulatedTest, TheTransformerTakesTheCpusSteps) {
+  ASSERT_EQ(shell("CUDA_VISIBLE_DEVICES= '" DDPM_EXAMPLES_DIR "/transformer' data cpu 3").status,
+            0);
+  const Finished run = shell(built("transformer") + " data card 3");
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_LT(relative_error(losses("card"), losses("cpu")), 0.01);
+  const double error = relative_error(state_at("card", 3, "adam_m"), state_at("cpu", 3, "adam_m"));
+  EXPECT_LT(error, 0.02);
+  EXPECT_GT(error, 1e-4) << "it did not run in bf16, so not on the card";
+}
+
 TEST_F(SimulatedTest, ProfileGivesTheSimulatorsCounts) {
   const Json result =
       simulated("bench train --model micro.json --batch 2 --steps 1 --runs 1 --profile");

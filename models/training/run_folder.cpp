@@ -1,4 +1,4 @@
-#include "apps/jobs/run_folder.h"
+#include "models/training/run_folder.h"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <map>
 
-#include "models/pipeline_folder.h"
+#include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
@@ -50,11 +50,11 @@ std::vector<Path> RunPaths::checkpoints() const {
   return paths;
 }
 
-std::optional<Checkpoint> read_newest_checkpoint(const RunPaths& paths) {
+std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths) {
   std::string damage;
   for (const Path& path : paths.checkpoints()) {
     try {
-      Checkpoint checkpoint = read_checkpoint(path);
+      CheckpointFile checkpoint(path);
       if (damage.empty()) return checkpoint;
     } catch (const Error& error) {
       if (damage.empty()) damage = error.what();
@@ -69,22 +69,22 @@ std::optional<Checkpoint> read_newest_checkpoint(const RunPaths& paths) {
   return std::nullopt;
 }
 
-RunFolder::RunFolder(RunPaths paths, bool resume)
-    : paths_(std::move(paths)), made_folder_(!fs::exists(paths_.root)) {
+RunFolder::RunFolder(RunPaths paths, bool resume, const OptionNames& names)
+    : paths_(std::move(paths)), names_(names), made_folder_(!fs::exists(paths_.root)) {
   const std::string name = paths_.root.string();
   make_folder(paths_.root);
   lock_.emplace(paths_.root);
   const bool is_run = fs::exists(paths_.options()) || !paths_.checkpoints().empty();
   DDPM_REQUIRE(resume || !is_run,
-               "{} already holds a run: add --resume to go on with it, or choose another --out",
-               name);
+               "{} already holds a run: add {} to go on with it, or choose another {}", name,
+               names.resume, names.folder);
   remove_unfinished_files(paths_.root);
   DDPM_REQUIRE(is_run || fs::is_empty(paths_.root),
-               "{} is not empty and holds no run: choose another --out", name);
+               "{} is not empty and holds no run: choose another {}", name, names.folder);
   DDPM_REQUIRE(!paths_.checkpoints().empty() || !fs::exists(paths_.model()),
-               "{0} holds a model but no checkpoint to resume from: fine-tune it with --model {0} "
-               "and another --out",
-               name);
+               "{0} holds a model but no checkpoint to resume from: fine-tune it with {1} {0} "
+               "and another {2}",
+               name, names.fine_tune, names.folder);
 }
 
 RunFolder::~RunFolder() {
@@ -93,8 +93,8 @@ RunFolder::~RunFolder() {
   if (made_folder_) fs::remove(paths_.root, not_empty);
 }
 
-void RunFolder::begin(const TrainOptions& options, int64_t step) const {
-  write_atomically(paths_.options(), options_toml(options));
+void RunFolder::begin(const std::string& options, int64_t step) const {
+  write_atomically(paths_.options(), options);
   for (const Path& file : {paths_.checkpoint(0), paths_.preview(0)}) {
     make_folder(file.parent_path());
     remove_unfinished_files(file.parent_path());
@@ -106,16 +106,22 @@ void RunFolder::begin(const TrainOptions& options, int64_t step) const {
   sync_folder(folder_of(fs::canonical(paths_.root)));
 }
 
-void RunFolder::save(Checkpoint checkpoint, const Layout& layout) {
+void RunFolder::save(Snapshot snapshot) {
   finish_save();
-  saving_ = std::async(std::launch::async, [paths = paths_, saved = std::move(checkpoint), layout] {
+  saving_ = std::async(std::launch::async, [paths = paths_, names = names_,
+                                            saved = std::move(snapshot)] {
+    const TrainingState& state = saved.state;
+    DDPM_REQUIRE(all_finite(state.weights) && all_finite(state.ema) &&
+                     all_finite(state.first_moments) && all_finite(state.second_moments),
+                 "step {} was not saved, because a weight or a moment has overflowed: lower {}",
+                 state.step, names.learning_rate);
     sync_file(paths.metrics());
     sync_file(paths.events());
     sync_folder(paths.root);
-    write_checkpoint(paths.checkpoint(saved.state.step), saved, layout);
-    write_pipeline(paths.model(), saved.spec, layout, saved.state.ema);
+    write_checkpoint(paths.checkpoint(state.step), saved.notes, state, saved.layout, saved.batch);
+    saved.write_model(paths.model(), saved.layout, state.ema);
     const std::vector<Path> all = paths.checkpoints();
-    for (size_t i = *saved.options.keep; i < all.size(); ++i) fs::remove(all[i]);
+    for (size_t i = saved.keep; i < all.size(); ++i) fs::remove(all[i]);
   });
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "apps/jobs/checkpoint.h"
+#include "models/training/checkpoint.h"
 
 namespace ddpm {
 
@@ -24,28 +24,41 @@ struct RunPaths {
 };
 
 // The newest checkpoint, if there is any. A damaged one is refused, naming the newest good one.
-std::optional<Checkpoint> read_newest_checkpoint(const RunPaths& paths);
+std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths);
+
+// Fills RUN/model from flat weights. It is called on another thread.
+using WriteModel = std::function<void(const Path&, const Layout&, std::span<const float>)>;
+
+// What one save writes. It owns all of it, because training goes on meanwhile.
+struct Snapshot {
+  CheckpointNotes notes;
+  TrainingState state;
+  Layout layout;
+  WriteModel write_model;
+  int batch, keep;
+};
 
 // Only one process at a time has a run's folder.
 class RunFolder {
  public:
   // Refuses a folder with anything in it, unless it is a run and is to be resumed. It writes
   // nothing, and a folder that it had to make goes again if nothing is written.
-  RunFolder(RunPaths paths, bool resume);
+  RunFolder(RunPaths paths, bool resume, const OptionNames& names);
   ~RunFolder();
 
   // Clears away what a killed run left after `step`, and writes the options.
-  void begin(const TrainOptions& options, int64_t step) const;
+  void begin(const std::string& options, int64_t step) const;
 
   // Returns at once, unless the last save is still being written. In the background it syncs the
   // logs, writes the checkpoint, then the model, and only then removes old checkpoints.
-  void save(Checkpoint checkpoint, const Layout& layout);
+  void save(Snapshot snapshot);
   // Both throw what a save in the background ran into.
   void check_save();
   void finish_save();
 
  private:
   RunPaths paths_;
+  OptionNames names_;
   bool made_folder_;
   std::optional<FolderLock> lock_;
   std::future<void> saving_;

@@ -1,4 +1,6 @@
-#include "apps/jobs/run_log.h"
+#include "models/training/run_log.h"
+
+#include <fmt/core.h>
 
 #include <cmath>
 #include <fstream>

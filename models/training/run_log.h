@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "apps/jobs/run_folder.h"
 #include "engine/io/tensorboard.h"
 #include "kernels/optim/log_step.h"
+#include "models/training/run_folder.h"
 
 namespace ddpm {
 

@@ -1,0 +1,180 @@
+#include "kernels/nn/layer_norm.h"
+
+#include <cmath>
+
+#include "kernels/core/packed.h"
+
+namespace ddpm::kernels {
+namespace {
+
+// Σ term(c)[i] over a token's packs of channels.
+template <int V, class Term>
+DDPM_BOTH float sum_over_channels(const Warp& warp, int channels, const Term& term) {
+  return warp.sum([&](int lane) {
+    float sum = 0;
+    for (int c = lane * V; c < channels; c += kWarp * V) {
+      const Pack<V> terms = term(c);
+      for (int i = 0; i < V; ++i) sum += terms[i];
+    }
+    return sum;
+  });
+}
+
+template <int V>
+DDPM_BOTH Pack<V> standardised(const Pack<V>& x, TokenStatistics of) {
+  return pack_of<V>([&](int i) { return (x[i] - of.mean) * of.inverse_sigma; });
+}
+
+// V values from `c` on, or `absent` for each. Columns of a matrix need not be aligned.
+template <int V>
+DDPM_BOTH Pack<V> values_or(const float* row, int c, float absent) {
+  if (row == nullptr) return pack_of<V>([&](int) { return absent; });
+  return pack_of<V>([&](int i) { return row[c + i]; });
+}
+
+// One warp takes one token. It reads the token three times, the last two from the cache.
+template <int V>
+struct LayerNormBody : LayerNorm {
+  bool packable() const { return channels % V == 0; }
+  void run(Device& device) const { for_each_warp(device, rows(), *this); }
+
+  DDPM_BOTH void operator()(const Warp& warp) const {
+    const int64_t row = warp.index * channels;
+    const int image = static_cast<int>(warp.index) / tokens;
+    const auto xs = [&](int c) { return load<V>(x, row + c); };
+    const float mean = sum_over_channels<V>(warp, channels, xs) / channels;
+    // About the mean: E[x²] − μ² would cancel when a token lies far from zero.
+    const float squares = sum_over_channels<V>(warp, channels, [&](int c) {
+      const Pack<V> centred = standardised(xs(c), {mean, 1});
+      return pack_of<V>([&](int i) { return centred[i] * centred[i]; });
+    });
+    const TokenStatistics own = {mean, 1 / sqrtf(squares / channels + epsilon)};
+    warp.each_lane([&](int lane) {
+      if (lane == 0) statistics[warp.index] = own;
+      for (int c = lane * V; c < channels; c += kWarp * V) {
+        const Pack<V> x_hat = standardised(xs(c), own);
+        const Pack<V> gamma = values_or<V>(modulation.gamma, c, 1);
+        const Pack<V> beta = values_or<V>(modulation.beta, c, 0);
+        const Pack<V> scale = values_or<V>(modulation.scale.row(image), c, 0);
+        const Pack<V> offset = values_or<V>(modulation.offset.row(image), c, 0);
+        store(y, row + c, pack_of<V>([&](int i) {
+                return (gamma[i] * x_hat[i] + beta[i]) * (1 + scale[i]) + offset[i];
+              }));
+      }
+    });
+  }
+};
+
+template <int V>
+struct LayerNormBackwardBody : LayerNormBackward {
+  bool packable() const { return channels % V == 0; }
+  void run(Device& device) const { for_each_warp(device, rows(), *this); }
+
+  DDPM_BOTH void operator()(const Warp& warp) const {
+    const int64_t row = warp.index * channels;
+    const int image = static_cast<int>(warp.index) / tokens;
+    const TokenStatistics own = statistics[warp.index];
+    const auto x_hats = [&](int c) { return standardised(load<V>(x, row + c), own); };
+    const auto gs = [&](int c) {
+      const Pack<V> dys = load<V>(dy, row + c), gamma = values_or<V>(modulation.gamma, c, 1);
+      const Pack<V> scale = values_or<V>(modulation.scale.row(image), c, 0);
+      return pack_of<V>([&](int i) { return dys[i] * gamma[i] * (1 + scale[i]); });
+    };
+    const float mean_g = sum_over_channels<V>(warp, channels, gs) / channels;
+    const auto products = [&](int c) {
+      const Pack<V> g = gs(c), x_hat = x_hats(c);
+      return pack_of<V>([&](int i) { return g[i] * x_hat[i]; });
+    };
+    const float mean_g_x_hat = sum_over_channels<V>(warp, channels, products) / channels;
+    warp.each_lane([&](int lane) {
+      for (int c = lane * V; c < channels; c += kWarp * V) {
+        const Pack<V> g = gs(c), x_hat = x_hats(c);
+        const Pack<V> added = addend.data ? load<V>(addend, row + c) : Pack<V>{};
+        store(dx, row + c, pack_of<V>([&](int i) {
+                return (g[i] - mean_g - x_hat[i] * mean_g_x_hat) * own.inverse_sigma + added[i];
+              }));
+      }
+    });
+  }
+};
+
+template <int V>
+struct GatedResidualBody : GatedResidual {
+  bool packable() const { return channels % V == 0; }
+  void run(Device& device) const { for_each(device, rows() * channels / V, *this); }
+
+  DDPM_BOTH void operator()(int64_t pack) const {
+    const auto at = static_cast<uint32_t>(pack * V);
+    const Pack<V> gates = values_or<V>(gate.row(at / channels / tokens), at % channels, 0);
+    const Pack<V> xs = x.data ? load<V>(x, at) : Pack<V>{}, branches = load<V>(branch, at);
+    store(y, at, pack_of<V>([&](int i) { return xs[i] + gates[i] * branches[i]; }));
+  }
+};
+
+// A block takes one image's strip of kPacks packs. Its threads are kPacks wide, and as deep along
+// the tokens as their number allows.
+template <int V>
+struct ModulationBackwardBody : ModulationBackward {
+  static constexpr int kPacks = 8, kWidth = kPacks * V;
+
+  bool packable() const { return channels % V == 0; }
+  DDPM_BOTH int strips() const { return ceil_div(channels, kWidth); }
+  void run(Device& device) const {
+    const int threads = device.tuning.for_gpu ? 256 : kPacks;
+    for_each_block(device, {int64_t{batch} * strips(), threads, 2 * sizeof(float) * threads * V},
+                   *this);
+  }
+
+  DDPM_BOTH void operator()(const Block& block) const {
+    const int image = static_cast<int>(block.index) / strips();
+    const int first = static_cast<int>(block.index) % strips() * kWidth;
+    const int depth = block.threads / kPacks;
+    auto* plain_sums = reinterpret_cast<float*>(block.shared);  // [depth, kWidth]
+    float* weighted_sums = plain_sums + depth * kWidth;
+
+    block.phase([&](int thread) {
+      const int c = first + thread % kPacks * V;
+      Pack<V> plain{}, weighted{};
+      for (int token = thread / kPacks; token < tokens && c < channels; token += depth) {
+        const int64_t row = int64_t{image} * tokens + token;
+        const Pack<V> dys = load<V>(dy, row * channels + c);
+        const Pack<V> x_hat = standardised(load<V>(x, row * channels + c),
+                                           statistics ? statistics[row] : TokenStatistics{0, 1});
+        plain = pack_of<V>([&](int i) { return plain[i] + dys[i]; });
+        weighted = pack_of<V>([&](int i) { return weighted[i] + dys[i] * x_hat[i]; });
+      }
+      store(plain_sums + thread * V, plain);
+      store(weighted_sums + thread * V, weighted);
+    });
+    block.phase([&](int thread) {
+      for (int c = thread; c < kWidth && first + c < channels; c += block.threads) {
+        float plain = 0, weighted = 0;
+        for (int d = 0; d < depth; ++d) {
+          plain += plain_sums[d * kWidth + c];
+          weighted += weighted_sums[d * kWidth + c];
+        }
+        write(image, first + c, plain, weighted);
+      }
+    });
+  }
+
+  DDPM_BOTH void write(int image, int c, float sum_dy, float sum_dy_x_hat) const {
+    d_scale.add(image, c, modulation.gamma_at(c) * sum_dy_x_hat + modulation.beta_at(c) * sum_dy);
+    d_offset.add(image, c, sum_dy);
+    const float stretch = 1 + modulation.scale.at(image, c);
+    if (d_gamma) d_gamma[int64_t{image} * channels + c] = stretch * sum_dy_x_hat;
+    if (d_beta) d_beta[int64_t{image} * channels + c] = stretch * sum_dy;
+  }
+};
+
+}  // namespace
+
+const Kernel<LayerNorm> layer_norm = packed_kernel<LayerNorm, LayerNormBody>("layer_norm");
+const Kernel<LayerNormBackward> layer_norm_backward =
+    packed_kernel<LayerNormBackward, LayerNormBackwardBody>("layer_norm_backward");
+const Kernel<GatedResidual> gated_residual =
+    packed_kernel<GatedResidual, GatedResidualBody>("gated_residual");
+const Kernel<ModulationBackward> modulation_backward =
+    packed_kernel<ModulationBackward, ModulationBackwardBody>("modulation_backward");
+
+}  // namespace ddpm::kernels

@@ -1,0 +1,51 @@
+// The checkpoint file. docs/checkpoints.md gives the format.
+#pragma once
+
+#include <string>
+
+#include "engine/io/json.h"
+#include "engine/io/state_dict.h"
+#include "kernels/core/libraries.h"
+#include "models/training/step.h"
+
+namespace ddpm {
+
+constexpr int kCheckpointVersion = 1;
+
+// Enough to tell whether a resumed run sees the same images.
+struct DataIdentity {
+  int64_t count = 0;
+  std::string fingerprint;
+};
+
+// All of a checkpoint but the training's state.
+struct CheckpointNotes {
+  std::string options;
+  Json model;
+  DataIdentity data;
+  PlanChoices plans = {};
+};
+
+// Atomic and durable.
+void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
+                      const Layout& layout, int batch);
+
+class CheckpointFile {
+ public:
+  // Verifies every checksum.
+  explicit CheckpointFile(const Path& path);
+
+  const std::string& source() const { return source_; }
+  const CheckpointNotes& notes() const { return notes_; }
+  int64_t step() const { return counts_.step; }
+  // Refuses parameters with other names or shapes than it holds.
+  TrainingState state(const Parameters& parameters) const;
+
+ private:
+  std::string source_;
+  SafetensorsFile file_;
+  CheckpointNotes notes_;
+  TrainingState counts_;  // with no arrays
+};
+
+}  // namespace ddpm

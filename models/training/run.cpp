@@ -1,0 +1,251 @@
+#include "models/training/run.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "kernels/core/check.h"
+#include "models/training/monitor.h"
+#include "models/training/run_log.h"
+#include "models/training/stop_signals.h"
+
+namespace ddpm {
+namespace {
+
+constexpr int kMostSkippedInARow = 10;
+// The host looks up this often: rarely enough to cost a GPU nothing, often enough to stop promptly.
+constexpr double kSecondsBetweenLooks = 0.25;
+
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Calls `plan` on every rank, on rank 0 first, so that all take its library plans. Resuming can
+// then restore every rank's rounding from one checkpoint.
+void plan_as_rank_zero(ProcessGroup& group, const std::function<void()>& plan) {
+  Libraries& libraries = current_device()->libraries();
+  if (group.rank() == 0) plan();
+  const std::string choices = group.broadcast(to_text(libraries.choices()));
+  if (group.rank() == 0) return;
+  libraries.prefer(parse_json(choices, "rank 0's plans").get<PlanChoices>());
+  plan();
+}
+
+void check_can_go_on(const OpenRun& run, const DataIdentity& now, int64_t steps) {
+  DDPM_REQUIRE(steps >= run.checkpoint->step(),
+               "this run has already taken {} steps, so {}, the total, cannot be {}",
+               run.checkpoint->step(), run.names.steps, steps);
+  const DataIdentity& before = run.checkpoint->notes().data;
+  DDPM_REQUIRE(now.fingerprint == before.fingerprint,
+               "this is not the data that {} was trained on: {}. To train on other data, fine-tune "
+               "the run with {} and another {}",
+               run.paths.root.string(),
+               now.count != before.count
+                   ? fmt::format("it has {} training images, not {}", now.count, before.count)
+                   : "its pixels, labels or order differ",
+               run.names.fine_tune, run.names.folder);
+}
+
+// The CPU gains nothing from a second copy of the data.
+bool streams_by_default(const Dataset& images) {
+  const Device& device = *current_device();
+  return !device.is_cuda() || images.count() * images.image_bytes() > device.free_bytes() / 4;
+}
+
+class Run {
+ public:
+  Run(const Trainee& trainee, const Data& data, TrainerOptions options, const RunContents& contents,
+      OpenRun& run)
+      : options_(std::move(options)),
+        notes_{contents.options, contents.model,
+               DataIdentity{data.train.count(), data.train.fingerprint()}},
+        write_model_(contents.write_model),
+        run_(run),
+        folder_(run.folder ? &*run.folder : nullptr) {
+    if (!options_.stream) options_.stream = streams_by_default(data.train);
+    if (run.checkpoint) {
+      check_can_go_on(run, notes_.data, options_.steps);
+      notice(
+          fmt::format("resuming {} from step {}", run.paths.root.string(), run.checkpoint->step()));
+      notes_.plans = run.checkpoint->notes().plans;
+      current_device()->libraries().prefer(notes_.plans);
+    }
+    plan_as_rank_zero(run.group, [&] {
+      steps_.emplace(trainee, data.train, options_, run.group);
+      monitor_.emplace(trainee, data, options_, run.group.size());
+    });
+    if (run.checkpoint) steps_->restore(run.checkpoint->state(*trainee.parameters));
+    run.checkpoint.reset();  // or its disk space would outlast its removal
+    const Dataset& images = data.train;
+    notice(fmt::format("training {} parameters on {} images of {}x{}x{}, at batch {}",
+                       trainee.parameters->count(), images.count(), images.shape.height,
+                       images.shape.width, images.shape.channels, options_.batch));
+  }
+
+  const Tensor& ema() const { return steps_->ema(); }
+
+  TrainingSummary go() {
+    // Until now, ending the process has lost nothing.
+    std::optional<StopSignals> signals;
+    if (options_.stop_on_signal) signals.emplace();
+    if (folder_) {
+      folder_->begin(notes_.options, steps_->step());
+      log_.emplace(run_.paths, steps_->step());
+    }
+    const double deadline = seconds_now() + 60 * options_.max_minutes.value_or(INFINITY);
+    const int64_t first_step = steps_->step();
+    bool ending = first_step == options_.steps, save_is_due = false;
+    if (ending)
+      notice(fmt::format("the run is finished: raise {} to go further", run_.names.steps));
+    while (!ending) {
+      const std::vector<kernels::StepRecord> records = take_steps();
+      const bool stopped = on_any_rank(signals && StopSignals::received() != 0),
+                 out_of_time = on_any_rank(seconds_now() > deadline);
+      ending = stopped || out_of_time || steps_->step() == options_.steps;
+      report(records, /*is_last=*/ending && !stopped);
+      check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step : 0);
+      // While steps are being skipped, a save could push out the last checkpoint that works.
+      save_is_due |= is_due(options_.save_every);
+      if (!ending && save_is_due && skipped_in_a_row_ == 0) {
+        save();
+        save_is_due = false;
+      }
+    }
+    save();
+    if (folder_) folder_->finish_save();
+    run_.group.maximum(0);  // no rank leaves before the checkpoint is whole
+    summary_.step = steps_->step();
+    summary_.finished = summary_.step == options_.steps;
+    if (signals) summary_.signal = StopSignals::received();
+    return summary_;
+  }
+
+ private:
+  void notice(const std::string& message) const {
+    if (folder_) options_.on_notice(message);
+  }
+
+  bool on_any_rank(bool here) const { return run_.group.maximum(here ? 1 : 0) == 1; }
+  bool is_due(int64_t every) const { return every > 0 && steps_->step() % every == 0; }
+
+  // As many as take about kSecondsBetweenLooks, but not past anything that is due.
+  std::vector<kernels::StepRecord> take_steps() {
+    int64_t count = std::min(steps_between_looks_, options_.steps - steps_->step());
+    for (int64_t every : {options_.save_every, options_.preview_every, options_.eval_every}) {
+      if (every > 0) count = std::min(count, every - steps_->step() % every);
+    }
+    const double start = seconds_now();
+    std::vector<kernels::StepRecord> records = steps_->take_steps(static_cast<int>(count));
+    const double seconds = seconds_now() - start;
+    seconds_stepping_ += seconds;
+    images_seen_ += static_cast<double>(count * options_.batch);
+    summary_.images_per_second = images_seen_ / seconds_stepping_;
+    const double fitting = kSecondsBetweenLooks * static_cast<double>(count) / seconds;
+    steps_between_looks_ =
+        run_.group.maximum(std::lround(std::clamp<double>(fitting, 1, StepLog::kCapacity)));
+    return records;
+  }
+
+  void report(const std::vector<kernels::StepRecord>& records, bool is_last) {
+    const int64_t step = steps_->step();
+    summary_.held_out_loss.reset();
+    if (monitor_->can_score() && (is_last || is_due(options_.eval_every))) {
+      summary_.held_out_loss = monitor_->held_out_loss(steps_->ema(), run_.group);
+    }
+    if (!log_) return;
+    int64_t number = step - std::ssize(records);
+    for (const kernels::StepRecord& record : records) {
+      ++number;
+      log_->step(number, record, number == step ? summary_.held_out_loss : std::nullopt);
+      if (!std::isfinite(record.loss)) continue;
+      summary_.loss = std::lerp(summary_.loss.value_or(record.loss), double{record.loss}, 0.05);
+    }
+    log_->speed(step, *summary_.images_per_second);
+    if (options_.preview_every > 0 && (is_last || is_due(options_.preview_every))) {
+      log_->preview(step, monitor_->preview(steps_->ema()));
+    }
+    log_->flush();
+    folder_->check_save();
+    summary_.step = step;
+    if (options_.on_progress) options_.on_progress(summary_);
+    if (summary_.held_out_loss) {
+      notice(fmt::format("step {}: held-out loss {:.4f}", step, *summary_.held_out_loss));
+    }
+  }
+
+  // `all_steps` is the number that this call has taken in all if it is ending, or else 0.
+  void check_finite(const std::vector<kernels::StepRecord>& records, int64_t all_steps) {
+    int64_t number = steps_->step() - std::ssize(records);
+    for (const kernels::StepRecord& record : records) {
+      ++number;
+      // An overflow that a lower loss scale may cure is how that scale finds its level.
+      const bool is_sound =
+          std::isfinite(record.gradient_norm) ||
+          (std::isfinite(record.loss) && record.loss_scale > kernels::LossScale::kLeast);
+      skipped_in_a_row_ = is_sound ? 0 : skipped_in_a_row_ + 1;
+      if (skipped_in_a_row_ == 1) {
+        notice(fmt::format("warning: step {} was skipped, as its gradient is not finite", number));
+      }
+      if (skipped_in_a_row_ < kMostSkippedInARow &&
+          (all_steps == 0 || skipped_in_a_row_ < all_steps))
+        continue;
+      if (folder_) folder_->finish_save();
+      const std::vector<Path> kept = run_.paths.checkpoints();
+      fail(
+          "the gradient has not been finite from step {} to step {}, so training has stopped; {}. "
+          "Try a lower {}",
+          number - skipped_in_a_row_ + 1, number,
+          kept.empty() ? "no checkpoint had been saved"
+                       : "the last checkpoint is " + kept[0].string(),
+          run_.names.learning_rate);
+    }
+  }
+
+  void save() {
+    if (!folder_) return;
+    for (const auto& [key, choice] : current_device()->libraries().choices()) {
+      notes_.plans[key] = choice;  // it may replace one that was gone, or wrong
+    }
+    folder_->save({notes_, steps_->state(), steps_->parameters().entries(), write_model_,
+                   options_.batch, options_.keep});
+  }
+
+  TrainerOptions options_;
+  CheckpointNotes notes_;
+  WriteModel write_model_;
+  OpenRun& run_;
+  RunFolder* folder_;  // only on rank 0
+  std::optional<TrainingStep> steps_;
+  std::optional<Monitor> monitor_;
+  std::optional<RunLog> log_;
+
+  TrainingSummary summary_;
+  int64_t steps_between_looks_ = 1;
+  int skipped_in_a_row_ = 0;
+  double seconds_stepping_ = 0, images_seen_ = 0;
+};
+
+}  // namespace
+
+OpenRun::OpenRun(const Path& root, bool resume, const OptionNames& option_names,
+                 ProcessGroup& ranks)
+    : paths{root}, names(option_names), group(ranks) {
+  if (group.rank() == 0) folder.emplace(paths, resume, names);
+  group.maximum(0);  // the others read the folder only once rank 0 holds it
+  if (resume) checkpoint = read_newest_checkpoint(paths);
+  const int64_t step = checkpoint ? checkpoint->step() : 0;
+  DDPM_REQUIRE(group.maximum(step) == step,
+               "the ranks found different checkpoints: {} must be on a file system that they share",
+               root.string());
+}
+
+TrainingSummary train(const Trainee& trainee, const Data& data, const TrainerOptions& options,
+                      const RunContents& contents, OpenRun& run) {
+  Run training(trainee, data, options, contents, run);
+  const TrainingSummary summary = training.go();
+  trainee.parameters->assign(training.ema());
+  current_device()->synchronize();  // before the EMA's memory goes
+  return summary;
+}
+
+}  // namespace ddpm

@@ -1,0 +1,126 @@
+#include "models/training/step.h"
+
+#include <cmath>
+
+#include "engine/ops/launches.h"
+#include "engine/optim/all_reduce.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+BatchShare share_of_rank(const TrainerOptions& options, const ProcessGroup& group) {
+  check_batch_split(options, group.size());
+  const int count = options.batch / group.size();
+  return {options.batch, group.rank() * count, count, options.seed};
+}
+
+AdamOptions adam_options(const TrainerOptions& options) {
+  // Far below where any preset's first gradients overflow. It then finds its own level.
+  constexpr double kFirstLossScale = 1024;
+  return {.learning_rate = options.learning_rate,
+          .warmup = options.warmup,
+          .max_norm = options.max_norm,
+          .ema_decay = options.ema_decay,
+          .loss_scale = current_device()->precision == Precision::fp16 ? kFirstLossScale : 0};
+}
+
+}  // namespace
+
+void check_batch_split(const TrainerOptions& options, int ranks, const OptionNames& names) {
+  const int parts = ranks * options.accumulate;
+  DDPM_REQUIRE(options.batch % parts == 0,
+               "a batch of {} cannot be shared equally by {} rank{} with {} {}: {} must be a "
+               "multiple of {}, such as {}",
+               options.batch, ranks, ranks == 1 ? "" : "s", names.accumulate, options.accumulate,
+               names.batch, parts, round_up(options.batch, parts));
+}
+
+Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion) {
+  return options.loss.value_or(diffusion.variance == Variance::learned ? Loss::hybrid
+                                                                       : Loss::simple);
+}
+
+TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions options,
+                           ProcessGroup& group)
+    : trainee_(std::move(trainee)),
+      options_(std::move(options)),
+      adam_(parameters(), adam_options(options_)),
+      randomness_(options_.seed),
+      share_(share_of_rank(options_, group)),
+      feed_(data, share_, trainee_.classes.has_value(), options_.stream.value_or(false)),
+      program_([&] { record(group); }) {
+  program_.prepare();
+}
+
+void TrainingStep::record(ProcessGroup& group) {
+  parameters().zero_grad();  // or every replay would add to what an earlier backward pass left
+  const Objective objective(trainee_.diffusion, loss_for(options_, trainee_.diffusion));
+  const Tensor total_loss = Tensor::zeros({});
+  const int part = share_.count / options_.accumulate;
+  for (int first = 0; first < share_.count; first += part) {
+    const BatchOptions batch = {
+        .batch = part,
+        .global_batch = options_.batch,
+        .shuffle = !options_.stream.value_or(false),
+        .first_image = first,
+        .flip = options_.flip,
+        .label_dropout = trainee_.classes ? static_cast<float>(options_.label_dropout) : 0,
+        .no_label = trainee_.classes.value_or(0)};
+    const Tensor loss = objective(trainee_.denoiser, feed_.images(), batch,
+                                  randomness_.skip_images(share_.first + first));
+    launch_combine(total_loss, {.x = loss, .y = first > 0 ? total_loss : Tensor{}});
+    if (const Tensor scale = adam_.loss_scale()) {
+      loss.backward(scale);
+    } else {
+      loss.backward();
+    }
+  }
+  if (group.size() > 1) {
+    // Every rank gets the same sums, so all of them skip a step that any one found not finite.
+    parameters().fill_missing_gradients();
+    all_reduce(group, parameters().gradients());
+    all_reduce(group, total_loss);
+  }
+  adam_.step();
+  log_.record(total_loss, adam_, randomness_);
+}
+
+std::vector<kernels::StepRecord> TrainingStep::take_steps(int count) {
+  for (int i = 0; i < count; ++i) {
+    if (options_.rate_factor) {
+      const double factor = options_.rate_factor(step_);
+      DDPM_REQUIRE(factor >= 0 && std::isfinite(factor),
+                   "train: options.rate_factor gave {} for step {}", factor, step_);
+      adam_.set_learning_rate(factor * options_.learning_rate);
+    }
+    feed_.stage(step_++);
+    program_.run();
+  }
+  return log_.read(step_ - count, count);
+}
+
+TrainingState TrainingStep::state() const {
+  const Tensor& scale = AdamInternals::loss_scale(adam_);
+  return {step_,
+          adam_.updates(),
+          parameters().values().to_vector(),
+          adam_.ema().to_vector(),
+          adam_.first_moments().to_vector(),
+          adam_.second_moments().to_vector(),
+          scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt};
+}
+
+void TrainingStep::restore(const TrainingState& state) {
+  trainee_.parameters->assign(state.weights);
+  adam_.ema().upload(state.ema.data());
+  adam_.first_moments().upload(state.first_moments.data());
+  adam_.second_moments().upload(state.second_moments.data());
+  adam_.set_updates(static_cast<int>(state.updates));
+  const Tensor& scale = AdamInternals::loss_scale(adam_);
+  if (scale && state.loss_scale) scale.upload(&*state.loss_scale);
+  step_ = state.step;
+  randomness_.set_clock(static_cast<uint32_t>(step_));
+}
+
+}  // namespace ddpm

@@ -1,0 +1,60 @@
+// One training step as a recorded program, and the state that it moves on.
+#pragma once
+
+#include <vector>
+
+#include "engine/adam.h"
+#include "engine/optim/step_log.h"
+#include "engine/program.h"
+#include "models/training/image_feed.h"
+#include "models/training/option_names.h"
+#include "models/training/trainee.h"
+#include "models/training/trainer.h"
+
+namespace ddpm {
+
+// With the options and the data, all that the next step depends on. The arrays are flat.
+struct TrainingState {
+  int64_t step = 0;     // steps taken
+  int64_t updates = 0;  // of those, the ones that were finite
+  std::vector<float> weights, ema, first_moments, second_moments;
+  std::optional<kernels::LossScale> loss_scale = {};  // in fp16
+};
+
+// Refuses a batch that the ranks and the parts of an accumulation cannot share equally.
+void check_batch_split(const TrainerOptions& options, int ranks, const OptionNames& names = {});
+
+// The options' own, or the one that suits the variance.
+Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion);
+
+class TrainingStep {
+ public:
+  // Give the network its first weights before this: the EMA starts from them.
+  TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions options, ProcessGroup& group);
+
+  // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.
+  std::vector<kernels::StepRecord> take_steps(int count);
+  int64_t step() const { return step_; }
+
+  TrainingState state() const;
+  void restore(const TrainingState& state);
+
+  const Parameters& parameters() const { return *trainee_.parameters; }
+  const Tensor& ema() const { return adam_.ema(); }
+  Program& program() { return program_; }
+
+ private:
+  void record(ProcessGroup& group);
+
+  Trainee trainee_;
+  TrainerOptions options_;
+  Adam adam_;
+  Randomness randomness_;
+  BatchShare share_;
+  ImageFeed feed_;
+  StepLog log_;
+  Program program_;
+  int64_t step_ = 0;
+};
+
+}  // namespace ddpm
