@@ -2,6 +2,7 @@
 #pragma once
 
 #include "apps/common/device_flags.h"
+#include "engine/image_shape.h"
 
 namespace ddpm {
 
