@@ -13,12 +13,19 @@ add_subdirectory(kernels)
 
 ddpm_add_layer(engine USES ddpm_kernels EXCLUDE "^engine/(io|data)/")
 
-ddpm_add_layer(files USES ddpm_engine FOLDERS engine/io engine/data)
+set(left_out "/hub/(client|http)\\.cpp")
+if(DDPM_WITH_HUB)
+  set(left_out "/hub/no_client\\.cpp")
+endif()
+ddpm_add_layer(files USES ddpm_engine FOLDERS engine/io engine/data EXCLUDE ${left_out})
 ddpm_link_libraries(ddpm_files ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_zip)
 target_link_libraries(ddpm_files PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-if(DDPM_WITH_VIPS)
-  ddpm_link_libraries(ddpm_files PkgConfig::ddpm_vips)
-endif()
+foreach(part IN LISTS DDPM_FILE_PARTS)
+  if(DDPM_WITH_${part})
+    ddpm_link_libraries(ddpm_files ddpm::with_${part})
+    target_compile_definitions(ddpm_files PUBLIC DDPM_WITH_${part})
+  endif()
+endforeach()
 
 ddpm_add_layer(models USES ddpm_files)
 
@@ -39,4 +46,5 @@ else()
 endif()
 
 message(STATUS "ddpm: CUDA ${DDPM_WITH_CUDA}, NCCL ${DDPM_WITH_NCCL}, MPI ${DDPM_WITH_MPI}, "
-               "libvips ${DDPM_WITH_VIPS}")
+               "libvips ${DDPM_WITH_VIPS}, archives ${DDPM_WITH_ARCHIVE}, CSV ${DDPM_WITH_CSV}, "
+               "hub ${DDPM_WITH_HUB}")

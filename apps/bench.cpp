@@ -1,7 +1,7 @@
 // ddpm bench
 #include "apps/bench_kernels.h"
 #include "apps/jobs/benchmark.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 #include "models/presets.h"
 
 namespace ddpm::app {

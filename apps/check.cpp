@@ -3,7 +3,7 @@
 
 #include "apps/command.h"
 #include "kernels/core/build_info.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 #include "models/presets.h"
 
 namespace ddpm::app {

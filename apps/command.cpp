@@ -29,6 +29,12 @@ CLI::Validator whole_number(int64_t least, int64_t most) {
   return {check, ""};
 }
 
+void add_every_row_flag(CLI::App& command, std::optional<bool>& flag) {
+  command.add_flag_function(
+      "--every-row-a-class,!--no-every-row-a-class", [&flag](int64_t on) { flag = on > 0; },
+      kEveryRowHelp);
+}
+
 void add_variant_flag(CLI::App& command, DeviceFlags& flags) {
   const auto take = [&flags](const std::vector<std::string>& requests) {
     for (const std::string& request : requests) {
@@ -60,6 +66,9 @@ void add_data_flags(CLI::App& command, DataFlags& flags) {
   command.add_option("--size", flags.size, help_of("size"));
   command.add_option("--data-layout", flags.layout, help_of("data-layout"));
   command.add_option("--data-range", flags.range, help_of("data-range"));
+  command.add_option("--label-column", flags.label_column, help_of("label-column"));
+  command.add_option("--data-rules", flags.rules, help_of("data-rules"))
+      ->transform(whole_number(1, 2));
 }
 
 }  // namespace ddpm::app

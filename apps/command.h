@@ -27,6 +27,11 @@ Action define_check(CLI::App& command);
 // CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
 CLI::Validator whole_number(int64_t least, int64_t most);
 
+constexpr const char* kModelHelp =
+    "A model's folder, a run's, or OWNER/NAME on the Hugging Face hub";
+constexpr const char* kPickHelp = "Which images --count takes: first|even|random [first]";
+
+void add_every_row_flag(CLI::App& command, std::optional<bool>& flag);
 void add_variant_flag(CLI::App& command, DeviceFlags& flags);
 void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed);
 void add_data_flags(CLI::App& command, DataFlags& flags);

@@ -2,7 +2,7 @@
 #include "apps/command.h"
 #include "apps/jobs/inspect_data.h"
 #include "engine/io/text.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 
 namespace ddpm::app {
 
@@ -15,8 +15,9 @@ Action define_data(CLI::App& command) {
                   "Convert images to this many channels [as the data]")
       ->transform(whole_number(1, 16384));
   command.add_option("--split", r.split, "all|train|test [all]");
-  command.add_option("--count", r.count, "Only the first so many images [all; 64 in a grid]")
+  command.add_option("--count", r.count, "Only so many images [all; 64 in a grid]")
       ->transform(whole_number(1, INT32_MAX));
+  command.add_option("--pick", r.pick, kPickHelp);
   command.add_option("--out", r.out,
                      "x.png (a grid), x.npy (float32 [N,C,H,W] in [-1, 1]), x.npz or dir/");
   CLI::Option* noised =

@@ -1,4 +1,7 @@
 // The ddpm program: parse, call the library, print.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <iostream>
 #include <map>
@@ -15,6 +18,13 @@ namespace {
 
 constexpr int kFailed = 1, kBadFlags = 2;
 
+// Or a library's first file or socket would get a closed stream's number, and all that is printed.
+void hold_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);  // writing still fails
+  }
+}
+
 int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
   CLI::App program("Trains and samples denoising diffusion models, on a GPU or the CPU.", "ddpm");
   program.set_version_flag("--version", build_description, "Say what this build holds");
@@ -29,6 +39,12 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
     CLI::App& command = *program.add_subcommand(name, purpose);
     actions[&command] = define(command);
     command.add_flag("--json", as_json, "Print the result as one JSON object");
+    // An empty value is what a script's unset variable gives, and CLI11 would take it for none.
+    for (CLI::Option* option : command.get_options()) {
+      if (option->get_expected_min() == 0) continue;
+      option->check(
+          [](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
+    }
   };
   add("train", "Train a model, or resume a run", define_train);
   add("sample", "Draw, edit or interpolate images", define_sample);
@@ -63,6 +79,7 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
 
 int main(int argc, char** argv) {
   using namespace ddpm;
+  app::hold_closed_streams();
   // A reader that went away, or a limit on file size, is an error to report and not a reason to
   // die.
   std::signal(SIGPIPE, SIG_IGN);

@@ -2,17 +2,17 @@
 #include "apps/jobs/sample.h"
 
 #include "apps/command.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 
 namespace ddpm::app {
 
 Action define_sample(CLI::App& command) {
   const auto request = std::make_shared<SampleRequest>();
   SampleRequest& r = *request;
-  command.add_option("--model", r.model, "A model folder, or a run's")->required();
+  command.add_option("--model", r.model, kModelHelp)->required();
   command.add_option("--out", r.out, "x.png (a grid), dir/ (numbered PNG files), x.npz or x.npy")
       ->required();
-  command.add_option("--count", r.count, "Images to draw [16]")
+  command.add_option("--count", r.count, "Images to draw [16, or one for each that is given]")
       ->transform(whole_number(1, INT32_MAX));
   command.add_option("--batch", r.batch, "Images at once [what fits, up to 256 on a GPU]")
       ->transform(whole_number(1, 1 << 20));
@@ -29,13 +29,16 @@ Action define_sample(CLI::App& command) {
   command.add_option("--threshold-max", r.threshold_max, "The highest such threshold [no limit]");
   command.add_option("--label", r.label, "The class to draw, by name or number [no label]");
   command.add_flag("--each-label", r.each_label, "Draw every class in turn");
+  add_every_row_flag(command, r.every_row_a_class);
   command.add_option("--guidance", r.guidance,
                      "Classifier-free guidance: unlabelled + W * (labelled - unlabelled) [1]");
   command.add_option("--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
-  command.add_option("--image", r.image, "Start from this image, with noise added");
+  command.add_option("--image", r.image,
+                     "Start from this image, or each of this folder's, with noise added");
   command.add_option("--strength", r.strength,
                      "Share of the steps that --image goes back [0.5; 1 with --mask]");
-  command.add_option("--mask", r.mask, "Redraw --image only where this image is white");
+  command.add_option("--mask", r.mask,
+                     "Redraw --image only where this is white; a folder pairs by name");
   command
       .add_option("--interpolate", r.interpolate,
                   "Go from image A to image B in --count images [9]")

@@ -10,12 +10,9 @@ Json or_null(const std::optional<double>& value) { return value ? Json(*value) :
 }  // namespace
 
 Action define_train(CLI::App& command) {
-  struct Flags {
-    TrainOptions options;
-    std::optional<std::string> config;
-  };
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<TrainOptions>();
   const auto add = [&]<class T>(const OptionInfo& info, std::optional<T>& field) {
+    if (!info.is_flag()) return;
     if constexpr (std::is_same_v<T, bool>) {
       command.add_flag_function(
           fmt::format("--{0},!--no-{0}", info.name), [&field](int64_t on) { field = on > 0; },
@@ -27,8 +24,8 @@ Action define_train(CLI::App& command) {
                                      info.most < 0x1p63 ? std::llround(info.most) : INT64_MAX));
     }
   };
-  each_option(add, flags->options);
-  add_variant_flag(command, flags->options.device);
+  each_option(add, *flags);
+  add_variant_flag(command, flags->device);
   command.add_option("--config", flags->config, "The same options from a TOML file; flags win");
   command.footer(
       "Example:\n  ddpm train --data photos --model small --size 32 --out run\n  ddpm train --out "
@@ -36,7 +33,7 @@ Action define_train(CLI::App& command) {
 
   return [flags](const Job& job) {
     const TrainOptions options =
-        flags->config ? overlay(flags->options, read_options(*flags->config)) : flags->options;
+        flags->config ? flags_over_file(*flags, read_options(*flags->config)) : *flags;
     const auto [run, parameters, model] = train_unet(options, job);
     job.notice(run.finished ? fmt::format("the model is in {}", model.string())
                             : fmt::format("saved at step {}: go on with --resume", run.step));

@@ -19,8 +19,9 @@ struct Model::State {
 Model::Model(const ModelSpec& spec) : state_(std::make_shared<State>(spec)) {}
 
 Model Model::load(const std::filesystem::path& folder, const OnNotice& on_notice) {
-  Model model(read_pipeline_spec(folder, on_notice));
-  assign_pipeline_weights(folder, model.parameters());
+  PipelineFolder pipeline(folder, on_notice);
+  Model model(pipeline.spec());
+  pipeline.assign_weights(model.parameters());
   return model;
 }
 
@@ -67,7 +68,7 @@ ImageShape Model::image_shape() const { return spec().unet.image_shape(); }
 
 std::vector<std::string> Model::class_names() const {
   std::vector<std::string> names = spec().class_names;
-  while (std::ssize(names) < spec().no_label()) names.push_back(std::to_string(names.size()));
+  while (std::ssize(names) < spec().class_count()) names.push_back(std::to_string(names.size()));
   return names;
 }
 

@@ -17,8 +17,8 @@ struct ModelSpec;
 // It lives on the device that was current when it was made. Copies share the weights.
 class Model {
  public:
-  // From a pipeline folder, flat or nested, or a training run's folder. `on_notice` hears what is
-  // odd but stops nothing.
+  // From a pipeline folder, flat or nested, a training run's folder, or OWNER/NAME on the Hugging
+  // Face hub. `on_notice` hears what is odd but stops nothing.
   static Model load(const std::filesystem::path& folder,
                     const std::function<void(const std::string&)>& on_notice = {});
   // A preset (tiny, small, cifar10 or celebahq256) for images of this shape, freshly initialised.

@@ -8,6 +8,11 @@
 
 namespace ddpm {
 
+void ModelSpec::take_every_row_as_a_class() {
+  is_last_row_a_class = true;
+  is_last_row_guessed = knows_no_label = false;
+}
+
 int ModelSpec::label_named(const std::string& name) const {
   DDPM_REQUIRE(takes_labels(), "this model was trained without labels, so it cannot draw \"{}\"",
                name);
@@ -17,14 +22,17 @@ int ModelSpec::label_named(const std::string& name) const {
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), row);
   if (error == std::errc() && end == name.data() + name.size() && row >= 0 && row <= no_label())
     return row;
-  fail("this model has no label \"{}\": use a number from 0 to {}{:.400}", name, no_label() - 1,
+  fail("this model has no label \"{}\": use a number from 0 to {}{:.400}", name, class_count() - 1,
        class_names.empty() ? "" : ", or one of " + to_text(class_names));
 }
 
 Json label_notes_json(const ModelSpec& spec) {
-  return {{"version", 1},
-          {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},
-          {"knows_no_label", spec.knows_no_label}};
+  Json notes = {{"version", 1},
+                {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},
+                {"knows_no_label", spec.knows_no_label}};
+  if (spec.is_last_row_a_class) notes["every_row_is_a_class"] = true;
+  if (!spec.autoencoder.empty()) notes["autoencoder"] = spec.autoencoder;
+  return notes;
 }
 
 void read_label_notes(const Json& json, const std::string& source, ModelSpec& spec) {
@@ -36,9 +44,12 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
   for (const Json& name : in.list("class_names", kMostClasses)) {
     spec.class_names.push_back(in.as_text("class_names", name));
   }
-  DDPM_REQUIRE(spec.class_names.empty() || std::ssize(spec.class_names) == spec.no_label(),
+  spec.autoencoder = in.text("autoencoder", "");
+  if (spec.takes_labels() && in.flag("every_row_is_a_class", false))
+    spec.take_every_row_as_a_class();
+  DDPM_REQUIRE(spec.class_names.empty() || std::ssize(spec.class_names) == spec.class_count(),
                "{} names {} classes, but the network has {}", source, spec.class_names.size(),
-               spec.no_label());
+               spec.class_count());
 }
 
 Json model_spec_json(const ModelSpec& spec) {

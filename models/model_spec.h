@@ -13,13 +13,19 @@ namespace ddpm {
 struct ModelSpec {
   UNetConfig unet;
   SchedulerConfig scheduler;
-  // One for each row of the label table but the last; empty if the folder has none.
+  // One for each class; empty if the folder has none.
   std::vector<std::string> class_names;
   bool knows_no_label = true;  // false if it was trained without label dropout
   Initialisation initialisation = Initialisation::pytorch;
+  // Usually the label table's last row stands for "no label". diffusers' folders do not say.
+  bool is_last_row_a_class = false, is_last_row_guessed = false;
+  // What its outputs must go through to become pictures; empty if they are pictures.
+  std::string autoencoder = std::string();
 
   bool takes_labels() const { return unet.classes.has_value(); }
   int no_label() const { return unet.classes.value_or(1) - 1; }
+  int class_count() const { return no_label() + (is_last_row_a_class ? 1 : 0); }
+  void take_every_row_as_a_class();
   // A class's name, or else a row's number.
   int label_named(const std::string& name) const;
 };

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "engine/io/text.h"
 #include "kernels/core/check.h"
 #include "models/unet/config_json.h"
 
@@ -12,14 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kWeightsStem = "diffusion_pytorch_model";
-
-// Each component lies in its subfolder if there is one, and otherwise in the root.
-Path component_folder(const Path& given, const char* component) {
-  DDPM_REQUIRE(fs::is_directory(given), "{} is not a model folder: {}", given.string(),
-               fs::exists(given) ? "it is a file" : "it does not exist");
-  const Path root = fs::is_directory(given / "model") ? given / "model" : given;
-  return fs::is_directory(root / component) ? root / component : root;
-}
+constexpr const char* kLabelTable = "class_embedding.weight";
 
 // The shards that an index lists.
 std::vector<Path> shards_of(const Path& index_path) {
@@ -30,33 +24,24 @@ std::vector<Path> shards_of(const Path& index_path) {
   std::set<Path> shards;
   for (const Json& entry : *map) {
     const Path name = in.as_text("weight_map", entry);
-    if (name != name.filename()) in.refuse("weight_map", entry, "a file in the same folder");
-    shards.insert(index_path.parent_path() / name);
+    if (name != name.filename() || !stays_inside(name)) {
+      in.refuse("weight_map", entry, "a file in the same folder");
+    }
+    shards.insert(name);
   }
   return {shards.begin(), shards.end()};
 }
 
-// The full-precision weights if they are there, or else a variant.
-std::vector<Path> weight_files(const Path& folder) {
-  for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
-    const Path whole = folder / fmt::format("{}{}.safetensors", kWeightsStem, variant);
-    if (fs::exists(whole)) return {whole};
-    for (const std::string& index :
-         {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
-          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)}) {
-      if (fs::exists(folder / index)) return shards_of(folder / index);
+// The component that makes pictures of the network's latents, if the pipeline has one.
+std::string autoencoder_in(const Path& index_path) {
+  const Json index = read_json(index_path);
+  for (const char* component : {"vqvae", "vae", "movq", "vqgan", "autoencoder"}) {
+    const Json entry = index.value(component, Json());
+    if (entry.is_array() && entry.size() == 2 && entry[1].is_string()) {
+      return fmt::format("{} ({})", component, excerpt(entry[1].get<std::string>()));
     }
   }
-  for (const char* ending : {".bin", ".fp16.bin", ".bin.index.json"}) {
-    const Path pickle = folder / (std::string(kWeightsStem) + ending);
-    DDPM_REQUIRE(
-        !fs::exists(pickle),
-        "{} is a PyTorch pickle, which can run code and is not read here. Convert it with: "
-        "python3 -c \"import diffusers; diffusers.DDPMPipeline.from_pretrained('MODEL')"
-        ".save_pretrained('CONVERTED')\"",
-        pickle.string());
-  }
-  fail("{} holds no {}.safetensors", folder.string(), kWeightsStem);
+  return "";
 }
 
 std::string current_tensor_name(std::string name) {
@@ -79,43 +64,118 @@ void write_config(const Path& path, Json json) {
 
 }  // namespace
 
-ModelSpec read_pipeline_spec(const Path& folder, const OnNotice& on_notice) {
-  const Path unet = component_folder(folder, "unet") / "config.json";
-  const Path scheduler = component_folder(folder, "scheduler") / "scheduler_config.json";
-  const Path root = component_folder(folder, ".");
-  DDPM_REQUIRE(fs::exists(unet) || !fs::exists(root / "model.safetensors"),
-               "{} holds a network that is not a U-Net: only the program that made it can run it",
-               folder.string());
-  DDPM_REQUIRE(fs::exists(unet), "{} holds no model: there is no config.json in it or in unet/",
-               folder.string());
-  DDPM_REQUIRE(
-      fs::exists(scheduler),
-      "{} holds no scheduler_config.json, so its noise schedule is unknown: name the whole "
-      "pipeline folder, or add one that holds {{}} for the usual schedule",
-      folder.string());
-  ModelSpec spec = {read_unet_config(read_json(unet), unet.string(), on_notice),
-                    read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice)};
-  if (const Path notes = root / "ddpm.json"; fs::exists(notes)) {
-    read_label_notes(read_json(notes), notes.string(), spec);
+PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notice,
+                               const OnDownload& on_download)
+    : files_(name, on_notice, on_download) {
+  const OnNotice say = on_notice ? on_notice : [](const std::string&) {};
+  if (!files_.folder().empty() && fs::is_directory(files_.folder() / "model")) root_ = "model";
+  const Path unet = find_network(say);
+  spec_.unet = read_unet_config(read_json(unet), unet.string(), on_notice);
+  const Path scheduler = find_scheduler(say);
+  spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice);
+  if (const auto notes = files_.find(root_ / "ddpm.json")) {
+    read_label_notes(read_json(*notes), notes->string(), spec_);
+  } else {
+    spec_.is_last_row_guessed = spec_.takes_labels();
   }
-  DDPM_REQUIRE(spec.scheduler.diffusion.variance != Variance::learned ||
-                   spec.unet.out_channels == 2 * spec.unet.in_channels,
+  if (const auto index = files_.find(root_ / "model_index.json");
+      index && spec_.autoencoder.empty()) {
+    spec_.autoencoder = autoencoder_in(*index);
+  }
+  DDPM_REQUIRE(spec_.scheduler.diffusion.variance != Variance::learned ||
+                   spec_.unet.out_channels == 2 * spec_.unet.in_channels,
                "{} asks for a learned variance, but the network's out_channels is not twice its "
                "in_channels",
                scheduler.string());
-  return spec;
 }
 
-void assign_pipeline_weights(const Path& folder, Parameters& parameters) {
+Path PipelineFolder::find_network(const OnNotice& on_notice) {
+  if (!files_.folder().empty() && !files_.find(root_ / "model_index.json")) {
+    network_ = root_ / "unet_ema";
+    if (const auto config = files_.find(network_ / "config.json")) {
+      on_notice(fmt::format("taking the EMA's weights, in {}", shown(config->parent_path())));
+      return *config;
+    }
+  }
+  for (const Path& folder : {root_ / "unet", root_}) {
+    network_ = folder;
+    if (const auto config = files_.find(folder / "config.json")) return *config;
+  }
+  if (!files_.folder().empty() && files_.find(root_ / "model.safetensors")) {
+    files_.refuse("holds a network that is not a U-Net: only the program that made it can run it");
+  }
+  files_.refuse("holds no model: there is no config.json in it or in unet/");
+}
+
+// diffusers' training example keeps it above its checkpoints. The root moves up to it.
+Path PipelineFolder::find_scheduler(const OnNotice& on_notice) {
+  for (bool is_above = false;; is_above = true) {
+    for (const Path& folder : {root_ / "scheduler", root_}) {
+      const std::optional<Path> config = files_.find(folder / "scheduler_config.json");
+      if (!config) continue;
+      if (is_above) on_notice("taking the noise schedule from " + shown(fs::canonical(*config)));
+      return *config;
+    }
+    const std::string own =
+        files_.folder().empty() ? "" : fs::canonical(files_.folder() / root_).filename();
+    if (!own.starts_with("checkpoint") && !own.starts_with("unet")) break;
+    root_ /= "..";
+  }
+  files_.refuse(
+      "holds no scheduler_config.json, so its noise schedule is unknown: name the whole pipeline "
+      "folder, or copy in the one that it was trained with");
+}
+
+// The full-precision weights if they are there, or else a variant.
+std::vector<Path> PipelineFolder::weight_files() {
+  for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
+    const auto whole =
+        files_.find(network_ / fmt::format("{}{}.safetensors", kWeightsStem, variant));
+    if (whole) return {*whole};
+    for (const std::string& name :
+         {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
+          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)}) {
+      const std::optional<Path> index = files_.find(network_ / name);
+      if (!index) continue;
+      std::vector<Path> shards;
+      for (const Path& shard : shards_of(*index)) {
+        const std::optional<Path> path = files_.find(network_ / shard);
+        if (!path) files_.refuse(fmt::format("lacks {}, which its index lists", shown(shard)));
+        shards.push_back(*path);
+      }
+      return shards;
+    }
+  }
+  const std::string pickles =
+      "a PyTorch pickle, which can run code and is not read here. Convert it with: python3 -c "
+      "\"import diffusers; "
+      "diffusers.DDPMPipeline.from_pretrained('MODEL').save_pretrained('CONVERTED')\"";
+  // One on the hub would be downloaded for nothing.
+  if (files_.folder().empty()) {
+    files_.refuse(
+        fmt::format("holds no {}.safetensors. It may hold only {}", kWeightsStem, pickles));
+  }
+  for (const char* ending : {".bin", ".fp16.bin", ".bin.index.json"}) {
+    const std::optional<Path> pickle = files_.find(network_ / (std::string(kWeightsStem) + ending));
+    DDPM_REQUIRE(!pickle, "{} is {}", pickle->string(), pickles);
+  }
+  files_.refuse(fmt::format("holds no {}.safetensors", kWeightsStem));
+}
+
+void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& change_labels) {
   const Layout& layout = parameters.entries();
   struct Found {
     size_t file;
     std::string name;
   };
-  const std::vector<Path> paths = weight_files(component_folder(folder, "unet"));
+  const std::vector<Path> paths = weight_files();
   std::vector<SafetensorsFile> files;
-  std::map<std::string, const Parameters::Entry*> wanted;
-  for (const auto& entry : layout) wanted[entry.name] = &entry;
+  std::map<std::string, Shape> wanted;
+  for (const auto& entry : layout) wanted[entry.name] = shape_in_file(entry);
+  if (change_labels) {
+    wanted.at(kLabelTable)[0] = spec_.unet.classes.value_or(0);
+    if (!spec_.takes_labels()) wanted.erase(kLabelTable);
+  }
   std::map<std::string, Found> found;
   for (const Path& path : paths) {
     for (const auto& [name, shape] : files.emplace_back(path).shapes()) {
@@ -123,39 +183,42 @@ void assign_pipeline_weights(const Path& folder, Parameters& parameters) {
       DDPM_REQUIRE(entry != wanted.end(),
                    "{} holds the tensor {}, which its config.json has no place for", path.string(),
                    name);
-      DDPM_REQUIRE(shape == shape_in_file(*entry->second),
-                   "{}: the tensor {} is {}, but config.json needs {}", path.string(), name,
-                   describe(shape), describe(shape_in_file(*entry->second)));
+      DDPM_REQUIRE(shape == entry->second, "{}: the tensor {} is {}, but config.json needs {}",
+                   path.string(), name, describe(shape), describe(entry->second));
       DDPM_REQUIRE(found.emplace(entry->first, Found{files.size() - 1, name}).second,
                    "{}: the tensor {} is there twice", path.string(), entry->first);
     }
   }
-  for (const auto& entry : layout) {
-    DDPM_REQUIRE(found.contains(entry.name), "the weights in {} lack the tensor {}",
-                 folder.string(), entry.name);
+  for (const auto& [name, shape] : wanted) {
+    DDPM_REQUIRE(found.contains(name), "the weights in {} lack the tensor {}", files_.name(), name);
   }
 
   std::vector<float> flat(parameters.flat_size());
   for (const auto& entry : layout) {
-    const auto& [file, name] = found[entry.name];
-    const std::vector<float> values = files[file].floats(name);
-    DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
-                 paths[file].string(), name);
+    std::vector<float> values;
+    if (const auto place = found.find(entry.name); place != found.end()) {
+      const auto& [file, name] = place->second;
+      values = files[file].floats(name);
+      DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
+                   paths[file].string(), name);
+    }
+    if (change_labels && entry.name == kLabelTable) values = change_labels(values, entry.shape[1]);
     place_in_flat(entry, values, flat);
   }
   parameters.assign(flat);
+  files_.mark_whole();
 }
 
 void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& layout,
                     std::span<const float> weights) {
-  for (const char* component : {"unet", "scheduler"}) fs::create_directories(folder / component);
+  for (const char* component : {"unet", "scheduler"}) make_folder(folder / component);
   write_safetensors(folder / "unet" / (std::string(kWeightsStem) + ".safetensors"),
                     to_named(layout, weights), {{"format", "pt"}});
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
   write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), 2) + "\n");
   write_config(folder / "unet/config.json", unet_config_json(spec.unet));
-  const bool is_ddim = spec.scheduler.sampling.kind == SamplerKind::ddim;
+  const bool is_ddim = spec.scheduler.sampling.kind != SamplerKind::ddpm;
   write_config(folder / "model_index.json",
                {{"_class_name", is_ddim ? "DDIMPipeline" : "DDPMPipeline"},
                 {"unet", Json::array({"diffusers", "UNet2DModel"})},

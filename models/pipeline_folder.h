@@ -4,16 +4,37 @@
 #include <span>
 #include <vector>
 
+#include "engine/io/hub/model_files.h"
 #include "engine/io/state_dict.h"
 #include "models/model_spec.h"
 
 namespace ddpm {
 
-// `folder` is a pipeline folder, flat or nested, or a training run that holds one as model/.
-ModelSpec read_pipeline_spec(const Path& folder, const OnNotice& on_notice);
+class PipelineFolder {
+ public:
+  // `name` is a pipeline folder, flat or nested, a training run that holds one as model/, a
+  // checkpoint of diffusers' training example, or a model on the hub. It reads no weights.
+  PipelineFolder(const std::string& name, const OnNotice& on_notice,
+                 const OnDownload& on_download = nullptr);
 
-// Every name and shape is checked before anything is allocated.
-void assign_pipeline_weights(const Path& folder, Parameters& parameters);
+  const ModelSpec& spec() const { return spec_; }
+  const ModelFiles& files() const { return files_; }
+  // It downloads them if need be.
+  std::vector<Path> weight_files();
+
+  // Gives the rows of the label table that `parameters` should get, from those that the file has.
+  using ChangeLabels = std::function<std::vector<float>(const std::vector<float>&, int64_t width)>;
+  // Every name and shape is checked before anything is allocated.
+  void assign_weights(Parameters& parameters, const ChangeLabels& change_labels = nullptr);
+
+ private:
+  Path find_network(const OnNotice& on_notice);
+  Path find_scheduler(const OnNotice& on_notice);
+
+  ModelFiles files_;
+  Path root_, network_;  // inside the model's files
+  ModelSpec spec_;
+};
 
 // Each file is replaced atomically, and the index comes last. Within a run only the weights ever
 // change, so a reader always gets one whole model.

@@ -1,7 +1,6 @@
 #include "models/presets.h"
 
 #include "kernels/core/check.h"
-#include "models/pipeline_folder.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
@@ -61,16 +60,26 @@ std::optional<Preset> find_preset(const std::string& name) {
   return std::nullopt;
 }
 
-bool is_model_folder(const std::string& name_or_path) {
-  return !find_preset(name_or_path) && std::filesystem::is_directory(name_or_path);
-}
-
-Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice) {
-  if (const auto preset = find_preset(name_or_path)) return *preset;
-  if (is_model_folder(name_or_path)) return {read_pipeline_spec(name_or_path, on_notice)};
-  DDPM_REQUIRE(std::filesystem::exists(name_or_path),
-               "--model {} is not a preset ({}), a config.json or a model folder", name_or_path,
-               kPresetNames);
+Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice,
+                      const OnDownload& on_download) {
+  std::error_code missing;
+  const bool is_folder = std::filesystem::is_directory(name_or_path, missing);
+  if (const auto preset = find_preset(name_or_path)) {
+    if (is_folder && !std::filesystem::is_empty(name_or_path, missing) && on_notice) {
+      on_notice(fmt::format("--model {0} is the preset, with fresh weights; ./{0} means the folder",
+                            name_or_path));
+    }
+    return *preset;
+  }
+  const bool is_config = name_or_path.ends_with(".json");
+  if (is_folder || (names_hub_model(name_or_path) && !is_config)) {
+    const auto folder = std::make_shared<PipelineFolder>(name_or_path, on_notice, on_download);
+    return {folder->spec(), Recipe(), folder};
+  }
+  DDPM_REQUIRE(
+      std::filesystem::exists(name_or_path, missing),
+      "--model {} is not a preset ({}), a config.json or a model folder: it does not exist",
+      name_or_path, kPresetNames);
   ModelSpec spec;
   spec.unet = read_unet_config(read_json(name_or_path), name_or_path, on_notice);
   if (spec.unet.out_channels != spec.unet.in_channels)

@@ -1,10 +1,11 @@
 // The networks that have names, each with the recipe that suits it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "models/model_spec.h"
+#include "models/pipeline_folder.h"
 
 namespace ddpm {
 
@@ -22,13 +23,14 @@ struct Recipe {
 struct Preset {
   ModelSpec spec;  // sized for the data that it is known from
   Recipe recipe;
+  std::shared_ptr<PipelineFolder> weights = nullptr;  // of a model that has been trained
 };
 
 std::optional<Preset> find_preset(const std::string& name);
 
-// A preset's name, a UNet2DModel config.json, or a model folder.
-Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice);
-bool is_model_folder(const std::string& name_or_path);
+// A preset's name, a UNet2DModel config.json, or whatever PipelineFolder takes.
+Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice,
+                      const OnDownload& on_download = nullptr);
 
 // Sets the network's size and channels for these images and for its variance.
 void fit_to_images(ModelSpec& spec, ImageShape shape);

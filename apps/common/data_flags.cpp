@@ -1,9 +1,13 @@
 #include "apps/common/data_flags.h"
 
+#include <algorithm>
 #include <charconv>
+#include <numeric>
+#include <set>
 
 #include "engine/tensor.h"
 #include "kernels/core/check.h"
+#include "models/diffusion/launches.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
@@ -22,32 +26,69 @@ ImageShape parse_size(const std::string& text) {
   return {side(text.substr(0, cross)), side(text.substr(cross + 1))};
 }
 
-Data load_data(const DataFlags& flags, ImageShape wanted, const Job& job) {
+DataRequest data_request(const DataFlags& flags, ImageShape wanted) {
   DDPM_REQUIRE(flags.path, "--data is required");
   const ImageShape size = flags.size ? parse_size(*flags.size) : wanted;
-  return load_data(
-      DataRequest{.path = *flags.path,
-                  .height = size.height,
-                  .width = size.width,
-                  .channels = static_cast<int>(flags.channels.value_or(wanted.channels)),
-                  .layout = flags.layout.value_or("auto"),
-                  .range = flags.range.value_or("auto"),
-                  .threads = current_device()->threads,
-                  .on_progress =
-                      [&](int64_t done, int64_t total) {
-                        job.progress({"reading", done, total, 1});
-                      },
-                  .on_notice = job.notice});
+  DataRequest request = {.path = *flags.path,
+                         .height = size.height,
+                         .width = size.width,
+                         .channels = static_cast<int>(flags.channels.value_or(wanted.channels)),
+                         .layout = flags.layout.value_or("auto"),
+                         .range = flags.range.value_or("auto"),
+                         .label_column = flags.label_column.value_or(""),
+                         .leave_out = flags.leave_out};
+  if (flags.rules) request.rules = static_cast<int>(*flags.rules);
+  return request;
 }
 
-Dataset choose_split(const Data& data, const std::optional<std::string>& split) {
-  const std::string name = split.value_or(data.test ? "test" : "train");
+Data load_data(const DataFlags& flags, ImageShape wanted, const Job& job) {
+  DataRequest request = data_request(flags, wanted);
+  request.threads = current_device()->threads;
+  request.on_progress = [&](int64_t done, int64_t total) {
+    job.progress({"reading", done, total, 1});
+  };
+  request.on_notice = job.notice;
+  return load_data(request);
+}
+
+Dataset choose_split(const Data& data, const std::string& name) {
   if (name == "all") return data.all;
   if (name == "train") return data.train;
   DDPM_REQUIRE(name == "test", "--split is \"{}\": use all, train or test", name);
   DDPM_REQUIRE(data.test,
                "this data has no test split, and is too small to spare one: use --split train");
   return *data.test;
+}
+
+Dataset pick_images(const Dataset& images, int64_t count, const std::string& pick, uint64_t seed,
+                    const Job& job) {
+  DDPM_REQUIRE(pick == "first" || pick == "even" || pick == "random",
+               "--pick is \"{}\": use first, even or random", pick);
+  const int64_t all = images.count();
+  if (count >= all) return images;
+  std::vector<int32_t> order(all), picked(count);
+  std::iota(order.begin(), order.end(), 0);
+  if (pick == "even" && !images.labels.empty()) {
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int32_t a, int32_t b) { return images.labels[a] < images.labels[b]; });
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    picked[i] = order[pick == "first"  ? i
+                      : pick == "even" ? (2 * i + 1) * all / (2 * count)
+                                       : shuffled_image(seed, i, all)];
+  }
+  std::sort(picked.begin(), picked.end());
+  Dataset part = images.select(picked);
+  const auto classes_in = [](const Dataset& set) {
+    return std::set(set.labels.begin(), set.labels.end()).size();
+  };
+  if (classes_in(part) < classes_in(images)) {
+    job.notice(fmt::format(
+        "these {} images hold only {} of the {} classes{}", count, classes_in(part),
+        classes_in(images),
+        pick == "first" ? "; --pick even or --pick random takes them from all over" : ""));
+  }
+  return part;
 }
 
 }  // namespace ddpm

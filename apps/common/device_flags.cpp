@@ -1,6 +1,6 @@
 #include "apps/common/device_flags.h"
 
-#include "models/names.h"
+#include "models/diffusion/names.h"
 
 namespace ddpm {
 

@@ -21,6 +21,14 @@ struct Job {
   ProcessGroup& group;
   OnNotice notice = [](const std::string&) {};
   std::function<void(const Progress&)> progress = [](const Progress&) {};
+
+  // For a model's files. Small ones show nothing.
+  auto on_download() const {
+    return [this](int64_t bytes, int64_t total) {
+      constexpr int kMebi = 20;
+      if (total >> kMebi > 0) progress({"downloading MiB", bytes >> kMebi, total >> kMebi});
+    };
+  }
 };
 
 }  // namespace ddpm

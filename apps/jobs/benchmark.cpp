@@ -14,7 +14,7 @@
 #include "engine/ops/launches.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 #include "models/presets.h"
 #include "models/training/step.h"
 
@@ -88,7 +88,7 @@ class Stepper {
 };
 
 Preset benchmarked_model(const BenchRequest& request, const Job& job) {
-  Preset preset = describe_model(request.model, job.notice);
+  Preset preset = describe_model(request.model, job.notice, job.on_download());
   ImageShape shape = request.size ? parse_size(*request.size) : preset.spec.unet.image_shape();
   shape.channels = static_cast<int>(request.channels.value_or(preset.spec.unet.in_channels));
   DDPM_REQUIRE(shape.height > 0, "{} does not say what size its images have: give --size",

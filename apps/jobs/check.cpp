@@ -8,8 +8,8 @@
 #include "apps/jobs/check_steps.h"
 #include "engine/program/variant_requests.h"
 #include "engine/storage.h"
+#include "models/diffusion/names.h"
 #include "models/model.h"
-#include "models/names.h"
 
 namespace ddpm {
 namespace {

@@ -4,8 +4,11 @@
 #include <cmath>
 
 #include "apps/common/batch_fit.h"
+#include "apps/common/latents.h"
+#include "apps/common/overwrites.h"
+#include "apps/jobs/stored_run.h"
+#include "models/diffusion/names.h"
 #include "models/model.h"
-#include "models/names.h"
 #include "models/pipeline_folder.h"
 
 namespace ddpm {
@@ -14,13 +17,67 @@ namespace {
 // The data's labels if they are the model's classes, and otherwise "no label".
 std::optional<int> label_for_all(const ModelSpec& spec, const Dataset& images, const Job& job) {
   const bool same_classes = spec.class_names.empty()
-                                ? std::ssize(images.class_names) == spec.no_label()
+                                ? std::ssize(images.class_names) == spec.class_count()
                                 : images.class_names == spec.class_names;
   if (!spec.takes_labels() || (same_classes && !images.labels.empty())) return std::nullopt;
   DDPM_REQUIRE(spec.knows_no_label,
                "this model needs labels, and the data does not have its classes");
   job.notice("the data does not have the model's classes, so it is scored without labels");
   return spec.no_label();
+}
+
+// Of the run that a model's folder is, or lies in.
+struct TrainedOn {
+  DataFlags flags;
+  std::string fingerprint;
+};
+
+TrainedOn training_data_of(const Path& model) {
+  if (model.empty()) return {};
+  RunPaths run = {std::filesystem::canonical(model)};
+  if (run.root.filename() == "model") run.root = run.root.parent_path();
+  TrainedOn trained;
+  if (!run.holds_run()) return trained;
+  if (std::filesystem::exists(run.options()))
+    trained.flags = as_stored(read_options(run.options()), run).data;
+  if (const std::vector<Path> saved = run.checkpoints(); !saved.empty()) {
+    trained.fingerprint = read_data_identity(saved[0]).fingerprint;
+  }
+  return trained;
+}
+
+// A test split if the data has one. Otherwise all of it, unless the model has seen most of it.
+std::pair<Dataset, std::string> images_to_score(const EvalRequest& request,
+                                                const PipelineFolder& model, const Job& job) {
+  TrainedOn trained;
+  try {
+    trained = training_data_of(model.files().folder());
+  } catch (const Error& error) {  // the model itself may be sound
+    job.notice(fmt::format("cannot tell what this model was trained on: {}", error.what()));
+  }
+  DataFlags flags = request.data;
+  std::error_code missing;
+  const bool is_same_path =
+      trained.flags.path && std::filesystem::equivalent(*trained.flags.path, *flags.path, missing);
+  if (is_same_path) {
+    if (!flags.rules) flags.rules = trained.flags.rules;
+    if (!flags.label_column) flags.label_column = trained.flags.label_column;
+    flags.leave_out = model.files().folder();
+  }
+  const Data data = load_data(flags, model.spec().unet.image_shape(), job);
+  const bool was_trained_on = is_same_path || data.train.fingerprint() == trained.fingerprint;
+  const std::string split =
+      request.split.value_or(data.has_own_test || (was_trained_on && data.test) ? "test" : "all");
+  const Dataset images = choose_split(data, split);
+  if (!request.split && was_trained_on && !data.has_own_test) {
+    job.notice(data.test
+                   ? fmt::format("the run was trained on this data, so the {} images that it held "
+                                 "out are scored; --split all scores all {}",
+                                 images.count(), data.all.count())
+                   : "the run was trained on all of these images");
+  }
+  return {pick_images(images, request.count.value_or(INT32_MAX), request.pick, request.seed, job),
+          split};
 }
 
 // t counts from 1 here, as in the paper: the first row of the bound is the decoder's term.
@@ -35,7 +92,8 @@ std::string per_step_csv(const std::string& metric, const Score& score) {
 
 Evaluation evaluate(const EvalRequest& request, const Job& job) {
   constexpr Names<Metric, 2> kMetrics = {{"loss", "bpd"}};
-  const ModelSpec spec = read_pipeline_spec(request.model, job.notice);
+  PipelineFolder folder(request.model, job.notice, job.on_download());
+  ModelSpec spec = folder.spec();
   ScoringOptions options = {.metric = kMetrics.parse(request.metric, "--metric"),
                             .variance = spec.scheduler.diffusion.variance,
                             .seed = request.seed,
@@ -43,13 +101,18 @@ Evaluation evaluate(const EvalRequest& request, const Job& job) {
   DDPM_REQUIRE(!request.variance || options.metric == Metric::bpd,
                "--variance belongs to --metric bpd");
   if (request.variance) options.variance = kVariances.parse(*request.variance, "--variance");
+  Outputs outputs;
+  outputs.add("--per-step", request.per_step);
+  outputs.spare_data(request.data);
+  outputs.spare_model(folder);
   std::optional<AtomicFile> per_step;
   if (request.per_step && job.group.rank() == 0) per_step.emplace(*request.per_step);
   start_device(request.device, job);
 
-  const Dataset images =
-      choose_split(load_data(request.data, spec.unet.image_shape(), job), request.split)
-          .head(request.count.value_or(INT32_MAX));
+  const std::pair<Dataset, std::string> scored = images_to_score(request, folder, job);
+  const Dataset& images = scored.first;
+  refuse_pictures_for_latents(spec, images);
+  settle_last_row(spec, request.every_row_a_class, images.class_names.size(), job);
   options.one_label = label_for_all(spec, images, job);
   const auto make_scorer = [&](const Model& model, int batch) {
     options.batch = batch;
@@ -60,7 +123,7 @@ Evaluation evaluate(const EvalRequest& request, const Job& job) {
   const int batch = fitting_batch(request.batch, current_device()->is_cuda() ? 250 : 25, job,
                                   [&](int size) { make_scorer(Model(spec), size); });
   const Model model(spec);
-  assign_pipeline_weights(request.model, model.parameters());
+  folder.assign_weights(model.parameters());
   const auto scorer = make_scorer(model, batch);
 
   // Few images are taken several times, so that every timestep is drawn.
@@ -76,7 +139,7 @@ Evaluation evaluate(const EvalRequest& request, const Job& job) {
     per_step->write(bytes_of(per_step_csv(request.metric, score)));
     per_step->commit();
   }
-  return {options.metric, options.variance, images.count(), score};
+  return {options.metric, options.variance, images.count(), score, scored.second};
 }
 
 }  // namespace ddpm

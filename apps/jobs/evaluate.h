@@ -8,12 +8,13 @@
 namespace ddpm {
 
 struct EvalRequest {
-  std::string model, metric = "loss";
+  std::string model, metric = "loss", pick = "first";
   DataFlags data;
   DeviceFlags device;
   uint64_t seed = 0;
   std::optional<int64_t> count, batch;
   std::optional<std::string> split, variance, per_step;
+  std::optional<bool> every_row_a_class;
 };
 
 struct Evaluation {
@@ -21,6 +22,7 @@ struct Evaluation {
   Variance variance;
   int64_t count;
   Score score;
+  std::string split;
 };
 
 Evaluation evaluate(const EvalRequest& request, const Job& job);

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "apps/common/overwrites.h"
 #include "engine/io/images.h"
 #include "kernels/core/random.h"
+#include "models/diffusion/names.h"
 #include "models/diffusion/scheduler_json.h"
-#include "models/names.h"
 
 namespace ddpm {
 namespace {
@@ -39,21 +40,28 @@ Dataset inspect_data(const DataInspection& request, const Job& job) {
   if (request.noised) warn_of_schedule(schedule, job.notice);
   set_current_device(open_device(
       {.name = "cpu", .threads = static_cast<int>(request.device.threads.value_or(0))}));
-  Dataset images = choose_split(load_data(request.data, {}, job), request.split)
-                       .head(request.count.value_or(INT32_MAX));
+  Outputs outputs;
+  outputs.add("--out", request.out);
+  outputs.spare_data(request.data);
+  const auto pick = [&](const Dataset& from, int64_t count) {
+    return pick_images(from, count, request.pick, request.seed, job);
+  };
+  Dataset images = pick(choose_split(load_data(request.data, {}, job), request.split),
+                        request.count.value_or(INT32_MAX));
   if (!request.out || job.group.rank() != 0) return images;
 
   const bool is_grid = Path(*request.out).extension() == ".png";
   const int64_t usual = request.noised ? 8 : is_grid ? 64 : images.count();
-  const int64_t count = std::min(images.count(), request.count.value_or(usual));
+  const Dataset drawn = pick(images, request.count.value_or(usual));
+  const int64_t count = drawn.count();
   const auto writer =
       open_image_writer(*request.out, images.shape, count * (request.noised ? kMoments : 1),
                         request.noised ? kMoments : 0);
   for (uint32_t i = 0; i < count; ++i) {
     if (request.noised) {
-      write_forward_path(schedule, images.floats(i, 1), {request.seed, 0, 0, i}, *writer);
+      write_forward_path(schedule, drawn.floats(i, 1), {request.seed, 0, 0, i}, *writer);
     } else {
-      writer->append(images.floats(i, 1));
+      writer->append(drawn.floats(i, 1));
     }
   }
   writer->finish();

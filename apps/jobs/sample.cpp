@@ -4,18 +4,24 @@
 #include <cmath>
 
 #include "apps/common/batch_fit.h"
+#include "apps/common/label_rows.h"
+#include "apps/common/overwrites.h"
 #include "apps/jobs/sample_plan.h"
 #include "models/diffusion/interpolation.h"
 #include "models/diffusion/labels.h"
+#include "models/diffusion/names.h"
 #include "models/model.h"
-#include "models/names.h"
 #include "models/pipeline_folder.h"
 
 namespace ddpm {
 namespace {
 
-Sampler make_sampler(const Model& model, const SamplePlan& plan, const SamplerOptions& options,
+Sampler make_sampler(const Model& model, const SamplePlan& plan, SamplerOptions options,
                      int batch) {
+  if (plan.given.is_folder) {  // each image of a batch gets its own
+    options.image.resize(batch * options.image.size());
+    options.mask.resize(batch * options.mask.size());
+  }
   Sampler sampler(model.denoiser(), model.diffusion(), plan.shape, batch, options,
                   model.spec().takes_labels());
   if (model.spec().takes_labels()) sampler.set_labels(std::vector(batch, plan.label));
@@ -36,13 +42,37 @@ std::vector<float> invert_ends(const Model& model, const SamplePlan& plan) {
 void place_given_starts(const SamplePlan& plan, std::span<const float> inverted_ends, int64_t first,
                         int64_t count, std::vector<float>& start) {
   const int64_t values = plan.shape.values();
-  if (!plan.given_noise.empty())
-    std::copy_n(&plan.given_noise[first * values], count * values, start.begin());
+  for (int64_t n = 0; n < count && !plan.given_noise.empty(); ++n) {
+    const int64_t noise = plan.start_of(first + n, std::ssize(plan.given_noise) / values);
+    std::copy_n(&plan.given_noise[noise * values], values, &start[n * values]);
+  }
   for (int64_t n = 0; n < count && !inverted_ends.empty(); ++n) {
     const double share = static_cast<double>(first + n) / static_cast<double>(plan.count - 1);
     std::ranges::copy(slerp(inverted_ends.first(values), inverted_ends.last(values), share),
                       &start[n * values]);
   }
+}
+
+void place_given_images(const SamplePlan& plan, int64_t first, int batch, Sampler& sampler) {
+  std::vector<int64_t> places(batch);
+  for (int n = 0; n < batch; ++n) {
+    places[n] = plan.start_of(std::min(first + n, plan.count - 1), std::ssize(plan.given.images));
+  }
+  GivenImages::Batch given = plan.given.load(places, plan.shape, [](const std::string&) {});
+  sampler.set_image(std::move(given.images), given.masks);
+}
+
+void spare_inputs(const SampleRequest& request, const SamplePlan& plan, PipelineFolder& model) {
+  Outputs outputs;
+  outputs.add("--out", request.out);
+  outputs.add("--trajectory", request.trajectory);
+  if (request.init_noise) outputs.spare("--init-noise", *request.init_noise);
+  if (request.image) outputs.spare("--image", *request.image);
+  if (request.mask) outputs.spare("--mask", *request.mask);
+  for (const Path& image : plan.given.images) outputs.spare("--image", image);
+  for (const Path& mask : plan.given.masks) outputs.spare("--mask", mask);
+  for (const std::string& end : request.interpolate) outputs.spare("--interpolate", end);
+  outputs.spare_model(model);
 }
 
 // Evenly spaced moments of the first few images' way from noise.
@@ -81,12 +111,20 @@ class Trajectory {
 }  // namespace
 
 SampleSummary sample(const SampleRequest& request, const Job& job) {
-  const ModelSpec spec = read_pipeline_spec(request.model, job.notice);
-  const SamplePlan plan = plan_sampling(request, spec);
+  PipelineFolder folder(request.model, job.notice, job.on_download());
+  ModelSpec spec = folder.spec();
+  settle_last_row(spec, request.every_row_a_class, 0, job);
+  const SamplePlan plan = plan_sampling(request, spec, job);
+  spare_inputs(request, plan, folder);
+  LabelOf label_of;
+  if (request.label) label_of = [&](int64_t /*index*/) { return plan.label; };
+  if (request.each_label)
+    label_of = [&](int64_t index) { return labels_in_turn(index, 1, spec.class_count())[0]; };
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   const bool writes = job.group.rank() == 0;
   const auto writer =
-      writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns) : nullptr;
+      writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns, label_of)
+             : nullptr;
   start_device(request.device, job);
 
   const int64_t share = ceil_div(plan.count, job.group.size());
@@ -95,7 +133,7 @@ SampleSummary sample(const SampleRequest& request, const Job& job) {
       request.batch ? std::optional(std::min(*request.batch, share)) : std::nullopt, usual, job,
       [&](int size) { make_sampler(Model(spec), plan, plan.options, size); });
   const Model model(spec);
-  assign_pipeline_weights(request.model, model.parameters());
+  folder.assign_weights(model.parameters());
   Sampler sampler = make_sampler(model, plan, plan.options, batch);
   std::optional<Trajectory> trajectory;
   if (request.trajectory) trajectory.emplace(*request.trajectory, plan, sampler.steps());
@@ -106,7 +144,8 @@ SampleSummary sample(const SampleRequest& request, const Job& job) {
   for (int64_t done = 0; done < plan.count; done += round) {
     const int64_t first = std::min(done + int64_t{batch} * job.group.rank(), plan.count);
     const int64_t own = std::min<int64_t>(plan.count - first, batch);
-    if (request.each_label) sampler.set_labels(labels_in_turn(first, batch, spec.no_label()));
+    if (request.each_label) sampler.set_labels(labels_in_turn(first, batch, spec.class_count()));
+    if (plan.given.is_folder) place_given_images(plan, first, batch, sampler);
     std::vector<float> start = sampler.starting_point(first);
     if (own > 0) place_given_starts(plan, inverted_ends, first, own, start);
 

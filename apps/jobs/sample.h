@@ -17,6 +17,7 @@ struct SampleRequest {
   std::optional<double> eta, threshold, threshold_max;
   std::optional<std::string> label;
   bool each_label = false;
+  std::optional<bool> every_row_a_class;
   std::optional<double> guidance, strength;
   std::optional<std::string> init_noise, image, mask, trajectory;
   std::vector<std::string> interpolate;  // two files, or none

@@ -1,10 +1,13 @@
 #include "apps/jobs/sample_plan.h"
 
 #include <algorithm>
+#include <set>
 
 #include "apps/common/data_flags.h"
+#include "engine/data/given_image.h"
+#include "engine/io/text.h"
+#include "models/diffusion/names.h"
 #include "models/diffusion/reverse_table.h"
-#include "models/names.h"
 
 namespace ddpm {
 namespace {
@@ -15,14 +18,49 @@ void check_sample_flags(const SampleRequest& r, const ModelSpec& spec) {
                "--init-noise, --image and --interpolate each set the start: give only one");
   DDPM_REQUIRE(r.image || (!r.strength && !r.mask), "--strength and --mask need --image");
   DDPM_REQUIRE(!r.label || !r.each_label, "give --label or --each-label, not both");
-  DDPM_REQUIRE(!r.each_label || (spec.no_label() > 0 && !interpolates),
+  DDPM_REQUIRE(!r.each_label || (spec.class_count() > 0 && !interpolates),
                "--each-label needs a model with classes, and cannot go with --interpolate");
   DDPM_REQUIRE(!r.guidance || r.label || r.each_label, "--guidance needs --label or --each-label");
-  DDPM_REQUIRE(
-      spec.knows_no_label || ((r.label || r.each_label) && r.guidance.value_or(1) == 1),
-      "this model was trained without label dropout, so it needs --label and cannot be guided");
+  DDPM_REQUIRE(spec.knows_no_label || ((r.label || r.each_label) && r.guidance.value_or(1) == 1),
+               "this model has no trained row for \"no label\", as it was trained without label "
+               "dropout, so it needs --label and cannot be guided");
   DDPM_REQUIRE(!interpolates || (r.sampler.value_or("ddim") == "ddim" && r.eta.value_or(0) == 0),
                "--interpolate inverts the ddim sampler with --eta 0, and works with no other");
+}
+
+void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
+  if (spec.autoencoder.empty()) return;
+  DDPM_REQUIRE(
+      lower_case(Path(r.out).extension()) == ".npy" && !r.trajectory && !r.image &&
+          r.interpolate.empty(),
+      "{} draws latents, which only its autoencoder, {}, turns into pictures, and that is not "
+      "run here: it takes and gives no pictures. --out x.npy writes the latents",
+      r.model, spec.autoencoder);
+  job.notice(fmt::format("these are latents, not pictures: decode them with the model's {}",
+                         spec.autoencoder));
+}
+
+// diffusers' leading spacing takes whole strides from 0, and never reaches what is left over.
+// Sampling would then start from pure noise at a t where the network expects some of the image.
+void check_leading_start(const SampleRequest& r, const Diffusion& diffusion, SamplerOptions& o,
+                         const Job& job) {
+  const int timesteps = diffusion.schedule.timesteps();
+  if (o.spacing != Spacing::leading || !o.steps || *o.steps < 1 || *o.steps > timesteps) return;
+  const int stride = timesteps / *o.steps, left_over = timesteps % *o.steps;
+  if (left_over <= std::max(stride, timesteps / 20)) return;
+  const int start = timesteps - left_over - stride + o.steps_offset;
+  if (r.spacing) {
+    job.notice(
+        fmt::format("warning: {} leading steps start at t = {} of {}, which harms the images; "
+                    "--spacing trailing starts at the last",
+                    *o.steps, start, timesteps));
+  } else {
+    o.spacing = Spacing::trailing;
+    job.notice(
+        fmt::format("taking --spacing trailing, as {} of the model's leading steps would start at "
+                    "t = {} of {}",
+                    *o.steps, start, timesteps));
+  }
 }
 
 SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
@@ -49,7 +87,7 @@ SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
   return o;
 }
 
-void take_given_noise(const SampleRequest& r, SamplePlan& plan) {
+void take_given_noise(const SampleRequest& r, int classes, SamplePlan& plan) {
   Images noise = read_npy_images(*r.init_noise);
   DDPM_REQUIRE(noise.shape.channels == plan.shape.channels,
                "{} has {} channels as [N, C, H, W], but the model takes {}", *r.init_noise,
@@ -59,44 +97,60 @@ void take_given_noise(const SampleRequest& r, SamplePlan& plan) {
   plan.count = r.count.value_or(noise.count());
   DDPM_REQUIRE(plan.count <= noise.count(), "--count is {}, but {} holds only {} images",
                plan.count, *r.init_noise, noise.count());
+  if (r.each_label && !r.count && noise.count() % classes != 0) {
+    plan.uses_in_a_row = classes;
+    plan.count *= classes;
+  }
   plan.shape = noise.shape;
   plan.given_noise = std::move(noise.values);
 }
 
-// White is 1, to be drawn anew, and black is 0.
-std::vector<float> load_mask(const std::string& path, ImageShape shape) {
-  std::vector<float> mask;
-  for (float grey : load_image(path, {shape.height, shape.width, 1})) {
-    mask.insert(mask.end(), shape.channels, std::clamp(grey / 2 + 0.5F, 0.0F, 1.0F));
+// Every file is read now, so that a bad one is refused before any work.
+void take_given_images(const SampleRequest& r, int classes, SamplePlan& plan, const Job& job) {
+  plan.given = find_given_images(*r.image, r.mask, job);
+  const int64_t given = std::ssize(plan.given.images);
+  if (plan.given.is_folder) {
+    if (r.each_label) plan.uses_in_a_row = classes;
+    plan.count = r.count.value_or(given * plan.uses_in_a_row);
   }
-  return mask;
+  std::set<std::string> said;
+  const auto say = [&](const std::string& notice) {
+    constexpr size_t kMostNotices = 10;
+    if (said.size() < kMostNotices && said.insert(notice).second) job.notice(notice);
+  };
+  for (int64_t i = std::min(given, ceil_div(plan.count, plan.uses_in_a_row)); i-- > 0;) {
+    GivenImages::Batch one = plan.given.load({i}, plan.shape, say);
+    plan.options.image = std::move(one.images);
+    plan.options.mask = std::move(one.masks);
+  }
 }
 
 }  // namespace
 
-SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec) {
+SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
   check_sample_flags(r, spec);
+  check_latents(r, spec, job);
   SamplePlan plan = {sampler_options(r, spec),
                      r.size ? parse_size(*r.size) : spec.unet.image_shape(),
                      r.count.value_or(r.interpolate.empty() ? 16 : 9),
                      r.label ? spec.label_named(*r.label) : spec.no_label()};
   plan.shape.channels = spec.unet.in_channels;
-  if (r.init_noise) take_given_noise(r, plan);
+  check_leading_start(r, spec.scheduler.diffusion, plan.options, job);
+  if (r.init_noise) take_given_noise(r, spec.class_count(), plan);
   DDPM_REQUIRE(plan.shape.height > 0, "{} does not say what size its images have: give --size",
                r.model);
   spec.unet.check_image_size(plan.shape.height, plan.shape.width);
 
-  if (r.image) plan.options.image = load_image(*r.image, plan.shape);
-  if (r.mask) plan.options.mask = load_mask(*r.mask, plan.shape);
+  if (r.image) take_given_images(r, spec.class_count(), plan, job);
   for (const std::string& path : r.interpolate) {
     DDPM_REQUIRE(plan.count >= 2, "--interpolate needs a --count of 2 or more");
-    const std::vector<float> image = load_image(path, plan.shape);
+    const std::vector<float> image = load_given_image(path, plan.shape, job.notice);
     plan.ends.insert(plan.ends.end(), image.begin(), image.end());
     plan.grid_columns = static_cast<int>(std::min<int64_t>(plan.count, 32));
   }
   if (r.each_label) {
-    plan.grid_columns = std::min(spec.no_label(), 32);
-    plan.count = r.count.value_or(round_up(plan.count, spec.no_label()));
+    plan.grid_columns = std::min(spec.class_count(), 32);
+    plan.count = r.count.value_or(round_up(plan.count, spec.class_count()));
   }
   reverse_table(spec.scheduler.diffusion, plan.options);  // for its refusals
   return plan;

@@ -1,6 +1,7 @@
 // What a request to sample comes to, once the folder's defaults and the input files are read.
 #pragma once
 
+#include "apps/jobs/given_images.h"
 #include "apps/jobs/sample.h"
 #include "engine/io/images.h"
 #include "models/model_spec.h"
@@ -13,11 +14,18 @@ struct SamplePlan {
   int64_t count;
   int label;  // unless each is taken in turn
   int grid_columns = 0;
-  std::vector<float> given_noise;  // `count` starting points, or none
+  std::vector<float> given_noise;  // starting points, or none
   std::vector<float> ends;         // the two images to interpolate between, or none
+  GivenImages given;
+  int uses_in_a_row = 1;  // of each given image or noise, where it serves every label
+
+  // Which of `given_count` images or noises the image with this index starts from.
+  int64_t start_of(int64_t index, int64_t given_count) const {
+    return index / uses_in_a_row % given_count;
+  }
 };
 
 // Refuses flags that cannot go together.
-SamplePlan plan_sampling(const SampleRequest& request, const ModelSpec& spec);
+SamplePlan plan_sampling(const SampleRequest& request, const ModelSpec& spec, const Job& job);
 
 }  // namespace ddpm

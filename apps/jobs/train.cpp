@@ -1,7 +1,10 @@
 #include "apps/jobs/train.h"
 
 #include "apps/common/batch_fit.h"
+#include "apps/common/latents.h"
 #include "apps/common/unet_trainee.h"
+#include "apps/jobs/fine_tune.h"
+#include "apps/jobs/stored_run.h"
 #include "apps/jobs/train_defaults.h"
 #include "engine/program/memory_fit.h"
 #include "engine/program/variant_requests.h"
@@ -11,39 +14,31 @@
 namespace ddpm {
 namespace {
 
-struct UNetRun {
-  TrainOptions flags;
-  ModelSpec spec;
-};
-
-UNetRun stored_run(TrainOptions given, const OpenRun& run) {
-  const CheckpointNotes& notes = run.checkpoint->notes();
-  const std::string& source = run.checkpoint->source();
-  DDPM_REQUIRE(notes.model.contains("unet"),
-               "{} trains another program's network: resume it with that program",
-               run.paths.root.string());
-  // A longer run that was killed before its first save has its length only in this file.
-  if (!given.steps && std::filesystem::exists(run.paths.options()))
-    given.steps = read_options(run.paths.options()).steps;
-  try {
-    return {resumed_options(given, parse_options(notes.options, source)),
-            read_model_spec(notes.model, source)};
-  } catch (const Json::exception& error) {
-    fail("{} is not a whole checkpoint: {}", source, error.what());
-  }
-}
-
-UNetRun new_run(TrainOptions given, const RunPaths& paths, const Job& job) {
+// The options that a run with no checkpoint starts with.
+TrainOptions starting_options(TrainOptions given, const RunPaths& paths, const Job& job) {
+  given.origin.reset();  // --config may have brought another run's
   if (given.resume.value_or(false)) {
-    if (std::filesystem::exists(paths.options()))
-      given = resumed_options(given, read_options(paths.options()));
+    if (paths.holds_run() && std::filesystem::exists(paths.options())) {
+      TrainOptions stored = read_options(paths.options());
+      if (!stored.data.rules)
+        stored.data.rules = DataRequest().rules;  // nothing rests on the old ones
+      given = normalised(resumed_options(given, as_stored(stored, paths)));
+    } else if (!given.config && std::filesystem::exists(paths.options())) {
+      given = normalised(flags_over_file(given, read_options(paths.options())));
+    }
     DDPM_REQUIRE(given.data.path, "{} holds no run to resume", paths.root.string());
     job.notice(
         fmt::format("{} holds no checkpoint yet: starting from step 0", paths.root.string()));
   }
-  check_ranges(given);
-  ModelSpec spec = resolve_options(given, job);
-  return {std::move(given), std::move(spec)};
+  return given;
+}
+
+std::vector<Path> inputs_of(const TrainOptions& options) {
+  std::vector<Path> inputs;
+  for (const auto& path : {options.config, options.data.path, options.model}) {
+    if (path) inputs.emplace_back(*path);
+  }
+  return inputs;
 }
 
 // Refuses a batch that will not fit, and returns whether the data must be streamed.
@@ -87,23 +82,23 @@ bool fit_in_memory(const ModelSpec& spec, const Data& data, const TrainerOptions
   return stream;
 }
 
-void give_first_weights(const Model& model, const TrainOptions& flags) {
-  if (is_model_folder(*flags.model)) {
-    assign_pipeline_weights(*flags.model, model.parameters());
-  } else {
-    model.parameters().initialize(*flags.seed);
-  }
-}
-
 }  // namespace
 
 TrainResult train_unet(const TrainOptions& given, const Job& job) {
   DDPM_REQUIRE(given.out && !given.out->empty(), "--out is required");
-  OpenRun run(*given.out, given.resume.value_or(false), kFlagNames, job.group);
+  OpenRun run(*given.out, given.resume.value_or(false), kFlagNames, job.group, inputs_of(given));
   const bool resumes = run.checkpoint.has_value();
-  const bool is_new = !resumes && !std::filesystem::exists(run.paths.options());
-  UNetRun unet =
-      resumes ? stored_run(normalised(given), run) : new_run(normalised(given), run.paths, job);
+  const bool is_new = !run.paths.holds_run();
+  UNetRun unet;
+  std::shared_ptr<PipelineFolder> trained;
+  if (resumes) {
+    unet = resumed_run(normalised(given), run);
+  } else {
+    unet.flags = starting_options(normalised(given), run.paths, job);
+    Preset preset = resolve_options(unet.flags, job);
+    unet.spec = std::move(preset.spec);
+    trained = std::move(preset.weights);
+  }
   TrainOptions& flags = unet.flags;
   check_ranges(flags);
   TrainerOptions options = trainer_options(flags);
@@ -113,13 +108,26 @@ TrainResult train_unet(const TrainOptions& given, const Job& job) {
   start_device(flags.device, job, /*starts_a_run=*/is_new);
   // Stored, since fp16 is no default for a run that goes on.
   if (current_device()->precision == Precision::fp16) flags.device.precision = "fp16";
+  flags.data.leave_out = run.paths.root;
   const Data data =
       load_data(flags.data, resumes ? ImageShape{} : shape_wanted_by(flags, unet.spec), job);
-  if (!resumes) resolve_for_data(flags, unet.spec, data.train);
+  if (!resumes)
+    settle_last_row(unet.spec, flags.every_row_a_class, data.train.class_names.size(), job);
+  const ModelSpec before = unet.spec;
+  if (!resumes) {
+    refuse_pictures_for_latents(before, data.train);
+    resolve_for_data(flags, unet.spec, data.train, trained != nullptr);
+    record_origin(flags, data.train);
+  }
+  record_data_place(flags, run.paths);
   options.stream = fit_in_memory(unet.spec, data, options, job);
 
   const Model model(unet.spec);
-  if (!resumes) give_first_weights(model, flags);
+  if (trained) {
+    take_trained_weights(model, *trained, before, job);
+  } else if (!resumes) {
+    model.parameters().initialize(*flags.seed);
+  }
   options.on_notice = job.notice;
   options.on_progress = [&](const TrainingSummary& now) {
     job.progress({"training", now.step, options.steps, static_cast<double>(options.batch),
@@ -129,7 +137,8 @@ TrainResult train_unet(const TrainOptions& given, const Job& job) {
       options_toml(flags), model_spec_json(unet.spec),
       [spec = unet.spec](const Path& folder, const Layout& layout, auto weights) {
         write_pipeline(folder, spec, layout, weights);
-      }};
+      },
+      unet.sound_options};
   return {train(trainee_of(model), data, options, contents, run), model.parameters().count(),
           run.paths.model()};
 }

@@ -64,12 +64,21 @@ void resolve_classes(const TrainOptions& o, ModelSpec& spec, const Dataset& imag
   const auto classes = static_cast<int>(images.class_names.size());
   DDPM_REQUIRE(classes < kMostClasses, "the data has {} classes; the limit is {}", classes,
                kMostClasses - 1);
-  DDPM_REQUIRE(!fine_tuning || spec.unet.classes == classes + 1,
-               "the data has {} classes, but {} was trained on {}", classes, *o.model,
-               spec.no_label());
   spec.unet.classes = classes + 1;
+  spec.is_last_row_a_class = false;
   spec.class_names = images.class_names;
   spec.knows_no_label = *o.label_dropout > 0;
+}
+
+void tell_defaults(const TrainOptions& o, const Recipe& recipe, const Job& job) {
+  std::string taken;
+  if (!o.steps) taken += fmt::format(" --steps {}", recipe.steps);
+  if (!o.batch) taken += fmt::format(" --batch {}", recipe.batch);
+  if (!o.lr) taken += fmt::format(" --lr {}", recipe.learning_rate);
+  if (!o.warmup) taken += fmt::format(" --warmup {}", recipe.warmup);
+  if (!o.flip) taken += recipe.flip ? " --flip" : " --no-flip";
+  job.notice(fmt::format("fine-tuning {}{}{}", *o.model, taken.empty() ? "" : ", with the defaults",
+                         taken));
 }
 
 std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.height, shape.width); }
@@ -79,18 +88,25 @@ std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.heig
 TrainOptions normalised(TrainOptions o) {
   const auto absolute = [](std::string& path) {
     DDPM_REQUIRE(!path.empty(), "a path cannot be empty");
-    path = std::filesystem::weakly_canonical(std::filesystem::absolute(path)).string();
+    path =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path_from_toml(path))).string();
   };
   check_ranges(o);
   if (o.data.path) absolute(*o.data.path);
-  if (o.model && !find_preset(*o.model) && std::filesystem::exists(*o.model)) absolute(*o.model);
+  if (o.model && !find_preset(*o.model) && std::filesystem::exists(path_from_toml(*o.model)))
+    absolute(*o.model);
   if (o.data.size) o.data.size = size_text(parse_size(*o.data.size));
   return o;
 }
 
-ModelSpec resolve_options(TrainOptions& o, const Job& job) {
+Preset resolve_options(TrainOptions& o, const Job& job) {
   DDPM_REQUIRE(o.data.path, "--data is required");
-  auto [spec, recipe] = describe_model(or_default(o.model, "tiny"), job.notice);
+  const bool was_named = o.model.has_value();
+  Preset preset = describe_model(or_default(o.model, "tiny"), was_named ? job.notice : nullptr,
+                                 job.on_download());
+  ModelSpec& spec = preset.spec;
+  const Recipe& recipe = preset.recipe;
+  if (preset.weights) tell_defaults(o, recipe, job);
   resolve_objective(o, spec.scheduler);
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   spec.unet.dropout = or_default(o.dropout, spec.unet.dropout);
@@ -108,19 +124,19 @@ ModelSpec resolve_options(TrainOptions& o, const Job& job) {
   or_default(o.accumulate, 1);
   or_default(o.keep, 3);
   or_default(o.seed, 0);
+  or_default(o.data.rules, DataRequest().rules);
   if (o.data.size) {
     const ImageShape size = parse_size(*o.data.size);
     spec.unet.check_image_size(size.height, size.width);
   }
-  return spec;
+  return preset;
 }
 
 ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec) {
   return find_preset(*options.model) ? ImageShape{} : spec.unet.image_shape();
 }
 
-void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images) {
-  const bool fine_tuning = is_model_folder(*o.model);
+void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images, bool fine_tuning) {
   const UNetConfig before = spec.unet;
   fit_to_images(spec, images.shape);
   DDPM_REQUIRE(!fine_tuning || (spec.unet.in_channels == before.in_channels &&

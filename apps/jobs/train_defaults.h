@@ -11,13 +11,14 @@ TrainOptions normalised(TrainOptions options);
 
 // Fills in every default that needs no data, and returns the model. Refuses what cannot go
 // together.
-ModelSpec resolve_options(TrainOptions& options, const Job& job);
+Preset resolve_options(TrainOptions& options, const Job& job);
 
 // What images must be brought to: a fine-tuned model's shape, or a config's; zeros for a preset.
 ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec);
 
 // The rest: size, channels and classes.
-void resolve_for_data(TrainOptions& options, ModelSpec& spec, const Dataset& images);
+void resolve_for_data(TrainOptions& options, ModelSpec& spec, const Dataset& images,
+                      bool fine_tuning);
 
 // Of resolved options.
 TrainerOptions trainer_options(const TrainOptions& options);

@@ -2,6 +2,7 @@
 
 #include <toml++/toml.h>
 #include <algorithm>
+#include <charconv>
 #include <sstream>
 #include <type_traits>
 
@@ -61,6 +62,38 @@ TrainOptions overlay(TrainOptions over, const TrainOptions& under) {
   return over;
 }
 
+TrainOptions flags_over_file(const TrainOptions& flags, TrainOptions file) {
+  if (flags.schedule == "cosine") file.beta_start = file.beta_end = std::nullopt;
+  if ((flags.beta_start || flags.beta_end) && file.schedule == "cosine") file.schedule.reset();
+  if (flags.conditional == false) file.label_dropout.reset();
+  if (flags.label_dropout && file.conditional == false) file.conditional.reset();
+  if (flags.predict == "eps") file.zero_snr.reset();
+  if (flags.model) file.every_row_a_class.reset();
+  // The hybrid loss and the learned variance need each other, but for the bound, which suits any.
+  const auto suit = [](const std::string& loss, const std::string& variance) {
+    return loss == "vlb" || (loss == "hybrid") == (variance == "learned");
+  };
+  if (flags.loss && file.variance && !suit(*flags.loss, *file.variance)) file.variance.reset();
+  if (flags.variance && file.loss && !suit(*file.loss, *flags.variance)) file.loss.reset();
+  return overlay(flags, file);
+}
+
+Path path_from_toml(const std::string& text) {
+  std::error_code missing;
+  if (std::filesystem::exists(text, missing)) return text;
+  std::string bytes;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char* digits = text.data() + std::min(i + 2, text.size());
+    unsigned byte = 0;
+    const bool is_escape = text.compare(i, 2, "\\x") == 0 && i + 4 <= text.size() &&
+                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2 &&
+                           byte >= 0x80;
+    bytes += is_escape ? static_cast<char>(byte) : text[i];
+    if (is_escape) i += 3;
+  }
+  return bytes;
+}
+
 TrainOptions parse_options(std::string_view toml, const std::string& source) {
   DDPM_REQUIRE(std::ranges::count(toml, '.') <= kMostTomlDots,
                "{} holds over {} dots, which is more nesting than options need", source,
@@ -92,7 +125,7 @@ TrainOptions parse_options(std::string_view toml, const std::string& source) {
 }
 
 TrainOptions read_options(const Path& path) {
-  return parse_options(read_text(path, kMostTomlBytes), path.string());
+  return parse_options(as_utf8(read_text(path, kMostTomlBytes), shown(path)), path.string());
 }
 
 std::string options_toml(const TrainOptions& options) {
@@ -105,15 +138,33 @@ std::string options_toml(const TrainOptions& options) {
   return text;
 }
 
+std::string fixed_differences(const TrainOptions& run, const TrainOptions& checkpoint) {
+  std::string list;
+  const auto compare = [&](const OptionInfo& info, const auto& one, const auto& other) {
+    if (info.on_resume != OnResume::fixed || !one || !other ||
+        toml_value(*one) == toml_value(*other))
+      return;
+    list += fmt::format("{}its {} is {}, and the run's {}", list.empty() ? "" : "; ", info.name,
+                        toml_value(*other), toml_value(*one));
+  };
+  each_option(compare, run, checkpoint);
+  return list;
+}
+
 TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stored) {
-  const auto compare = [](const OptionInfo& info, const auto& now, const auto& before) {
-    DDPM_REQUIRE(info.on_resume != OnResume::fixed || !now ||
-                     (before && toml_value(*now) == toml_value(*before)),
-                 "this run's {} is {}, and resuming cannot change it to {}: leave --{} out, or "
-                 "start another run",
-                 info.name, before ? toml_value(*before) : "not set", toml_value(*now), info.name);
+  std::string changes, flags;
+  const auto compare = [&](const OptionInfo& info, const auto& now, const auto& before) {
+    if (info.on_resume != OnResume::fixed || !now ||
+        (before && toml_value(*now) == toml_value(*before)))
+      return;
+    changes += fmt::format("{}{} from {} to {}", changes.empty() ? "" : ", ", info.name,
+                           before ? toml_value(*before) : "not set", toml_value(*now));
+    flags += fmt::format("{}--{}", flags.empty() ? "" : ", ", info.name);
   };
   each_option(compare, given, stored);
+  DDPM_REQUIRE(changes.empty(),
+               "resuming cannot change this run's {}: leave {} out, or start another run", changes,
+               flags);
   return overlay(given, stored);
 }
 

@@ -6,8 +6,9 @@
 
 #include "apps/common/data_flags.h"
 #include "apps/common/device_flags.h"
+#include "apps/common/label_rows.h"
 #include "engine/io/file.h"
-#include "models/names.h"
+#include "models/diffusion/names.h"
 #include "models/training/run.h"
 
 namespace ddpm {
@@ -21,7 +22,9 @@ struct TrainOptions {
   std::optional<int64_t> save_every, preview_every, eval_every, keep;
   std::optional<double> lr, ema, dropout, grad_clip, beta_start, beta_end, label_dropout,
       max_minutes;
-  std::optional<bool> flip, zero_snr, conditional, stream, resume;
+  std::optional<bool> flip, zero_snr, conditional, stream, resume, every_row_a_class;
+  std::optional<std::string> origin, data_from_run;
+  std::optional<std::string> config;  // the file that the others were read from; no option itself
 };
 
 enum class OnResume {
@@ -35,6 +38,9 @@ struct OptionInfo {
   std::string help;
   OnResume on_resume;
   double least = 0, most = 0;  // of a number
+
+  // The others are the run's own notes, and only files have them.
+  bool is_flag() const { return !help.empty(); }
 };
 
 // Calls `visit(info, field of each of the options…)` for every option.
@@ -42,20 +48,25 @@ template <class Visit, class... Options>
 void each_option(Visit&& visit, Options&... o) {
   using enum OnResume;
   const auto add = [&](const OptionInfo& info, auto&... fields) { visit(info, fields...); };
-  add({"data", "Image folder, IDX file or folder, CIFAR folder, .npy or .npz", changeable},
+  add({"data", "Images in a folder, zip or tar; IDX; CIFAR; .npy or .npz", changeable},
       o.data.path...);
   add({"out", "The run's folder", not_stored}, o.out...);
   add({"resume", "Go on from the run's newest checkpoint", not_stored}, o.resume...);
   add({"model",
-       "tiny|small|cifar10|celebahq256, a config.json, or a model folder to fine-tune [tiny]",
+       "tiny|small|cifar10|celebahq256, a config.json, or a folder or the hub's OWNER/NAME to "
+       "fine-tune [tiny]",
        fixed},
       o.model...);
   add({"size", "Resize and crop images to N or HxW [as the data]", fixed}, o.data.size...);
   add({"channels", "Convert images to this many channels [as the data]", fixed, 1, 16384},
       o.data.channels...);
   add({"data-layout", "Axes of an array: auto|nhwc|nchw [auto]", changeable}, o.data.layout...);
-  add({"data-range", "Black and white in an array, as LOW,HIGH [auto]", changeable},
+  add({"data-range", "The values of black and white, as LOW,HIGH [auto]", changeable},
       o.data.range...);
+  add({"label-column", "The column of metadata.csv or .jsonl with the labels [label]", changeable},
+      o.data.label_column...);
+  add({"data-rules", "1 finds splits and classes as the first release did [2]", changeable, 1, 2},
+      o.data.rules...);
   add({"steps", "Steps in all [the preset's: 2000 for tiny]", changeable, 1, kMostSteps},
       o.steps...);
   add({"max-minutes", "Save and stop after training this long [no limit]", not_stored, 0, 1e9},
@@ -87,6 +98,7 @@ void each_option(Visit&& visit, Options&... o) {
   add({"label-dropout", "Share of labels hidden, for classifier-free guidance [0.1]", fixed, 0,
        0.999},
       o.label_dropout...);
+  add({"every-row-a-class", kEveryRowHelp, fixed}, o.every_row_a_class...);
   add({"save-every", "Steps between checkpoints; 0 for only the last [500, or a 200th of the run]",
        changeable, 0, kMostSteps},
       o.save_every...);
@@ -108,6 +120,8 @@ void each_option(Visit&& visit, Options&... o) {
        changeable},
       o.device.precision...);
   add({"threads", "CPU threads [every core]", not_stored, 1, 4096}, o.device.threads...);
+  add({"origin", "", fixed}, o.origin...);
+  add({"data-from-run", "", changeable}, o.data_from_run...);
 }
 
 // Refuses a number out of its range.
@@ -116,13 +130,23 @@ void check_ranges(const TrainOptions& options);
 // `over`, with whatever it leaves out taken from `under`.
 TrainOptions overlay(TrainOptions over, const TrainOptions& under);
 
+// The same for flags and a file. A flag also wins over what the file holds for the choice that it
+// replaces, such as --schedule cosine over the betas of a linear one.
+TrainOptions flags_over_file(const TrainOptions& flags, TrainOptions file);
+
+// TOML holds only UTF-8, so other bytes of a path are stored as \xNN.
+Path path_from_toml(const std::string& text);
+
 // Keys are the flags' names, with dashes or underscores. An unknown key is refused.
 TrainOptions parse_options(std::string_view toml, const std::string& source);
 TrainOptions read_options(const Path& path);
 // The options that a run stores.
 std::string options_toml(const TrainOptions& options);
 
-// The options of a resumed run. Refuses a change to a fixed one, naming it.
+// Each fixed option that both have, with its two values; empty if all are the same.
+std::string fixed_differences(const TrainOptions& run, const TrainOptions& checkpoint);
+
+// The options of a resumed run. Refuses changes to fixed ones, naming them all.
 TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stored);
 
 }  // namespace ddpm

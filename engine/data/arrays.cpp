@@ -28,8 +28,20 @@ std::optional<bool> has_channels_first(int64_t first, int64_t middle, int64_t la
   return {};
 }
 
-ArrayLayout layout_of(const ArrayReader& array, const std::string& asked) {
-  const std::vector<int64_t>& axes = array.header().shape;
+// [N, 3·S·S] as [N, 3, S, S], and any other shape as it is.
+std::vector<int64_t> unfolded_rows(const std::vector<int64_t>& axes) {
+  if (axes.size() != 2 || axes[1] > max_image_values) return axes;
+  const int64_t side = std::lround(std::sqrt(static_cast<double>(axes[1]) / 3));
+  return 3 * side * side == axes[1] ? std::vector<int64_t>{axes[0], 3, side, side} : axes;
+}
+
+ArrayLayout layout_of(const ArrayReader& array, std::string asked, bool may_be_rows) {
+  std::vector<int64_t> axes = array.header().shape;
+  if (may_be_rows && unfolded_rows(axes) != axes) {
+    axes = unfolded_rows(axes);
+    if (asked == "nhwc") std::swap(axes[1], axes[3]);
+    if (asked == "auto") asked = "nchw";
+  }
   const std::string what =
       fmt::format("{} has the shape {}", array.name(), describe_dimensions(axes));
   DDPM_REQUIRE(axes.size() == 3 || axes.size() == 4,
@@ -88,12 +100,12 @@ Extremes visit_array_images(ArrayReader array, int threads,
   return seen;
 }
 
+bool is_one_label_each(const std::vector<int64_t>& shape) {
+  return shape.size() == 1 || (shape.size() == 2 && shape[1] == 1);
+}
+
 void append_labels(ArrayReader array, const ArrayReader& images, std::vector<int32_t>& labels) {
   const std::vector<int64_t>& shape = array.header().shape;
-  DDPM_REQUIRE(shape.size() == 1 || (shape.size() == 2 && shape[1] == 1),
-               "{} has the shape {}, but labels are one class number for each image; save them as "
-               "[N], or leave them out",
-               array.name(), describe_dimensions(shape));
   const int64_t count = images.header().shape[0];
   DDPM_REQUIRE(shape[0] == count, "{} has {} labels, but {} has {} images", array.name(), shape[0],
                images.name(), count);
@@ -124,9 +136,12 @@ struct ArraySurvey {
 
 ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataRequest& request) {
   ArraySurvey survey;
+  Catalogue& catalogue = survey.catalogue;
+  bool are_rows = false, uses_labels = true;
   for (const ArrayPair& split : splits) {
     const ArrayReader images = split.images();
-    const ArrayLayout layout = layout_of(images, request.layout);
+    const ArrayLayout layout = layout_of(images, request.layout, split.may_be_rows);
+    are_rows = images.header().shape.size() == 2;
     if (survey.count == 0) {
       survey = {images.name(), images.header().format, layout, 0, Catalogue()};
     } else {
@@ -137,15 +152,36 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
           !split.labels == !splits[0].labels,
           "of {} and {}, only one has labels; add the missing labels, or remove the others",
           survey.name, images.name());
-      survey.catalogue.test_count = images.header().shape[0];
     }
-    if (split.labels) append_labels(split.labels(), images, survey.catalogue.labels);
     survey.count += images.header().shape[0];
+    if (split.is_test) catalogue.test_count += images.header().shape[0];
+    if (!split.labels || !uses_labels) continue;
+    ArrayReader labels = split.labels();
+    uses_labels = is_one_label_each(labels.header().shape);
+    if (uses_labels) {
+      append_labels(std::move(labels), images, catalogue.labels);
+    } else {
+      catalogue.labels.clear();
+      catalogue.notices.push_back(fmt::format(
+          "the labels are not used: {} has the shape {}, and not one class number for each image",
+          labels.name(), describe_dimensions(labels.header().shape)));
+    }
   }
-  if (const std::vector<int32_t>& labels = survey.catalogue.labels; !labels.empty()) {
-    survey.catalogue.class_names =
-        numbered_classes(*std::max_element(labels.begin(), labels.end()) + 1);
+  if (are_rows && request.layout == "auto") {
+    catalogue.notices.push_back(
+        fmt::format("each row of {} is read as a red, a green and a blue plane; --data-layout nhwc "
+                    "reads pixels",
+                    survey.name));
   }
+  if (catalogue.labels.empty()) return survey;
+  const auto [least, greatest] =
+      std::minmax_element(catalogue.labels.begin(), catalogue.labels.end());
+  catalogue.class_names = numbered_classes(*greatest + 1);
+  if (are_rows && *least > 0) {  // ImageNet's count from 1, and keep those numbers as their names
+    catalogue.class_names.erase(catalogue.class_names.begin());
+    for (int32_t& label : catalogue.labels) --label;
+  }
+  if (request.rules > 1) keep_training_classes(catalogue, /*keeps_numbers=*/true);
   return survey;
 }
 
@@ -185,8 +221,10 @@ Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest&
     progress.advance(1);
   };
   for (const ArrayPair& split : splits) {
-    seen.include(visit_array_images(split.images(), request.threads, store));
-    first = survey.count - survey.catalogue.test_count;
+    ArrayReader images = split.images();
+    const int64_t count = images.header().shape[0];
+    seen.include(visit_array_images(std::move(images), request.threads, store));
+    first += count;
   }
   if (const auto notice = range_notice(range, seen, survey.name)) {
     survey.catalogue.notices.push_back(*notice);
@@ -196,14 +234,12 @@ Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest&
 
 }  // namespace
 
-Source array_source(std::vector<std::string> files, ArrayPair train,
-                    std::optional<ArrayPair> test) {
-  std::vector<ArrayPair> splits = {std::move(train)};
-  if (test) splits.push_back(std::move(*test));
-  return {
-      std::move(files), {}, [splits](const Source&, const DataRequest& request, ImageSink& sink) {
-        return decode_arrays(splits, request, sink);
-      }};
+Source array_source(std::vector<std::string> files, std::vector<ArrayPair> parts) {
+  return {std::move(files),
+          {},
+          [splits = std::move(parts)](const Source&, const DataRequest& request, ImageSink& sink) {
+            return decode_arrays(splits, request, sink);
+          }};
 }
 
 std::vector<std::string> numbered_classes(int count) {

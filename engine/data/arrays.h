@@ -15,9 +15,13 @@ namespace ddpm {
 struct ArrayPair {
   std::function<ArrayReader()> images;
   std::function<ArrayReader()> labels;  // empty where there are none
+  bool is_test = false;
+  // As CIFAR and downsampled ImageNet are: each image may be a row of three square planes.
+  bool may_be_rows = false;
 };
 
-Source array_source(std::vector<std::string> files, ArrayPair train, std::optional<ArrayPair> test);
+// The parts of the test split come last.
+Source array_source(std::vector<std::string> files, std::vector<ArrayPair> parts);
 
 // "0", "1", …
 std::vector<std::string> numbered_classes(int count);

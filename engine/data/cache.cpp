@@ -1,7 +1,5 @@
 #include "engine/data/cache.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,8 +21,8 @@ Path cache_path_for(const DataRequest& request) {
   DDPM_REQUIRE(!error, "cannot open {}: {}", shown(request.path), error.message());
   Digest digest;
   digest.add(real.native());
-  digest.add(fmt::format("{}x{}x{} {} {}", request.height, request.width, request.channels,
-                         request.layout, request.range));
+  digest.add(fmt::format("{}x{}x{} {} {} {} {}", request.height, request.width, request.channels,
+                         request.layout, request.range, request.rules, request.label_column));
   return cache_folder() / "data" /
          fmt::format("{}-{:016x}.images", real.filename().string().substr(0, 64), digest.value());
 }
@@ -86,24 +84,15 @@ void wait_for_next_tick(const FilesState& state) {
   std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(tick - age, tick));
 }
 
-// The lock ends with the descriptor, and so with the process.
 Descriptor lock_cache_file(const Path& path, const DataRequest& request) {
-  const Path name = Path(path).replace_extension(".lock");
-  Descriptor lock;
   try {
-    make_folder(folder_of(name));
-    lock = Descriptor(::open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (!lock.is_open()) fail_from_errno("write", name);
-    if (::flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
-    if (errno != EWOULDBLOCK) fail_from_errno("lock", name);
+    return wait_for_lock(Path(path).replace_extension(".lock"), [&] {
+      if (!request.on_notice) return;
+      request.on_notice("waiting for another process that is decoding " + shown(request.path));
+    });
   } catch (const Error& error) {
     fail("{}; set DDPM_CACHE_DIR to another folder for the decoded data", error.what());
   }
-  if (request.on_notice) {
-    request.on_notice("waiting for another process that is decoding " + shown(request.path));
-  }
-  if (::flock(lock.number(), LOCK_EX) != 0) fail_from_errno("lock", name);
-  return lock;
 }
 
 }  // namespace
@@ -115,7 +104,7 @@ CachedData load_through_cache(const Source& source, const DataRequest& request) 
   const Descriptor lock = lock_cache_file(path, request);
   if (auto cached = read_cache_file(path, state.stamp)) return std::move(*cached);
 
-  // The stale file's space is needed now. A process that has it mapped goes on reading it.
+  // The stale file's space is needed now. A process that has it open goes on reading it.
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_from_errno("remove", path);
   wait_for_next_tick(state);
   CacheFileWriter writer(path);

@@ -11,7 +11,7 @@ namespace ddpm {
 namespace {
 
 // Raise the number with any change to this layout, or to the pixels that a source gives.
-constexpr std::array<char, 16> cache_magic = {"ddpm data v1"};
+constexpr std::array<char, 16> cache_magic = {"ddpm data v2"};
 constexpr int64_t cache_pixels_at = 4096;
 
 struct CacheHeader {
@@ -73,8 +73,8 @@ std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp) {
   }
   if (checksum != header.tables_checksum) return {};
 
-  auto store = std::make_shared<const PixelStore>(*file, cache_pixels_at, header.image_bytes(),
-                                                  std::move(checksums));
+  auto store = std::make_shared<const PixelStore>(std::move(*file), cache_pixels_at,
+                                                  header.image_bytes(), std::move(checksums));
   CachedData data{Dataset(header.shape, header.type, std::move(store)), header.test_count, {}};
   data.all.labels = std::move(labels);
   std::istringstream strings(text);
@@ -83,6 +83,16 @@ std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp) {
     (is_class ? data.all.class_names : data.notices).push_back(one);
   }
   return data;
+}
+
+CacheFileWriter::CacheFileWriter(const Path& path)
+    : path_(path), scratch_(path.string() + ".unpacked"), file_(path) {
+  std::filesystem::remove_all(scratch_);  // what a killed process left
+}
+
+CacheFileWriter::~CacheFileWriter() {
+  std::error_code left_for_next_time;
+  std::filesystem::remove_all(scratch_, left_for_next_time);
 }
 
 void CacheFileWriter::start(ImageShape shape, DType type, int64_t count) {

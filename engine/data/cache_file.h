@@ -21,15 +21,17 @@ std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp);
 
 class CacheFileWriter : public ImageSink {
  public:
-  explicit CacheFileWriter(const Path& path) : path_(path), file_(path) {}
+  explicit CacheFileWriter(const Path& path);
+  ~CacheFileWriter() override;
 
+  Path scratch_folder() const override { return scratch_; }
   void start(ImageShape shape, DType type, int64_t count) override;
   void put(int64_t index, std::span<const float> image) override;
   // The file appears only now, and whole.
   void finish(const Catalogue& catalogue, uint64_t stamp);
 
  private:
-  Path path_;
+  Path path_, scratch_;
   AtomicFile file_;
   ImageShape shape_;
   DType type_ = DType::u8;

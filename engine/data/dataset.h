@@ -64,6 +64,12 @@ struct DataRequest {
   std::function<void(int64_t done, int64_t total)> on_progress;
   // For what a user should know but that stops nothing.
   std::function<void(const std::string&)> on_notice;
+  // The column of a metadata.csv or .jsonl that holds the labels. Default: "label".
+  std::string label_column = std::string();
+  // How splits and classes are found. 1 is the first release's way, which its runs need to resume.
+  int rules = 2;
+  // A folder inside the data that is not part of it.
+  std::filesystem::path leave_out = std::filesystem::path();
 };
 
 struct Data {
@@ -72,6 +78,7 @@ struct Data {
   // The data's own test split, or else a small fixed part held out of `train`. Absent when the
   // data is too small to spare one.
   std::optional<Dataset> test;
+  bool has_own_test = false;
 };
 
 Data load_data(const DataRequest& request);

@@ -35,15 +35,10 @@ std::vector<FolderEntry> entries_in(const Path& folder) {
   return entries;
 }
 
-// Hidden files, and the folders that macOS, Synology, Windows and fsck leave behind.
-bool is_system_litter(const std::string& name) {
-  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" ||
-         name == "$RECYCLE.BIN" || name == "lost+found";
-}
-
 class FolderWalk {
  public:
-  explicit FolderWalk(Path root) : root_(std::move(root)) {
+  FolderWalk(Path root, const std::function<bool(const Path&)>& left_out)
+      : root_(std::move(root)), left_out_(left_out) {
     // A link to one of these would bring in all that lies around the data.
     std::error_code unreadable;
     Path above;
@@ -53,7 +48,7 @@ class FolderWalk {
     for (; !links_.empty(); links_.pop_front()) {
       if (is_new(root_ / links_.front())) enter(links_.front() + '/');
     }
-    std::sort(listing.images.begin(), listing.images.end());
+    listing.sort();
   }
 
   FolderListing listing;
@@ -71,20 +66,20 @@ class FolderWalk {
       std::string relative = prefix + name;
       std::error_code dangling;
       if (type != DT_REG && std::filesystem::is_directory(root_ / relative, dangling)) {
+        if (left_out_(root_ / relative)) continue;
         if (std::filesystem::is_symlink(root_ / relative, dangling)) {
           links_.push_back(relative);
         } else if (is_new(root_ / relative)) {
           enter(relative + '/');
         }
-      } else if (has_image_ending(name)) {
-        listing.images.push_back(std::move(relative));
-      } else if (listing.other_files++ == 0) {
-        listing.first_other_file = relative;
+      } else {
+        listing.add(std::move(relative));
       }
     }
   }
 
   Path root_;
+  const std::function<bool(const Path&)>& left_out_;
   std::set<std::pair<dev_t, ino_t>> entered_;
   std::deque<std::string> links_;
 };
@@ -106,6 +101,41 @@ std::vector<std::string> names_in(const Path& folder) {
   return names;
 }
 
-FolderListing list_images(const Path& folder) { return std::move(FolderWalk(folder).listing); }
+bool is_system_litter(const std::string& name) {
+  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" ||
+         name == "$RECYCLE.BIN" || name == "lost+found";
+}
+
+bool is_metadata_name(const Path& path) {
+  const std::string name = lower_case(path.filename());
+  return name == "dataset.json" || name == "metadata.csv" || name == "metadata.jsonl";
+}
+
+bool is_run_folder(const Path& folder) {
+  std::error_code missing;
+  const auto has = [&](const char* name) {
+    return std::filesystem::exists(folder / name, missing);
+  };
+  return (has("options.toml") || has("resolved-options.toml")) && has("checkpoints");
+}
+
+void FolderListing::add(std::string relative) {
+  if (has_image_ending(relative)) {
+    images.push_back(std::move(relative));
+  } else if (is_metadata_name(relative)) {
+    metadata.push_back(std::move(relative));
+  } else if (other_files++ == 0) {
+    first_other_file = std::move(relative);
+  }
+}
+
+void FolderListing::sort() {
+  std::sort(images.begin(), images.end());
+  std::sort(metadata.begin(), metadata.end());
+}
+
+FolderListing list_images(const Path& folder, const std::function<bool(const Path&)>& left_out) {
+  return std::move(FolderWalk(folder, left_out).listing);
+}
 
 }  // namespace ddpm

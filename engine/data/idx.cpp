@@ -65,7 +65,7 @@ ArrayPair idx_pair(const Path& images, std::vector<std::string>& files) {
 Source idx_file_source(const Path& path) {
   std::vector<std::string> files;
   ArrayPair pair = idx_pair(path, files);
-  return array_source(std::move(files), std::move(pair), {});
+  return array_source(std::move(files), {std::move(pair)});
 }
 
 std::optional<Source> idx_folder_source(const Path& folder, const std::vector<std::string>& names) {
@@ -89,10 +89,10 @@ std::optional<Source> idx_folder_source(const Path& folder, const std::vector<st
   if (train.empty()) train.merge(test);
   if (train.empty()) return {};
   std::vector<std::string> files;
-  ArrayPair train_pair = idx_pair(folder / train.begin()->second, files);
-  std::optional<ArrayPair> test_pair;
-  if (!test.empty()) test_pair = idx_pair(folder / test.begin()->second, files);
-  return array_source(std::move(files), std::move(train_pair), std::move(test_pair));
+  std::vector<ArrayPair> parts = {idx_pair(folder / train.begin()->second, files)};
+  if (!test.empty())
+    parts.emplace_back(idx_pair(folder / test.begin()->second, files)).is_test = true;
+  return array_source(std::move(files), std::move(parts));
 }
 
 }  // namespace ddpm

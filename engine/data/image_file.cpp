@@ -5,6 +5,7 @@
 #endif
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <mutex>
 #include <shared_mutex>
@@ -25,9 +26,11 @@ using vips::VImage;
 
 // We choose the loader, since libvips would also hand scripts, PDF and much else to other
 // programs' parsers, whatever the file's name says.
-const char* loader_for(const Path& path) {
+const char* loader_for(const EncodedImage& file) {
+  const Path& path = file.path;
   using namespace std::string_view_literals;
-  const std::string start = InputFile(path).text(0, 64);
+  const std::string start =
+      file.bytes ? std::string(file.bytes->substr(0, 64)) : InputFile(path).text(0, 64);
   refuse_failed_download(start, path);
   const auto has = [&](size_t at, std::string_view magic) {
     return start.size() >= at && std::string_view(start).substr(at).starts_with(magic);
@@ -46,8 +49,27 @@ const char* loader_for(const Path& path) {
   fail("{} is not an image: it starts with \"{}\"", shown(path), excerpt(start, 16));
 }
 
-VImage open_with_vips(const Path& path, VipsFailOn strictness, int jpeg_shrink = 1) {
-  const char* loader = loader_for(path);
+// Returns what the name of the loader that takes it ends with.
+const char* set_vips_input(vips::VOption& options, const EncodedImage& file,
+                           std::string_view loader) {
+  if (!file.bytes) {
+    options.set("filename", file.path.c_str());
+    return "";
+  }
+  if (loader == "ppmload") {  // it has no other form for memory
+    options.set("source",
+                vips::VSource(vips_source_new_from_memory(file.bytes->data(), file.bytes->size())));
+    return "_source";
+  }
+  VipsBlob* blob = vips_blob_new(nullptr, file.bytes->data(), file.bytes->size());
+  options.set("buffer", blob);
+  vips_area_unref(VIPS_AREA(blob));
+  return "_buffer";
+}
+
+VImage open_with_vips(const EncodedImage& file, VipsFailOn strictness, int jpeg_shrink = 1) {
+  const Path& path = file.path;
+  const char* loader = loader_for(file);
   DDPM_REQUIRE(vips_type_find("VipsOperation", loader) != 0,
                "{} needs libvips' {}, which is not installed; convert it to PNG", shown(path),
                loader);
@@ -56,12 +78,11 @@ VImage open_with_vips(const Path& path, VipsFailOn strictness, int jpeg_shrink =
   // libjpeg calls it only a warning when it fills a damaged file with grey. Elsewhere warnings are
   // about tags and profiles.
   vips::VOption* options = VImage::option()
-                               ->set("filename", path.c_str())
                                ->set("access", VIPS_ACCESS_SEQUENTIAL)
                                ->set("fail_on", is_jpeg ? strictness : VIPS_FAIL_ON_ERROR)
                                ->set("out", &image);
   if (is_jpeg) options->set("shrink", jpeg_shrink);
-  VImage::call(loader, options);
+  VImage::call((std::string(loader) + set_vips_input(*options, file, loader)).c_str(), options);
   DDPM_REQUIRE(int64_t{image.width()} * image.height() <= max_file_pixels,
                "{} has {}x{} pixels, and the limit is {}", shown(path), image.height(),
                image.width(), max_file_pixels);
@@ -81,6 +102,12 @@ bool is_harmless_jpeg_flaw(const std::string& warning) {
          warning.find("unknown JFIF revision") != std::string::npos;
 }
 
+[[noreturn]] void refuse_for_memory(const Path& path) {
+  throw ImageTooLargeForMemory(fmt::format(
+      "there is not enough memory to decode {}: give the process more, or make the image smaller",
+      shown(path)));
+}
+
 // libvips keeps one error text for the whole process. So a file that fails is tried again with
 // no other thread at work, which gives the text that belongs to it.
 std::shared_mutex vips_error_mutex;
@@ -91,15 +118,23 @@ auto with_vips_errors(const Path& path, Work work) {
   try {
     const std::shared_lock together(vips_error_mutex);
     return work(VIPS_FAIL_ON_WARNING);
-  } catch (const vips::VError&) {  // NOLINT(bugprone-empty-catch): it fails again below
+  } catch (const vips::VError&) {    // NOLINT(bugprone-empty-catch): it fails again below
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): alone, it may fit
   }
   const std::unique_lock alone(vips_error_mutex);
   for (const VipsFailOn strictness : {VIPS_FAIL_ON_WARNING, VIPS_FAIL_ON_ERROR}) {
     vips_error_clear();
+    errno = 0;
     try {
       return work(strictness);
+    } catch (const std::bad_alloc&) {
+      refuse_for_memory(path);
     } catch (const vips::VError& error) {
       const std::string_view text = error.what();
+      if (errno == ENOMEM || text.find("out of memory") != std::string::npos ||
+          text.find("Insufficient memory") != std::string::npos) {
+        refuse_for_memory(path);
+      }
       const std::string cause = excerpt(text.substr(0, text.find('\n')), 160);
       DDPM_REQUIRE(is_harmless_jpeg_flaw(cause), "{} is cut short or damaged{}", shown(path),
                    cause.empty() ? "" : " (" + cause + ")");
@@ -168,8 +203,9 @@ void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& head
                shown(path), seen.least, seen.greatest);
 }
 
-std::vector<float> fit_decoded(const VImage& image, const Path& path, ImageShape shape,
-                               std::optional<ValueRange> asked) {
+DecodedImage fit_decoded(const VImage& image, const Path& path, ImageShape shape,
+                         const Decoding& decoding) {
+  const std::optional<ValueRange>& asked = decoding.range;
   const ImageFileHeader header = header_of(image, path);
   const DecodedPixels pixels(image);
   const size_t bands = image.bands(), channels = header.shape.channels;
@@ -182,9 +218,11 @@ std::vector<float> fit_decoded(const VImage& image, const Path& path, ImageShape
   const ValueRange range = asked.value_or(native);
 
   std::vector<float> with_alpha, opacity;
+  Extremes seen;
   const auto read_row = [&](int y, int x, std::span<float> row) {
     if (bands == channels) {
       decode_numbers(header.format, pixels.at(y, x), row);
+      seen.include(row);
       return range.normalise(row);
     }
     opacity.resize(row.size() / channels);
@@ -193,51 +231,54 @@ std::vector<float> fit_decoded(const VImage& image, const Path& path, ImageShape
     for (size_t i = 0; i < opacity.size(); ++i) {
       const float alpha = with_alpha[i * bands + channels] / static_cast<float>(native.high);
       opacity[i] = std::clamp(alpha, 0.0F, 1.0F);
+      if (alpha > 0) seen.include(std::span(with_alpha).subspan(i * bands, channels));
     }
     range.normalise(with_alpha);
     for (size_t i = 0; i < opacity.size(); ++i) {
       for (size_t c = 0; c < channels; ++c) {
-        row[i * channels + c] = with_alpha[i * bands + c] * opacity[i] + (1 - opacity[i]);
+        const float showing = decoding.is_over_black ? opacity[i] - 1 : 1 - opacity[i];
+        row[i * channels + c] = with_alpha[i * bands + c] * opacity[i] + showing;
       }
     }
   };
-  return fit_image(header.shape, read_row, shape);
+  std::vector<float> values = fit_image(header.shape, read_row, shape);
+  return {std::move(values), range, seen};
 }
 
 }  // namespace
 
-ImageFileHeader read_image_header(const Path& path) {
-  return with_vips_errors(path, [&](VipsFailOn strictness) {
-    ImageFileHeader header = header_of(open_with_vips(path, strictness), path);
-    const std::string_view loader = loader_for(path);
+ImageFileHeader read_image_header(const EncodedImage& file) {
+  return with_vips_errors(file.path, [&](VipsFailOn strictness) {
+    ImageFileHeader header = header_of(open_with_vips(file, strictness), file.path);
+    const std::string_view loader = loader_for(file);
     header.may_be_grey = loader == "magickload" || loader == "webpload";
     return header;
   });
 }
 
-std::vector<float> decode_image_file(const Path& path, ImageShape shape,
-                                     std::optional<ValueRange> range) {
-  return with_vips_errors(path, [&](VipsFailOn strictness) {
-    VImage image = open_with_vips(path, strictness);
-    const int shrink = jpeg_shrink_for(header_of(image, path).shape, shape);
-    if (shrink > 1) image = open_with_vips(path, strictness, shrink);
+DecodedImage decode_image_file(const EncodedImage& file, ImageShape shape,
+                               const Decoding& decoding) {
+  return with_vips_errors(file.path, [&](VipsFailOn strictness) {
+    VImage image = open_with_vips(file, strictness);
+    const int shrink = jpeg_shrink_for(header_of(image, file.path).shape, shape);
+    if (shrink > 1) image = open_with_vips(file, strictness, shrink);
     if (needs_srgb(image)) image = image.colourspace(VIPS_INTERPRETATION_sRGB);
     // Turning reads the rows out of order, which a decoder cannot serve.
     if (vips_image_get_orientation(image.get_image()) != 1) image = image.copy_memory().autorot();
-    return fit_decoded(image, path, shape, range);
+    return fit_decoded(image, file.path, shape, decoding);
   });
 }
 
 #else  // start_vips throws
 
-ImageFileHeader read_image_header(const Path& path) {
-  start_vips("reading " + shown(path));
+ImageFileHeader read_image_header(const EncodedImage& file) {
+  start_vips("reading " + shown(file.path));
   return {};
 }
 
-std::vector<float> decode_image_file(const Path& path, ImageShape /*shape*/,
-                                     std::optional<ValueRange> /*range*/) {
-  start_vips("reading " + shown(path));
+DecodedImage decode_image_file(const EncodedImage& file, ImageShape /*shape*/,
+                               const Decoding& /*decoding*/) {
+  start_vips("reading " + shown(file.path));
   return {};
 }
 

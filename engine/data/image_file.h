@@ -18,12 +18,35 @@ struct ImageFileHeader {
   bool may_be_grey = false;  // BMP and WebP have no way to say so: only their pixels tell
 };
 
-// Reads no pixels.
-ImageFileHeader read_image_header(const Path& path);
+// A file, or the bytes of an archive's member with the path that names it.
+struct EncodedImage {
+  Path path;
+  std::optional<std::string_view> bytes = std::nullopt;
+};
 
-// Upright, over white, fitted to `shape`, as floats in [−1, 1]. Without a `range`, integers span
-// their type and floats span [0, 1]. A file that decodes only in part is refused.
-std::vector<float> decode_image_file(const Path& path, ImageShape shape,
-                                     std::optional<ValueRange> range);
+struct Decoding {
+  // Without it, integers span their type and floats span [0, 1].
+  std::optional<ValueRange> range = std::nullopt;
+  bool is_over_black = false;  // where it is transparent; otherwise over white
+};
+
+struct DecodedImage {
+  std::vector<float> values;  // in [−1, 1]
+  ValueRange range;           // that they were read with
+  Extremes seen;              // as stored
+};
+
+// No fault of the file's.
+class ImageTooLargeForMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+// Reads no pixels.
+ImageFileHeader read_image_header(const EncodedImage& file);
+
+// Upright, and fitted to `shape`. A file that decodes only in part is refused.
+DecodedImage decode_image_file(const EncodedImage& file, ImageShape shape,
+                               const Decoding& decoding);
 
 }  // namespace ddpm

@@ -4,7 +4,7 @@
 #include "engine/data/cache.h"
 #include "engine/data/dataset.h"
 #include "engine/data/fit.h"
-#include "engine/data/image_file.h"
+#include "engine/data/value_range.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 
@@ -34,11 +34,25 @@ std::vector<bool> choose_held_out(const Dataset& all) {
   return held;
 }
 
+void drop_left_out_images(CachedData& data) {
+  const std::vector<int32_t>& labels = data.all.labels;
+  const int64_t left_out = std::count(labels.begin(), labels.end(), -1);
+  if (left_out == 0) return;
+  std::vector<int32_t> kept;
+  for (int32_t i = 0; i < std::ssize(labels); ++i) {
+    if (labels[i] >= 0) kept.push_back(i);
+  }
+  data.all = data.all.select(kept);
+  data.test_count -= left_out;
+}
+
 void check_data_request(const DataRequest& request) {
   DDPM_REQUIRE(!request.path.empty(), "no data was named; pass --data PATH");
   DDPM_REQUIRE(request.layout == "auto" || request.layout == "nhwc" || request.layout == "nchw",
                "--data-layout takes auto, nhwc or nchw, not \"{}\"", excerpt(request.layout));
   DDPM_REQUIRE(request.channels >= 0, "--channels must be positive, not {}", request.channels);
+  DDPM_REQUIRE(request.rules == 1 || request.rules == 2, "--data-rules takes 1 or 2, not {}",
+               request.rules);
   parse_range(request.range);
   fitted_shape({1, 1, std::max(request.channels, 1)}, request, shown(request.path));
 }
@@ -50,12 +64,15 @@ Data load_data(const DataRequest& request) {
   const auto announce = [&](const std::vector<std::string>& notices) {
     if (request.on_notice) std::for_each(notices.begin(), notices.end(), request.on_notice);
   };
-  const Source source = find_source(request.path);
+  const Source source = find_source(request);
   CachedData cached = load_through_cache(source, request);
   announce(source.notices);
   announce(cached.notices);
+  drop_left_out_images(cached);
 
-  Data data{std::move(cached.all), {}, {}};
+  Data data;
+  data.all = std::move(cached.all);
+  data.has_own_test = cached.test_count > 0;
   const int64_t count = data.all.count();
   std::vector<bool> is_test =
       cached.test_count > 0 ? std::vector<bool>(count) : choose_held_out(data.all);
@@ -65,15 +82,6 @@ Data load_data(const DataRequest& request) {
   data.train = data.all.select(train);
   if (!test.empty()) data.test = data.all.select(test);
   return data;
-}
-
-std::vector<float> load_image(const std::filesystem::path& path, ImageShape shape) {
-  DDPM_REQUIRE(shape.channels == 1 || shape.channels == 3,
-               "{} cannot give {} channels: an image file is read as grey or RGB", shown(path),
-               shape.channels);
-  DDPM_REQUIRE(shape.height > 0 && shape.width > 0 && shape.values() <= max_image_values,
-               "{} cannot be brought to {}x{} pixels", shown(path), shape.height, shape.width);
-  return decode_image_file(path, shape, {});
 }
 
 }  // namespace ddpm

@@ -43,6 +43,21 @@ class NpzArrays {
     return pair;
   }
 
+  // The arrays of a file that has no splits.
+  ArrayPair take_only_set() {
+    ArrayPair pair;
+    pair.labels = take({"labels", "arr_1", "y", "label", "targets"});
+    pair.images = take({"images", "arr_0", "x"});
+    if (!pair.images) pair.may_be_rows = static_cast<bool>(pair.images = take({"data"}));
+    if (!pair.images) pair.images = take({"imgs"});
+    if (!pair.images && unused_.size() == 1) pair.images = take({unused_.front()});
+    DDPM_REQUIRE(pair.images,
+                 "cannot tell which array of {} holds the images (the candidates: [{}]); save it "
+                 "with np.savez(path, images=..., labels=...)",
+                 shown(path_), describe_unused());
+    return pair;
+  }
+
   std::string describe_unused() const {
     std::string list;
     for (const std::string& name : unused_) list += (list.empty() ? "" : ", ") + name;
@@ -57,32 +72,47 @@ class NpzArrays {
 }  // namespace
 
 Source npy_source(const Path& path) {
-  return array_source({path}, {[path] { return open_npy(open_stream(path)); }, nullptr}, {});
+  return array_source({path}, {ArrayPair{[path] { return open_npy(open_stream(path)); }, nullptr}});
 }
 
-Source npz_source(const Path& path) {
-  NpzArrays arrays(path);
-  DDPM_REQUIRE(
-      !arrays.unused().empty(),
-      "{} is a ZIP file with no NumPy arrays in it; if it holds images, unpack it and name "
-      "the folder",
-      shown(path));
-  ArrayPair train = arrays.take_split("train");
-  std::optional<ArrayPair> test;
-  if (train.images) {
-    if (ArrayPair pair = arrays.take_split("test"); pair.images) test = std::move(pair);
-  } else {
-    train.labels = arrays.take({"labels", "arr_1", "y", "label", "targets"});
-    train.images = arrays.take({"images", "arr_0", "x", "data", "imgs"});
-    if (!train.images && arrays.unused().size() == 1) {
-      train.images = arrays.take({arrays.unused().front()});
-    }
-    DDPM_REQUIRE(train.images,
-                 "cannot tell which array of {} holds the images (the candidates: [{}]); save it "
-                 "with np.savez(path, images=..., labels=...)",
-                 shown(path), arrays.describe_unused());
+std::optional<Source> imagenet_folder_source(const Path& folder,
+                                             const std::vector<std::string>& names) {
+  std::vector<std::string> files;
+  std::vector<ArrayPair> parts;
+  const auto add = [&](const std::string& name) {
+    if (!std::binary_search(names.begin(), names.end(), name)) return false;
+    parts.push_back(NpzArrays(files.emplace_back(folder / name)).take_only_set());
+    return true;
+  };
+  constexpr size_t training_files = 10;
+  for (size_t i = 1; i <= training_files; ++i) add(fmt::format("train_data_batch_{}.npz", i));
+  const size_t found = parts.size();
+  if (add("val_data.npz")) parts.back().is_test = found > 0;
+  if (parts.empty()) return {};
+  Source source = array_source(std::move(files), std::move(parts));
+  if (found < training_files) {
+    source.notices.push_back(fmt::format("{} holds only {} of ImageNet's {} training files",
+                                         shown(folder), found, training_files));
   }
-  Source source = array_source({path}, std::move(train), std::move(test));
+  return source;
+}
+
+Source npz_source(const Path& path, int rules) {
+  NpzArrays arrays(path);
+  DDPM_REQUIRE(!arrays.unused().empty(), "{} is a ZIP file with no NumPy arrays in it",
+               shown(path));
+  std::vector<ArrayPair> parts = {arrays.take_split("train")};
+  if (!parts[0].images && rules > 1) parts[0] = arrays.take_split("training");
+  if (!parts[0].images) {
+    parts[0] = arrays.take_only_set();
+  } else {
+    for (const char* split : {"test", "testing", "eval", "val", "valid", "validation", "dev"}) {
+      ArrayPair pair = arrays.take_split(split);
+      if (pair.images) parts.emplace_back(std::move(pair)).is_test = true;
+      if (parts.size() > 1 || rules == 1) break;
+    }
+  }
+  Source source = array_source({path}, std::move(parts));
   if (!arrays.unused().empty()) {
     source.notices.push_back(
         fmt::format("these arrays of {} are not used: {}", shown(path), arrays.describe_unused()));

@@ -14,6 +14,8 @@ void for_each_in_parallel(int64_t count, [[maybe_unused]] int threads,
 #pragma omp parallel for schedule(dynamic) num_threads(std::max(threads, 1))
   for (int64_t index = 0; index < count; ++index) {
     if (index > failed_at) continue;
+      // A team of one, because ImageMagick aborts on a thread whose number is past its own count.
+#pragma omp parallel num_threads(1)
     try {
       work(index);
     } catch (...) {

@@ -1,9 +1,9 @@
-// Where a dataset's pixels lie: in memory, or in a mapped file.
+// Where a dataset's pixels lie: in memory, or in a file.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/io/file.h"
@@ -16,26 +16,19 @@ uint32_t checksum_of(Bytes bytes, uint32_t previous = 0);
 class PixelStore {
  public:
   PixelStore(std::vector<std::byte> pixels, size_t image_bytes);
-  // Maps one image for each checksum, from `offset` on.
-  PixelStore(const InputFile& file, size_t offset, size_t image_bytes,
-             std::vector<uint32_t> checksums);
-  PixelStore(const PixelStore&) = delete;
-  PixelStore& operator=(const PixelStore&) = delete;
-  ~PixelStore();
+  // A cache file, with one image for each checksum from `offset` on. It is read and not mapped,
+  // since a mapped file that is cut short ends the process.
+  PixelStore(InputFile file, size_t offset, size_t image_bytes, std::vector<uint32_t> checksums);
 
   int64_t count() const { return std::ssize(checksums_); }
   uint32_t checksum(int64_t row) const { return checksums_[row]; }
   void copy_image(int64_t row, std::byte* to) const;
 
  private:
-  void limit_resident_pages(size_t offset) const;
-
-  size_t image_bytes_;
+  size_t image_bytes_, offset_ = 0;
   std::vector<uint32_t> checksums_;
   std::vector<std::byte> owned_;
-  std::span<std::byte> mapping_;
-  const std::byte* pixels_ = nullptr;
-  mutable std::atomic<size_t> touched_bytes_ = 0, last_end_ = 0;
+  std::optional<InputFile> file_;
 };
 
 }  // namespace ddpm

@@ -1,5 +1,7 @@
 #include "engine/data/source.h"
 
+#include <algorithm>
+
 #include "engine/data/folder_listing.h"
 #include "engine/io/byte_stream.h"
 #include "engine/io/file_kind.h"
@@ -10,47 +12,104 @@
 namespace ddpm {
 namespace {
 
-Source find_file_source(const Path& path) {
-  const std::string name = lower_case(path.filename());
-  // CIFAR has no magic number, and its pixels can look like any other format's.
+// CIFAR has no magic number, and its pixels can look like any other format's.
+bool is_cifar_file(const Path& path) {
   const uint64_t size = InputFile(path).size();
-  if (name.ends_with(".bin") && (size % 3073 == 0 || size % 3074 == 0)) {
-    return cifar_file_source(path);
-  }
-  if (has_image_ending(name)) return image_file_source(path);
+  return lower_case(path.filename()).ends_with(".bin") && (size % 3073 == 0 || size % 3074 == 0);
+}
+
+bool is_archive(const Path& path, int rules) {
+  const std::string name = lower_case(path.filename());
+  if (is_cifar_file(path) || name.ends_with(".npz")) return false;
   const std::string start = open_stream(path)->text(512);
-  if (start.starts_with(npy_magic)) return npy_source(path);
-  if (is_zip(start)) return npz_source(path);
-  DDPM_REQUIRE(!is_pickle(start),
-               "{} is a Python pickle, which is never opened; save its images with np.save, or for "
-               "CIFAR fetch the binary version (cifar-10-binary.tar.gz)",
-               shown(path));
+  if (is_zip(start)) {
+    if (name.ends_with(".zip") && rules > 1) return true;
+    const std::vector<std::string> members = zip_member_names(path);
+    return std::none_of(members.begin(), members.end(),
+                        [](const std::string& member) { return member.ends_with(".npy"); });
+  }
   constexpr size_t tar_magic_at = 257;
-  DDPM_REQUIRE(start.find("ustar", tar_magic_at) != tar_magic_at,
-               "{0} is a tar archive; unpack it with `tar xf {0}` and name the folder",
-               shown(path));
-  if (name.ends_with(".bin")) return cifar_file_source(path);
-  if (name.ends_with(".npy")) return npy_source(path);
-  DDPM_REQUIRE(
-      start.starts_with(std::string(2, '\0')) || name.find("idx") != std::string::npos,
-      "cannot tell what {} is: it starts with \"{}\"; --data takes a folder of images, IDX, "
-      "binary CIFAR, .npy or .npz",
-      shown(path), excerpt(start, 16));
-  return idx_file_source(path);
+  if (start.find("ustar", tar_magic_at) == tar_magic_at && !start.starts_with(npy_magic))
+    return true;
+  return name.ends_with(".tar") || name.find(".tar.") != std::string::npos ||
+         name.ends_with(".tgz") || name.ends_with(".txz") || name.ends_with(".tbz2");
 }
 
 }  // namespace
 
-Source find_source(const Path& path) {
-  if (std::error_code missing; !std::filesystem::is_directory(path, missing)) {
-    return find_file_source(path);
+void keep_training_classes(Catalogue& catalogue, bool keeps_numbers) {
+  std::vector<int32_t>& labels = catalogue.labels;
+  if (labels.empty()) return;
+  const auto test = labels.end() - catalogue.test_count;
+  const int32_t last_trained = *std::max_element(labels.begin(), test);
+  std::vector<bool> is_trained(catalogue.class_names.size()), is_tested(is_trained.size());
+  for (auto label = labels.begin(); label != labels.end(); ++label) {
+    (label < test ? is_trained : is_tested)[*label] = true;
   }
-  {
-    const std::vector<std::string> names = names_in(path);
-    if (auto source = idx_folder_source(path, names)) return std::move(*source);
-    if (auto source = cifar_folder_source(path, names)) return std::move(*source);
+  std::vector<int32_t> renumbered;
+  std::vector<std::string> names;
+  std::string dropped, untrained;
+  for (int32_t i = 0; i < std::ssize(is_trained); ++i) {
+    const bool stays = keeps_numbers ? i <= last_trained : is_trained[i];
+    renumbered.push_back(stays ? static_cast<int32_t>(names.size()) : -1);
+    if (stays) names.push_back(catalogue.class_names[i]);
+    std::string& list = stays ? untrained : dropped;
+    if (is_tested[i] && !is_trained[i])
+      list += (list.empty() ? "" : ", ") + catalogue.class_names[i];
   }
-  return image_folder_source(path);
+  for (int32_t& label : labels) label = renumbered[label];
+  catalogue.class_names = std::move(names);
+  if (!dropped.empty()) {
+    catalogue.notices.push_back("left out the classes that only the test split has: " +
+                                excerpt(dropped, 200));
+  }
+  if (!untrained.empty()) {
+    catalogue.notices.push_back(
+        "only the test split has these classes, so they are never trained: " +
+        excerpt(untrained, 200));
+  }
+}
+
+Source array_file_source(const Path& path, int rules) {
+  if (is_cifar_file(path)) return cifar_file_source(path);
+  const std::string name = lower_case(path.filename());
+  const std::string start = open_stream(path)->text(512);
+  if (start.starts_with(npy_magic)) return npy_source(path);
+  if (is_zip(start)) return npz_source(path, rules);
+  DDPM_REQUIRE(!is_pickle(start),
+               "{} is a Python pickle, which is never opened; save its images with np.save, or for "
+               "CIFAR fetch the binary version (cifar-10-binary.tar.gz)",
+               shown(path));
+  if (name.ends_with(".bin")) return cifar_file_source(path);
+  if (name.ends_with(".npy")) return npy_source(path);
+  DDPM_REQUIRE(start.starts_with(std::string(2, '\0')) || name.find("idx") != std::string::npos,
+               "cannot tell what {} is: it starts with \"{}\"; --data takes a folder or a zip or "
+               "tar archive "
+               "of images, IDX, binary CIFAR, .npy or .npz",
+               shown(path), excerpt(start, 16));
+  return idx_file_source(path);
+}
+
+std::optional<Source> array_folder_source(const Path& folder) {
+  const std::vector<std::string> names = names_in(folder);
+  if (auto source = idx_folder_source(folder, names)) return source;
+  if (auto source = cifar_folder_source(folder, names)) return source;
+  return imagenet_folder_source(folder, names);
+}
+
+Source find_source(const DataRequest& request) {
+  const Path& path = request.path;
+  if (std::error_code missing; std::filesystem::is_directory(path, missing)) {
+    std::optional<Source> source = array_folder_source(path);
+    if (!source) return image_folder_source(request);
+    DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");
+    return std::move(*source);
+  }
+  const bool is_image = has_image_ending(path.filename().native());
+  if (!is_image && is_archive(path, request.rules)) return archive_source(path);
+  DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");
+  if (!is_image) return array_file_source(path, request.rules);
+  return image_file_source(InputFile(path).path());
 }
 
 }  // namespace ddpm

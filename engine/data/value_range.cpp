@@ -37,6 +37,10 @@ bool ValueRange::holds(const Extremes& seen) const {
   return seen.least >= low - slack && seen.greatest <= high + slack;
 }
 
+bool ValueRange::leaves_dark(const Extremes& seen) const {
+  return seen.greatest > low && seen.greatest - low < (high - low) / 16;
+}
+
 DType ValueRange::storage_for(NumberFormat format) const {
   if (format.is_float() || low != 0) return DType::f32;
   if (high == 1 || high == 255) return DType::u8;
@@ -89,8 +93,7 @@ std::optional<std::string> range_notice(const ValueRange& range, const Extremes&
     return fmt::format("{}; those outside --data-range {},{} are clamped", values, range.low,
                        range.high);
   }
-  // Masks of 0 and 1 in bytes, or a 12-bit camera's values in 16 bits.
-  if (seen.greatest > range.low && seen.greatest - range.low < (range.high - range.low) / 16) {
+  if (range.leaves_dark(seen)) {
     return fmt::format(
         "{}, but white is {}, so the images are nearly black; --data-range changes that", values,
         range.high);

@@ -25,6 +25,7 @@ void ConfigReader::refuse(const std::string& key, const Json& value,
 
 bool ConfigReader::flag(const std::string& key, bool absent) {
   const Json* value = find(key);
+  if (value && value->is_null()) return false;  // as Python takes None
   if (value && !value->is_boolean()) refuse(key, *value, "true or false");
   return value ? value->get<bool>() : absent;
 }

@@ -24,6 +24,7 @@ class ConfigReader {
   const Json* find(const std::string& key);
   bool is_null(const std::string& key);
 
+  // Null is false.
   bool flag(const std::string& key, bool absent);
   int integer(const std::string& key, int absent, int least, int most);
   // Missing and null both give none.

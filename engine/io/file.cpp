@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <optional>
 #include <system_error>
+#include <vector>
 
 #include "engine/describe_bytes.h"
 #include "engine/io/text.h"
@@ -68,7 +69,16 @@ std::string shown(const Path& path) { return printable(path.native()); }
 
 void fail_from_errno(const char* action, const Path& path) {
   const int cause = errno;
-  fail("cannot {} {}: {}", action, shown(path), std::generic_category().message(cause));
+  const std::string message =
+      fmt::format("cannot {} {}: {}", action, shown(path), std::generic_category().message(cause));
+  if (cause == ENOENT) throw MissingFile(message);
+  throw Error(message);
+}
+
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0 || number > STDERR_FILENO) return;
+  number_ = ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(number);
 }
 
 Descriptor::~Descriptor() {
@@ -116,9 +126,9 @@ AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
     file_ =
         Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
     if (!file_.is_open()) {
-      DDPM_REQUIRE(errno != ENOENT, "cannot write {}: there is no folder {}; make it first",
-                   shown(path_), shown(folder_of(path_)));
-      fail_from_errno("write", path_);
+      if (errno != ENOENT) fail_from_errno("write", path_);
+      throw MissingFile(fmt::format("cannot write {}: there is no folder {}; make it first",
+                                    shown(path_), shown(folder_of(path_))));
     }
     if (claim_temporary(file_, temporary_)) break;
   }
@@ -182,15 +192,41 @@ void ScratchFile::read(uint64_t offset, std::span<std::byte> to) const {
   read_fully(file_, offset, to, folder_);
 }
 
-AppendFile::AppendFile(Path path, size_t keep_bytes) : path_(std::move(path)) {
-  file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+AppendFile::AppendFile(Path path, size_t keep_bytes) : path_(std::move(path)) { open(keep_bytes); }
+
+void AppendFile::open(size_t keep_bytes) {
+  Descriptor opened(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   struct stat status {};
-  if (!file_.is_open() || ::fstat(file_.number(), &status) != 0) fail_from_errno("write", path_);
-  size_ = std::min<size_t>(keep_bytes, status.st_size);
-  if (::ftruncate(file_.number(), size_) != 0) fail_from_errno("shorten", path_);
+  if (!opened.is_open() || ::fstat(opened.number(), &status) != 0) fail_from_errno("write", path_);
+  const size_t kept = std::min<size_t>(keep_bytes, status.st_size);
+  if (::ftruncate(opened.number(), kept) != 0) fail_from_errno("shorten", path_);
+  file_ = std::move(opened);
+  size_ = kept;
+}
+
+void AppendFile::follow_path() {
+  struct stat opened {};
+  struct stat named {};
+  if (::fstat(file_.number(), &opened) != 0) fail_from_errno("inspect", path_);
+  size_ = opened.st_size;  // someone may have emptied it
+  if (::stat(path_.c_str(), &named) == 0) {
+    if (named.st_ino != opened.st_ino) open(SIZE_MAX);  // as an editor saves
+    return;
+  }
+  make_folder(folder_of(path_));
+  AtomicFile copy(path_);
+  std::vector<std::byte> piece;
+  for (size_t at = 0; at < size_; at += piece.size()) {
+    piece.resize(std::min<size_t>(size_ - at, 1 << 20));
+    read_fully(file_, at, piece, path_);
+    copy.write(piece);
+  }
+  copy.commit();
+  open(SIZE_MAX);
 }
 
 void AppendFile::write(std::string_view bytes) {
+  follow_path();
   try {
     write_fully(file_, bytes_of(bytes), path_);
   } catch (const Error&) {
@@ -210,6 +246,17 @@ FolderLock::FolderLock(const Path& folder) : folder_(open_folder(folder)) {
                "{} is in use by another process; stop that one or choose another folder",
                shown(folder));
   fail_from_errno("lock", folder);
+}
+
+Descriptor wait_for_lock(const Path& path, const std::function<void()>& on_wait) {
+  make_folder(folder_of(path));
+  Descriptor lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock.is_open()) fail_from_errno("write", path);
+  if (::flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) fail_from_errno("lock", path);
+  on_wait();
+  if (::flock(lock.number(), LOCK_EX) != 0) fail_from_errno("lock", path);
+  return lock;
 }
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }

@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "kernels/core/error.h"
 
 namespace ddpm {
 
@@ -19,13 +22,20 @@ inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(te
 // The path as a message shows it.
 std::string shown(const Path& path);
 
+// The cause is that a file or folder is not there.
+class MissingFile : public Error {
+ public:
+  using Error::Error;
+};
+
 // Throws "cannot ACTION PATH: CAUSE", with the cause that errno holds.
 [[noreturn]] void fail_from_errno(const char* action, const Path& path);
 
 // Owns a file descriptor. Move-only, and so is whatever holds one.
 class Descriptor {
  public:
-  explicit Descriptor(int number = -1) : number_(number) {}
+  // A closed standard stream's number is given back, or what is printed would land in the file.
+  explicit Descriptor(int number = -1);
   Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);
@@ -106,12 +116,15 @@ class ScratchFile {
 class AppendFile {
  public:
   AppendFile(Path path, size_t keep_bytes);
-  // Where it fails, none of `bytes` stay in the file.
+  // Where it fails, none of `bytes` stay in the file. One that was removed is made again, whole.
   void write(std::string_view bytes);
   void sync();
   size_t size() const { return size_; }
 
  private:
+  void open(size_t keep_bytes);
+  void follow_path();
+
   Path path_;
   Descriptor file_;
   size_t size_ = 0;
@@ -126,6 +139,10 @@ class FolderLock {
  private:
   Descriptor folder_;
 };
+
+// Holds the lock file `path`, made if need be, until the descriptor or the process ends. It calls
+// `on_wait` first if another process has it.
+Descriptor wait_for_lock(const Path& path, const std::function<void()>& on_wait);
 
 // The folder that holds `path`: "." for a bare name.
 Path folder_of(const Path& path);

@@ -15,6 +15,7 @@ struct WritingJob {
   Path path;
   ImageShape shape;
   int64_t count;
+  LabelOf label_of;
 
   void require_space(const Path& folder, double bytes_per_pixel) const {
     const double pixels = static_cast<double>(count) * shape.height * shape.width;
@@ -137,7 +138,15 @@ class NpzWriter : public CountingWriter {
   }
 
   void close() override {
-    write_zip(file_, "arr_0.npy", array_, array_bytes_);
+    std::map<std::string, std::string> others;
+    if (job_.label_of) {
+      std::string& labels = others["arr_1.npy"] = npy_header("<i8", {job_.count});
+      for (int64_t i = 0; i < job_.count; ++i) {
+        const int64_t label = job_.label_of(i);
+        labels.append(reinterpret_cast<const char*>(&label), sizeof label);
+      }
+    }
+    write_zip(file_, "arr_0.npy", array_, array_bytes_, others);
     file_.commit();
   }
 
@@ -161,12 +170,10 @@ class FolderWriter : public CountingWriter {
     std::error_code error;
     for (std::filesystem::directory_iterator entry(job_.path, error), end; !error && entry != end;
          entry.increment(error)) {
-      const std::string name = lower_case(entry->path().filename().string());
-      DDPM_REQUIRE(
-          !name.ends_with(".png") || name.find_first_not_of("0123456789") != name.size() - 4,
-          "{} already holds numbered images, such as {}; remove them or choose another "
-          "folder",
-          shown(job_.path), shown(entry->path().filename()));
+      DDPM_REQUIRE(!is_numbered_image(entry->path()),
+                   "{} already holds numbered images, such as {}; remove them or choose another "
+                   "folder",
+                   shown(job_.path), shown(entry->path().filename()));
     }
     DDPM_REQUIRE(!error, "cannot list {}: {}", shown(job_.path), error.message());
   }
@@ -190,11 +197,16 @@ class FolderWriter : public CountingWriter {
 
 }  // namespace
 
+bool is_numbered_image(const Path& path) {
+  const std::string name = lower_case(path.filename().string());
+  return name.ends_with(".png") && name.find_first_not_of("0123456789") == name.size() - 4;
+}
+
 std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
-                                               int grid_columns) {
+                                               int grid_columns, const LabelOf& label_of) {
   DDPM_REQUIRE(!path.empty(), "the output path is empty; name x.png, x.npy, x.npz or a folder/");
   DDPM_REQUIRE(count > 0 && shape.values() > 0, "there are no images to write to {}", shown(path));
-  const WritingJob job{path, shape, count};
+  const WritingJob job{path, shape, count, label_of};
   const std::string ending = lower_case(path.extension().string());
   if (ending == ".png") return std::make_unique<GridWriter>(job, grid_columns);
   if (ending == ".npy") return std::make_unique<NpyWriter>(job);

@@ -92,13 +92,6 @@ size_t event_bytes_to_keep(const Path& path, int64_t last_step) {
 
 }  // namespace
 
-TensorBoardLog::TensorBoardLog(const Path& path, int64_t last_step)
-    : file_(path, event_bytes_to_keep(path, last_step)) {
-  if (file_.size() == 0) {
-    pending_ = event_record(bytes_field(event_key::file_version, "brain.Event:2"));
-  }
-}
-
 void TensorBoardLog::add_value(int64_t step, const std::string& value) {
   pending_ += event_record(varint_field(event_key::step, step) +
                            bytes_field(event_key::summary, bytes_field(event_key::value, value)));
@@ -119,13 +112,18 @@ void TensorBoardLog::image(const std::string& tag, int64_t step, const Picture& 
 }
 
 void TensorBoardLog::flush() {
-  file_.write(pending_);
+  if (pending_.size() > max_unwritten_log_bytes) pending_.clear();
+  if (!file_) file_.emplace(path_, event_bytes_to_keep(path_, first_step_));
+  if (file_->size() == 0) {
+    file_->write(event_record(bytes_field(event_key::file_version, "brain.Event:2")));
+  }
+  file_->write(pending_);
   pending_.clear();
 }
 
 void TensorBoardLog::sync() {
   flush();
-  file_.sync();
+  file_->sync();
 }
 
 }  // namespace ddpm

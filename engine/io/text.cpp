@@ -1,8 +1,13 @@
 #include "engine/io/text.h"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
+#include <algorithm>
 #include <iterator>
+#include <memory>
+
+#include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
@@ -57,6 +62,25 @@ std::string valid_utf8(std::string_view text) { return with_escapes(text, false)
 
 std::string excerpt(std::string_view text, size_t limit) {
   return printable(text.substr(0, limit)) + (text.size() > limit ? "..." : "");
+}
+
+std::string as_utf8(std::string bytes, const std::string& source) {
+  if (bytes.starts_with("\xef\xbb\xbf")) return bytes.erase(0, 3);
+  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return bytes;
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"),
+                                                          iconv_close);
+  std::string text(2 * bytes.size(), '\0');
+  char *from = bytes.data(), *to = text.data();
+  size_t left = bytes.size(), room = text.size();
+  DDPM_REQUIRE(iconv(converter.get(), &from, &left, &to, &room) == 0,
+               "{} starts as UTF-16, but is not; save it as UTF-8", source);
+  return text.erase(text.size() - room);
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr const char* space = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+  return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
 std::string lower_case(std::string text) {

@@ -17,6 +17,13 @@ std::string valid_utf8(std::string_view text);
 // `printable`, cut short where it is long: for a name or value that came out of a file.
 std::string excerpt(std::string_view text, size_t limit = 100);
 
+// A text file's contents without a byte-order mark, and converted if that mark says UTF-16.
+// `source` names it in errors.
+std::string as_utf8(std::string bytes, const std::string& source);
+
+// Without white space at its ends.
+std::string_view trimmed(std::string_view text);
+
 // ASCII letters only, whatever the locale.
 std::string lower_case(std::string text);
 

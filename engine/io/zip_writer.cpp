@@ -13,6 +13,8 @@
 namespace ddpm {
 namespace {
 
+constexpr time_t member_time = 946728000;  // noon on 1 January 2000: equal images, equal files
+
 // libzip reads and writes through callbacks. Ours use our own files, so that the archive is as
 // durable as any other output and a failure names its file.
 class ZipCallbacks {
@@ -45,7 +47,7 @@ class ZipCallbacks {
       auto* status = static_cast<zip_stat_t*>(data);
       zip_stat_init(status);
       status->size = bytes_;
-      status->mtime = 946728000;  // noon on 1 January 2000, so that equal images give equal files
+      status->mtime = member_time;
       status->valid = ZIP_STAT_SIZE | ZIP_STAT_MTIME;
       return sizeof(zip_stat_t);
     }
@@ -94,7 +96,7 @@ class ZipCallbacks {
 }  // namespace
 
 void write_zip(AtomicFile& archive, const std::string& member, const ScratchFile& contents,
-               uint64_t bytes) {
+               uint64_t bytes, const std::map<std::string, std::string>& others) {
   // libzip takes over a source only when the call that is given it succeeds.
   using Source = std::unique_ptr<zip_source_t, void (*)(zip_source_t*)>;
   ZipCallbacks callbacks(archive, contents, bytes);
@@ -104,10 +106,19 @@ void write_zip(AtomicFile& archive, const std::string& member, const ScratchFile
       zip_open_from_source(output.get(), ZIP_CREATE, nullptr), zip_discard);
   DDPM_REQUIRE(zip, "libzip cannot start an archive for {}", member);
   std::ignore = output.release();
-  const zip_int64_t index = zip_file_add(zip.get(), member.c_str(), input.get(), 0);
-  if (index >= 0) std::ignore = input.release();
-  if (index < 0 || zip_set_file_compression(zip.get(), index, ZIP_CM_STORE, 0) != 0 ||
-      zip_close(zip.get()) != 0) {
+  const auto add = [&](const std::string& name, Source source) {
+    const zip_int64_t index = zip_file_add(zip.get(), name.c_str(), source.get(), 0);
+    if (index >= 0) std::ignore = source.release();
+    return index >= 0 && zip_set_file_compression(zip.get(), index, ZIP_CM_STORE, 0) == 0 &&
+           zip_file_set_mtime(zip.get(), index, member_time, 0) == 0;
+  };
+  bool is_sound = add(member, std::move(input));
+  for (const auto& [name, text] : others) {
+    is_sound =
+        is_sound && add(name, Source(zip_source_buffer(zip.get(), text.data(), text.size(), 0),
+                                     zip_source_free));
+  }
+  if (!is_sound || zip_close(zip.get()) != 0) {
     callbacks.rethrow_failure();
     fail("libzip cannot write {}: {}", member, zip_strerror(zip.get()));
   }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernels/core/check.h"
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cuda/cuda_device.h"
@@ -60,6 +61,9 @@ std::shared_ptr<Device> open_device(const DeviceOptions& options) {
                kMostThreads, options.threads);
   std::shared_ptr<Device> device = open_named_device(options);
   device->threads = options.threads > 0 ? options.threads : cpu::usable_cores();
+  if (!device->is_cuda()) {
+    device->threads = cpu::reserve_blas_buffers(device->threads, options.threads > 0);
+  }
   return device;
 }
 

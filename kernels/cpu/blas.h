@@ -22,6 +22,13 @@ void gemm(int64_t rows, int64_t columns, int64_t depth, float alpha, const BlasM
 // With the kind of CPU that it chose its code for.
 std::string blas_version();
 
+// OpenBLAS maps this much for each thread that calls it, and spins for ever where it cannot.
+constexpr size_t kBlasBufferBytes = size_t{129} << 20;
+
+// Under a `ulimit` on memory, maps those buffers now, and returns for how many threads. Unless
+// `threads` was asked for by number, it takes fewer to leave room for the model.
+int reserve_blas_buffers(int threads, bool was_asked_for);
+
 template <class T>
 void widen(const T* __restrict from, float* __restrict to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);

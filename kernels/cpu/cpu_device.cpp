@@ -6,10 +6,13 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "kernels/core/check.h"
 #include "kernels/core/libraries.h"
+#include "kernels/cpu/contention.h"
 #include "kernels/cpu/host_limits.h"
+#include "kernels/cpu/tasks.h"
 
 namespace ddpm::cpu {
 namespace {
@@ -24,6 +27,25 @@ class CpuEvent final : public Event {
 
  private:
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+// No result depends on the number of threads, so a replay may take fewer than were planned for.
+class TeamScope {
+ public:
+  TeamScope(Device& device, int threads)
+      : device_(device),
+        asked_(std::exchange(device.threads, threads)),
+        limit_before_(std::exchange(thread_limit, threads)) {}
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
+  ~TeamScope() {
+    device_.threads = asked_;
+    thread_limit = limit_before_;
+  }
+
+ private:
+  Device& device_;
+  int asked_, limit_before_;
 };
 
 class CpuDevice final : public Device {
@@ -69,13 +91,21 @@ class CpuDevice final : public Device {
   std::shared_ptr<Event> mark(bool /*timed*/) override { return std::make_shared<CpuEvent>(); }
   void wait_for(const Event& /*event*/) override {}
 
-  std::function<void()> capture(std::function<void()> work) override { return work; }
+  std::function<void()> capture(std::function<void()> work) override {
+    return [this, work = std::move(work)] {
+      const auto start = std::chrono::steady_clock::now();
+      const TeamScope scope(*this, team_.size(threads));
+      work();
+      team_.watch(threads, start);
+    };
+  }
   void annotate(const std::string& /*name*/, const std::function<void()>& work) override { work(); }
 
   Libraries& libraries() override { return libraries_; }
 
  private:
   Libraries libraries_{*this};
+  Team team_;
 };
 
 }  // namespace

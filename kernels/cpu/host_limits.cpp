@@ -92,6 +92,19 @@ int usable_cores(const fs::path& root) {
   return static_cast<int>(cores);
 }
 
+std::optional<int64_t> room_under_ulimits() {
+  std::optional<int64_t> room;
+  for (const auto& [resource, label] :
+       {std::pair(RLIMIT_DATA, "VmData:"), std::pair(RLIMIT_AS, "VmSize:")}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    const int64_t used = labelled_number("/proc/self/status", label).value_or(0) * 1024;
+    const int64_t left = std::max<int64_t>(static_cast<int64_t>(limit.rlim_cur) - used, 0);
+    room = std::min(room.value_or(left), left);
+  }
+  return room;
+}
+
 size_t available_memory(const fs::path& root) {
   const std::optional<int64_t> kibibytes = labelled_number(root / "proc/meminfo", "MemAvailable:");
   int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -102,7 +115,7 @@ size_t available_memory(const fs::path& root) {
       bytes = std::min(bytes, memory_headroom(group, files).value_or(bytes));
     }
   }
-  return bytes;
+  return std::min(bytes, room_under_ulimits().value_or(bytes));
 }
 
 size_t peak_resident_bytes() {

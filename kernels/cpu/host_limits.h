@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 
 namespace ddpm::cpu {
 
@@ -10,7 +12,9 @@ namespace ddpm::cpu {
 
 // The cores of the affinity mask, or fewer under a control group's quota.
 int usable_cores(const std::filesystem::path& root = "/");
-// The machine's available memory, or less under a control group's limit.
+// What `ulimit -d` and `ulimit -v` leave, if either is set.
+std::optional<int64_t> room_under_ulimits();
+// The machine's available memory, or less under a control group's limit or those.
 size_t available_memory(const std::filesystem::path& root = "/");
 
 size_t peak_resident_bytes();

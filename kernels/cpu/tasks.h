@@ -16,6 +16,9 @@ namespace ddpm::cpu {
 // OpenBLAS, as distributions build it, has buffers for this many callers at once.
 constexpr int kMostWorkers = 64;
 
+// Set during a replay: see contention.h.
+inline thread_local int thread_limit = INT32_MAX;
+
 inline int count_workers(int threads, int64_t tasks) {
   return static_cast<int>(lesser<int64_t>(lesser(threads, kMostWorkers), tasks));
 }
@@ -24,6 +27,7 @@ inline int count_workers(int threads, int64_t tasks) {
 // worker takes one run of consecutive tasks.
 template <class Run>
 void for_each_task(int threads, int64_t tasks, const Run& run) {
+  threads = lesser(threads, thread_limit);
   const int workers = count_workers(threads, tasks);
   // The team keeps its full size, since OpenMP ends and restarts threads when that changes.
 #pragma omp parallel num_threads(threads) if (workers > 1)

@@ -66,7 +66,8 @@ struct ReverseStepBody : ReverseStep {
   // Where the image is known, x is a fresh draw of the forward process instead.
   DDPM_BOTH Pack<V> keep_known(const ReverseRow& row, const Pack<V>& next, int image,
                                uint32_t element) const {
-    const Pack<V> free = load<V>(mask + element), given = load<V>(known + element);
+    const uint32_t at = image * known_stride + element;
+    const Pack<V> free = load<V>(mask + at), given = load<V>(known + at);
     const Pack<V> z = key.of_image(image, kKnownStream).template normal<V>(element);
     return pack_of<V>([&](int i) {
       const float noised = row.known_signal * given[i] + row.known_noise * z[i];

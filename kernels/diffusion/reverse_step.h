@@ -45,8 +45,9 @@ struct ReverseStep : Denoised {
   float clip;               // the limit on |x̂0|; 0 for none
   const float* thresholds;  // or null; for each image q, and x̂0 ← clamp(x̂0, ±q) / q
   float* previous_x0;       // or null
-  // Inpainting, or null: one image, and one mask that is 1 where x is free and 0 where it is known.
+  // Inpainting, or null: an image, and a mask that is 1 where x is free and 0 where it is known.
   const float *known, *mask;
+  uint32_t known_stride = 0;  // 0 if the whole batch shares them, or else `values`
 };
 extern const Kernel<ReverseStep> reverse_step;
 

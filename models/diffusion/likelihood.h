@@ -14,6 +14,9 @@ namespace ddpm {
 
 enum class Metric { loss, bpd };
 
+// More noise is easier to predict, so the schedule with more of it always has the lower loss.
+constexpr const char* kLossCaveat = " (comparable only on the same data and noise schedule)";
+
 struct ScoringOptions {
   Metric metric = Metric::loss;
   Variance variance = Variance::small;  // of the bound

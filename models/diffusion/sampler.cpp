@@ -21,15 +21,13 @@ struct Sampler::State {
   Mixture start;  // of the image and the noise
   Randomness randomness;
   Tensor table, x, t, labels;
-  Tensor every_t, row;
+  Tensor every_t, row, known, mask;
   std::optional<Program> program, once_a_draw;
 
   int network_batch() const { return guided ? 2 * batch : batch; }
   Shape batch_shape(int count) const { return {count, shape.height, shape.width, shape.channels}; }
 
-  Tensor one_image(const std::vector<float>& values) const {
-    return values.empty() ? Tensor{} : Tensor::from(values, batch_shape(1));
-  }
+  int given_images() const { return static_cast<int>(std::ssize(options.image) / shape.values()); }
 
   void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
     const NoGrad no_grad;
@@ -58,7 +56,6 @@ struct Sampler::State {
     }
     const bool multistep = options.kind == SamplerKind::dpm_solver;
     const Tensor previous_x0 = multistep ? Tensor::zeros(batch_shape(batch)) : Tensor{};
-    const Tensor mask = one_image(options.mask), known = mask ? one_image(options.image) : Tensor{};
     launch(kernels::reverse_step, [=, this](Operands& use) {
       return kernels::ReverseStep{
           denoised(use),
@@ -67,7 +64,8 @@ struct Sampler::State {
           use.read(thresholds).as<float>(),
           use.update(previous_x0).as<float>(),
           use.read(known).as<float>(),
-          use.read(mask).as<float>()};
+          use.read(mask).as<float>(),
+          static_cast<uint32_t>(given_images() > 1 ? shape.values() : 0)};
     });
     launch(kernels::next_row, [this](Operands& use) {
       return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
@@ -88,8 +86,13 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
                                            Randomness(options.seed)})) {
   State& s = *state_;
   DDPM_REQUIRE(with_labels || !s.guided, "guidance needs labels");
-  DDPM_REQUIRE(options.image.empty() || std::ssize(options.image) == shape.values(),
+  DDPM_REQUIRE(options.image.empty() || std::ssize(options.image) == shape.values() ||
+                   std::ssize(options.image) == batch * shape.values(),
                "the image has {} values, not {}", options.image.size(), shape.values());
+  if (!options.mask.empty()) {
+    s.mask = Tensor::from(options.mask, s.batch_shape(s.given_images()));
+    s.known = Tensor::from(options.image, s.batch_shape(s.given_images()));
+  }
   if (!options.image.empty()) s.start = diffusion.schedule.forward(s.rows[0].t);
 
   std::vector<kernels::ReverseRow> with_spare = s.rows;
@@ -130,6 +133,17 @@ void Sampler::set_labels(const std::vector<int32_t>& labels) {
   state_->labels.view(0, {state_->batch}).upload(labels.data());
 }
 
+void Sampler::set_image(std::vector<float> image, const std::vector<float>& mask) {
+  State& s = *state_;
+  DDPM_REQUIRE(image.size() == s.options.image.size() && mask.size() == s.options.mask.size(),
+               "this sampler takes an image of {} values and a mask of {}, not {} and {}",
+               s.options.image.size(), s.options.mask.size(), image.size(), mask.size());
+  s.options.image = std::move(image);
+  if (!s.mask) return;
+  s.known.upload(s.options.image.data());
+  s.mask.upload(mask.data());
+}
+
 std::vector<float> Sampler::starting_point(int64_t first_image) const {
   const State& s = *state_;
   const int64_t values = s.shape.values();
@@ -138,8 +152,10 @@ std::vector<float> Sampler::starting_point(int64_t first_image) const {
     const std::span<float> image = std::span(x).subspan(n * values, values);
     const auto index = static_cast<uint32_t>(first_image + n);
     Random{s.options.seed, 0, kernels::kReverseStreams, index}.fill_normal(image);
-    for (size_t i = 0; i < s.options.image.size(); ++i) {
-      image[i] = s.start.signal * s.options.image[i] + s.start.noise * image[i];
+    if (s.options.image.empty()) continue;
+    const float* given = &s.options.image[n % s.given_images() * values];
+    for (int64_t i = 0; i < values; ++i) {
+      image[i] = s.start.signal * given[i] + s.start.noise * image[i];
     }
   }
   return x;

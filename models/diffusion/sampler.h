@@ -45,7 +45,8 @@ struct SamplerOptions {
   double guidance = 1;
   int no_label = 0;
 
-  // Editing. `image` is noised to this share of the steps, and only those are taken.
+  // Editing. `image` is noised to this share of the steps, and only those are taken. It is one
+  // image, or one for each of the batch.
   std::vector<float> image = {};
   double strength = 1;
   // Inpainting: shaped as `image`, 1 where to draw and 0 where to keep it.
@@ -76,6 +77,8 @@ class Sampler {
   int steps() const;
   // One for each image of the batch, until set again.
   void set_labels(const std::vector<int32_t>& labels);
+  // Replaces the options' image and mask by others of the same sizes.
+  void set_image(std::vector<float> image, const std::vector<float>& mask = {});
 
   // The images numbered from `first_image`, neither clamped nor rounded.
   std::vector<float> draw(int64_t first_image = 0, const OnStep& on_step = {});

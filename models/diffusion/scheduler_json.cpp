@@ -1,6 +1,10 @@
 #include "models/diffusion/scheduler_json.h"
 
+#include <algorithm>
+
 #include "kernels/core/check.h"
+#include "models/diffusion/names.h"
+#include "models/diffusion/other_schedulers.h"
 
 namespace ddpm {
 namespace {
@@ -49,6 +53,28 @@ SamplerOptions read_sampling_defaults(ConfigReader& in) {
   return o;
 }
 
+// Where diffusers takes null as the default, or may never look at the value.
+void erase_nulls(Json& json) {
+  for (const char* key :
+       {"variance_type", "predict_epsilon", "beta_schedule", "beta_start", "beta_end",
+        "steps_offset", "clip_sample_range", "dynamic_thresholding_ratio", "sample_max_value"}) {
+    if (json.contains(key) && json[key].is_null()) json.erase(key);
+  }
+}
+
+// The other classes end their rescaled schedule just above zero, so that σ stays finite.
+ScheduleOptions with_least_signal(const ScheduleOptions& rescaled) {
+  const Schedule schedule(rescaled);
+  const int last = schedule.timesteps() - 1;
+  ScheduleOptions options = rescaled;
+  options.zero_snr = false;
+  options.betas.clear();
+  for (int t = 0; t < last; ++t) options.betas.push_back(schedule.beta(t));
+  // A cosine schedule is below that already, one step earlier.
+  options.betas.push_back(std::max(1 - 0x1p-24 / schedule.alpha_bar(last - 1), 0.5));
+  return options;
+}
+
 }  // namespace
 
 void warn_of_schedule(const Schedule& schedule, const OnNotice& on_notice) {
@@ -65,11 +91,17 @@ SchedulerConfig scheduler_for(const Diffusion& diffusion, SamplerOptions samplin
   return {diffusion, std::move(sampling)};
 }
 
-SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
+SchedulerConfig read_scheduler_config(const Json& given, const std::string& source,
                                       const OnNotice& on_notice) {
+  bool wants_dpm_solver = false;
+  Json json = as_ddpm_scheduler(given, source, wants_dpm_solver);
+  erase_nulls(json);
+  const std::string name = given.value("_class_name", kSchedulerClasses[0]);
+  const bool is_other = !name.starts_with("DDPM") && !name.starts_with("DDIM");
   ConfigReader in(json, source);
   SchedulerConfig config;
   config.sampling = read_sampling_defaults(in);
+  if (wants_dpm_solver) config.sampling.kind = SamplerKind::dpm_solver;
   Diffusion& diffusion = config.diffusion;
   const ScheduleOptions schedule = read_schedule_options(in);
   diffusion.prediction = static_cast<Prediction>(in.choice("prediction_type", kPredictionTypes));
@@ -79,10 +111,16 @@ SchedulerConfig read_scheduler_config(const Json& json, const std::string& sourc
   diffusion.direct_variance = kVarianceTypes[variance] == "learned";
   in.report_unknown_keys(on_notice);
   try {
-    diffusion.schedule = Schedule(schedule);
+    diffusion.schedule =
+        Schedule(is_other && schedule.zero_snr ? with_least_signal(schedule) : schedule);
     diffusion.check();
   } catch (const Error& error) {
     fail("{}: {}", source, error.what());
+  }
+  if (is_other && on_notice) {
+    on_notice(
+        fmt::format("{} is not built in: its noise schedule is kept, and the default sampler is {}",
+                    name, kSamplers.of(config.sampling.kind)));
   }
   return config;
 }
@@ -94,7 +132,7 @@ Json scheduler_config_json(const SchedulerConfig& config) {
     return names.at(static_cast<size_t>(value));
   };
   Json json;
-  json["_class_name"] = name(kSchedulerClasses, sampling.kind);
+  json["_class_name"] = kSchedulerClasses[sampling.kind == SamplerKind::ddpm ? 0 : 1];
   json["num_train_timesteps"] = schedule.timesteps;
   json["beta_schedule"] = name(kBetaSchedules, schedule.kind);
   json["beta_start"] = schedule.beta_start;

@@ -76,6 +76,16 @@ void write_checkpoint(const Path& path, const CheckpointNotes& notes, const Trai
       {{"ddpm_checkpoint", manifest}, {"ddpm_checkpoint_crc32", text_checksum(manifest)}});
 }
 
+DataIdentity read_data_identity(const Path& checkpoint) {
+  try {
+    const Json data =
+        verified_manifest(SafetensorsFile(checkpoint), checkpoint.string()).at("data");
+    return {data.at("count"), data.at("fingerprint")};
+  } catch (const Json::exception& error) {
+    fail("{} is not a whole checkpoint: {}", checkpoint.string(), error.what());
+  }
+}
+
 CheckpointFile::CheckpointFile(const Path& path) : source_(path.string()), file_(path) {
   try {
     const Json manifest = verified_manifest(file_, source_);

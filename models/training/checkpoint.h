@@ -30,6 +30,9 @@ struct CheckpointNotes {
 void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
                       const Layout& layout, int batch);
 
+// From the header alone.
+DataIdentity read_data_identity(const Path& checkpoint);
+
 class CheckpointFile {
  public:
   // Verifies every checksum.

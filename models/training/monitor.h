@@ -16,17 +16,25 @@ class Monitor {
   Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks);
 
   bool can_score() const { return scorer_.has_value(); }
+  // Both ask `should_stop` after every pass of the network, and give nothing if it says so.
+  using ShouldStop = std::function<bool()>;
   // Collective; the figure is on rank 0.
-  double held_out_loss(const Tensor& weights, ProcessGroup& group);
-  Picture preview(const Tensor& weights);
+  std::optional<double> held_out_loss(const Tensor& weights, ProcessGroup& group,
+                                      const ShouldStop& should_stop);
+  std::optional<Picture> preview(const Tensor& weights, const ShouldStop& should_stop);
+  // On a few training images: enough to tell weights that have diverged.
+  double quick_loss(const Tensor& weights);
+  double quick_loss();
 
  private:
-  void with_weights(const Tensor& weights, const std::function<void()>& work) const;
+  // False if the work was stopped.
+  bool with_weights(const Tensor& weights, const std::function<void()>& work) const;
 
   Parameters* parameters_;
   Tensor trained_;  // where the weights that are being trained wait meanwhile
   ImageShape shape_;
   int classes_, preview_batch_;
+  Scorer probe_;
   std::optional<Scorer> scorer_;
   std::optional<Sampler> sampler_;
 };

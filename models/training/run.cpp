@@ -13,6 +13,8 @@ namespace ddpm {
 namespace {
 
 constexpr int kMostSkippedInARow = 10;
+// Weights have diverged if their loss is this many times that at the start, or of noise.
+constexpr double kDivergedLoss = 1e4;
 // The host looks up this often: rarely enough to cost a GPU nothing, often enough to stop promptly.
 constexpr double kSecondsBetweenLooks = 0.25;
 
@@ -60,6 +62,7 @@ class Run {
         notes_{contents.options, contents.model,
                DataIdentity{data.train.count(), data.train.fingerprint()}},
         write_model_(contents.write_model),
+        sound_options_(contents.sound_options),
         run_(run),
         folder_(run.folder ? &*run.folder : nullptr) {
     if (!options_.stream) options_.stream = streams_by_default(data.train);
@@ -89,8 +92,9 @@ class Run {
     std::optional<StopSignals> signals;
     if (options_.stop_on_signal) signals.emplace();
     if (folder_) {
-      folder_->begin(notes_.options, steps_->step());
-      log_.emplace(run_.paths, steps_->step());
+      folder_->begin(notes_.options, steps_->step(), options_.on_notice);
+      log_.emplace(run_.paths, steps_->step(), options_.on_notice);
+      first_loss_ = monitor_->quick_loss();
     }
     const double deadline = seconds_now() + 60 * options_.max_minutes.value_or(INFINITY);
     const int64_t first_step = steps_->step();
@@ -99,10 +103,9 @@ class Run {
       notice(fmt::format("the run is finished: raise {} to go further", run_.names.steps));
     while (!ending) {
       const std::vector<kernels::StepRecord> records = take_steps();
-      const bool stopped = on_any_rank(signals && StopSignals::received() != 0),
-                 out_of_time = on_any_rank(seconds_now() > deadline);
-      ending = stopped || out_of_time || steps_->step() == options_.steps;
-      report(records, /*is_last=*/ending && !stopped);
+      ending = on_any_rank(seconds_now() > deadline) || steps_->step() == options_.steps;
+      report(records, /*is_last=*/ending);
+      ending |= on_any_rank(is_signalled());
       check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step : 0);
       // While steps are being skipped, a save could push out the last checkpoint that works.
       save_is_due |= is_due(options_.save_every);
@@ -126,6 +129,7 @@ class Run {
   }
 
   bool on_any_rank(bool here) const { return run_.group.maximum(here ? 1 : 0) == 1; }
+  bool is_signalled() const { return options_.stop_on_signal && StopSignals::received() != 0; }
   bool is_due(int64_t every) const { return every > 0 && steps_->step() % every == 0; }
 
   // As many as take about kSecondsBetweenLooks, but not past anything that is due.
@@ -149,8 +153,10 @@ class Run {
   void report(const std::vector<kernels::StepRecord>& records, bool is_last) {
     const int64_t step = steps_->step();
     summary_.held_out_loss.reset();
-    if (monitor_->can_score() && (is_last || is_due(options_.eval_every))) {
-      summary_.held_out_loss = monitor_->held_out_loss(steps_->ema(), run_.group);
+    // A signal cuts scores and previews short: the save must not wait for them.
+    const auto is_stopped = [&] { return on_any_rank(is_signalled()); };
+    if (monitor_->can_score() && (is_last || is_due(options_.eval_every)) && !is_stopped()) {
+      summary_.held_out_loss = monitor_->held_out_loss(steps_->ema(), run_.group, is_stopped);
     }
     if (!log_) return;
     int64_t number = step - std::ssize(records);
@@ -161,15 +167,18 @@ class Run {
       summary_.loss = std::lerp(summary_.loss.value_or(record.loss), double{record.loss}, 0.05);
     }
     log_->speed(step, *summary_.images_per_second);
-    if (options_.preview_every > 0 && (is_last || is_due(options_.preview_every))) {
-      log_->preview(step, monitor_->preview(steps_->ema()));
+    if (options_.preview_every > 0 && (is_last || is_due(options_.preview_every)) &&
+        !is_signalled()) {
+      const auto grid = monitor_->preview(steps_->ema(), [&] { return is_signalled(); });
+      if (grid) log_->preview(step, *grid);
     }
     log_->flush();
     folder_->check_save();
     summary_.step = step;
     if (options_.on_progress) options_.on_progress(summary_);
     if (summary_.held_out_loss) {
-      notice(fmt::format("step {}: held-out loss {:.4f}", step, *summary_.held_out_loss));
+      notice(fmt::format("step {}: held-out loss {:.4f}{}", step, *summary_.held_out_loss,
+                         std::exchange(has_scored_, true) ? "" : kLossCaveat));
     }
   }
 
@@ -189,20 +198,37 @@ class Run {
       if (skipped_in_a_row_ < kMostSkippedInARow &&
           (all_steps == 0 || skipped_in_a_row_ < all_steps))
         continue;
-      if (folder_) folder_->finish_save();
-      const std::vector<Path> kept = run_.paths.checkpoints();
-      fail(
-          "the gradient has not been finite from step {} to step {}, so training has stopped; {}. "
-          "Try a lower {}",
-          number - skipped_in_a_row_ + 1, number,
-          kept.empty() ? "no checkpoint had been saved"
-                       : "the last checkpoint is " + kept[0].string(),
-          run_.names.learning_rate);
+      stop_diverged(fmt::format("the gradient has not been finite from step {} to step {}",
+                                number - skipped_in_a_row_ + 1, number));
+    }
+  }
+
+  [[noreturn]] void stop_diverged(const std::string& sign) {
+    if (folder_) folder_->finish_save();
+    if (folder_ && sound_options_) folder_->write_options(*sound_options_);
+    const std::vector<Path> kept = run_.paths.checkpoints();
+    fail("{}, so training has diverged and has stopped; {}. Try a lower {}", sign,
+         kept.empty() ? "no checkpoint had been saved"
+                      : "the last checkpoint is " + kept[0].string(),
+         run_.names.learning_rate);
+  }
+
+  // Finite weights can still be useless, and the last step's have not been tried yet.
+  void check_weights() {
+    const double limit =
+        kDivergedLoss * (first_loss_ > 1 && std::isfinite(first_loss_) ? first_loss_ : 1);
+    for (const double loss : {monitor_->quick_loss(), monitor_->quick_loss(steps_->ema())}) {
+      if (loss <= limit) continue;
+      stop_diverged(
+          fmt::format("the weights of step {} give a loss of {:.3g}", steps_->step(), loss));
     }
   }
 
   void save() {
     if (!folder_) return;
+    log_->flush();
+    check_weights();
+    sound_options_.reset();
     for (const auto& [key, choice] : current_device()->libraries().choices()) {
       notes_.plans[key] = choice;  // it may replace one that was gone, or wrong
     }
@@ -213,6 +239,7 @@ class Run {
   TrainerOptions options_;
   CheckpointNotes notes_;
   WriteModel write_model_;
+  std::optional<std::string> sound_options_;
   OpenRun& run_;
   RunFolder* folder_;  // only on rank 0
   std::optional<TrainingStep> steps_;
@@ -222,15 +249,16 @@ class Run {
   TrainingSummary summary_;
   int64_t steps_between_looks_ = 1;
   int skipped_in_a_row_ = 0;
-  double seconds_stepping_ = 0, images_seen_ = 0;
+  bool has_scored_ = false;
+  double first_loss_ = 0, seconds_stepping_ = 0, images_seen_ = 0;
 };
 
 }  // namespace
 
 OpenRun::OpenRun(const Path& root, bool resume, const OptionNames& option_names,
-                 ProcessGroup& ranks)
+                 ProcessGroup& ranks, const std::vector<Path>& inputs)
     : paths{root}, names(option_names), group(ranks) {
-  if (group.rank() == 0) folder.emplace(paths, resume, names);
+  if (group.rank() == 0) folder.emplace(paths, resume, names, inputs);
   group.maximum(0);  // the others read the folder only once rank 0 holds it
   if (resume) checkpoint = read_newest_checkpoint(paths);
   const int64_t step = checkpoint ? checkpoint->step() : 0;

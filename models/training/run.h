@@ -16,7 +16,9 @@ constexpr int kMostAccumulations = 256;
 
 // A run's folder, held against other processes, and its newest checkpoint. Every rank makes one.
 struct OpenRun {
-  OpenRun(const Path& root, bool resume, const OptionNames& option_names, ProcessGroup& ranks);
+  // A new run's folder may hold its `inputs`.
+  OpenRun(const Path& root, bool resume, const OptionNames& option_names, ProcessGroup& ranks,
+          const std::vector<Path>& inputs = std::vector<Path>());
 
   RunPaths paths;
   OptionNames names;
@@ -30,6 +32,8 @@ struct RunContents {
   std::string options;  // as options.toml
   Json model;
   WriteModel write_model;
+  // What options.toml goes back to, if the options that a resume changed make it diverge.
+  std::optional<std::string> sound_options = std::nullopt;
 };
 
 // It takes the folder from `run`, and needs `options.on_notice`.

@@ -18,8 +18,11 @@ std::map<int64_t, Path, std::greater<>> files_by_step(const RunPaths& paths,
                                                       Path (RunPaths::*path_at)(int64_t) const) {
   std::map<int64_t, Path, std::greater<>> files;
   const Path folder = (paths.*path_at)(0).parent_path();
-  if (!fs::is_directory(folder)) return files;
-  for (const auto& entry : fs::directory_iterator(folder)) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  DDPM_REQUIRE(!error || !fs::is_directory(folder), "cannot list {}: {}", shown(folder),
+               error.message());
+  for (const auto& entry : entries) {
     const std::string name = entry.path().filename().string();
     int64_t step = 0;
     std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
@@ -33,7 +36,65 @@ void sync_file(const Path& path) {
   if (::fsync(InputFile(path).descriptor()) != 0) fail_from_errno("sync", path);
 }
 
+// Returns a warning, since a log must never cost a save.
+std::string sync_logs(const RunPaths& paths) {
+  std::string warning;
+  for (const Path& log : {paths.metrics(), paths.events()}) {
+    try {
+      if (fs::is_regular_file(log)) sync_file(log);
+    } catch (const std::runtime_error& error) {
+      warning = fmt::format("warning: {}; the run is saved all the same", error.what());
+    }
+  }
+  return warning;
+}
+
+void write_snapshot(const RunPaths& paths, const Path& options, const Snapshot& saved) {
+  const Path checkpoint = paths.checkpoint(saved.state.step);
+  if (!fs::exists(options)) {
+    make_folder(paths.root);
+    write_atomically(options, saved.notes.options);
+  }
+  make_folder(checkpoint.parent_path());
+  sync_folder(paths.root);
+  write_checkpoint(checkpoint, saved.notes, saved.state, saved.layout, saved.batch);
+  saved.write_model(paths.model(), saved.layout, saved.state.ema);
+  // Never the one just written, whatever has been put beside it.
+  int kept = 0;
+  for (const auto& [step, path] : files_by_step(paths, &RunPaths::checkpoint)) {
+    if (step <= saved.state.step && ++kept > saved.keep) fs::remove(path);
+  }
+}
+
+// Whether all that the folder holds are inputs, under names that the run will not write to.
+bool holds_only_inputs(const RunPaths& paths, const std::vector<Path>& inputs) {
+  for (const auto& entry : fs::directory_iterator(paths.root)) {
+    const auto is_input = [&](const Path& input) {
+      std::error_code missing;
+      const Path inside =
+          fs::weakly_canonical(input, missing).lexically_relative(fs::canonical(paths.root));
+      return fs::equivalent(entry, input, missing) ||
+             (!inside.empty() && *inside.begin() == entry.path().filename());
+    };
+    const Path& path = entry.path();
+    const bool is_taken = path == paths.model() || path == paths.metrics() ||
+                          path == paths.preview(0).parent_path() || path == paths.spare_options();
+    if (is_taken || !std::any_of(inputs.begin(), inputs.end(), is_input)) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+Path RunPaths::options() const {
+  return fs::exists(spare_options()) ? spare_options() : usual_options();
+}
+
+bool RunPaths::holds_run() const {
+  return !checkpoints().empty() || fs::exists(spare_options()) ||
+         (fs::exists(usual_options()) && (fs::exists(checkpoint(0).parent_path()) ||
+                                          fs::exists(metrics()) || fs::exists(model())));
+}
 
 Path RunPaths::checkpoint(int64_t step) const {
   return root / "checkpoints" / fmt::format("step-{:08}.safetensors", step);
@@ -69,17 +130,23 @@ std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths) {
   return std::nullopt;
 }
 
-RunFolder::RunFolder(RunPaths paths, bool resume, const OptionNames& names)
+RunFolder::RunFolder(RunPaths paths, bool resume, const OptionNames& names,
+                     const std::vector<Path>& inputs)
     : paths_(std::move(paths)), names_(names), made_folder_(!fs::exists(paths_.root)) {
   const std::string name = paths_.root.string();
   make_folder(paths_.root);
   lock_.emplace(paths_.root);
-  const bool is_run = fs::exists(paths_.options()) || !paths_.checkpoints().empty();
+  const bool is_run = paths_.holds_run();
   DDPM_REQUIRE(resume || !is_run,
                "{} already holds a run: add {} to go on with it, or choose another {}", name,
                names.resume, names.folder);
   remove_unfinished_files(paths_.root);
-  DDPM_REQUIRE(is_run || fs::is_empty(paths_.root),
+  // A run that was killed at once has left only its options.
+  std::vector<Path> allowed = inputs;
+  if (resume) allowed.push_back(paths_.usual_options());
+  options_ =
+      !is_run && fs::exists(paths_.usual_options()) ? paths_.spare_options() : paths_.options();
+  DDPM_REQUIRE(is_run || holds_only_inputs(paths_, allowed),
                "{} is not empty and holds no run: choose another {}", name, names.folder);
   DDPM_REQUIRE(!paths_.checkpoints().empty() || !fs::exists(paths_.model()),
                "{0} holds a model but no checkpoint to resume from: fine-tune it with {1} {0} "
@@ -93,11 +160,15 @@ RunFolder::~RunFolder() {
   if (made_folder_) fs::remove(paths_.root, not_empty);
 }
 
-void RunFolder::begin(const std::string& options, int64_t step) const {
-  write_atomically(paths_.options(), options);
-  for (const Path& file : {paths_.checkpoint(0), paths_.preview(0)}) {
-    make_folder(file.parent_path());
-    remove_unfinished_files(file.parent_path());
+void RunFolder::begin(const std::string& options, int64_t step, OnNotice on_notice) {
+  on_notice_ = std::move(on_notice);
+  write_options(options);
+  make_folder(paths_.checkpoint(0).parent_path());
+  remove_unfinished_files(paths_.checkpoint(0).parent_path());
+  std::error_code said_by_the_log;
+  if (const Path previews = paths_.preview(0).parent_path();
+      !fs::create_directory(previews, said_by_the_log) && !said_by_the_log) {
+    remove_unfinished_files(previews);
   }
   for (const auto& [shown_step, path] : files_by_step(paths_, &RunPaths::preview)) {
     if (shown_step > step) fs::remove(path);
@@ -108,30 +179,34 @@ void RunFolder::begin(const std::string& options, int64_t step) const {
 
 void RunFolder::save(Snapshot snapshot) {
   finish_save();
-  saving_ = std::async(std::launch::async, [paths = paths_, names = names_,
+  saving_ = std::async(std::launch::async, [paths = paths_, names = names_, options = options_,
                                             saved = std::move(snapshot)] {
     const TrainingState& state = saved.state;
     DDPM_REQUIRE(all_finite(state.weights) && all_finite(state.ema) &&
                      all_finite(state.first_moments) && all_finite(state.second_moments),
                  "step {} was not saved, because a weight or a moment has overflowed: lower {}",
                  state.step, names.learning_rate);
-    sync_file(paths.metrics());
-    sync_file(paths.events());
-    sync_folder(paths.root);
-    write_checkpoint(paths.checkpoint(state.step), saved.notes, state, saved.layout, saved.batch);
-    saved.write_model(paths.model(), saved.layout, state.ema);
-    const std::vector<Path> all = paths.checkpoints();
-    for (size_t i = saved.keep; i < all.size(); ++i) fs::remove(all[i]);
+    std::string warning = sync_logs(paths);
+    constexpr int kMostTries = 3;  // a folder may be removed under the very write
+    for (int tries = 1;; ++tries) {
+      try {
+        write_snapshot(paths, options, saved);
+        return warning;
+      } catch (const MissingFile&) {
+        if (tries == kMostTries) throw;
+      }
+    }
   });
 }
 
 void RunFolder::check_save() {
   if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-    saving_.get();
+    finish_save();
 }
 
 void RunFolder::finish_save() {
-  if (saving_.valid()) saving_.get();
+  if (!saving_.valid()) return;
+  if (const std::string warning = saving_.get(); !warning.empty()) on_notice_(warning);
 }
 
 }  // namespace ddpm

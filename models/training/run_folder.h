@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/io/config_reader.h"
 #include "models/training/checkpoint.h"
 
 namespace ddpm {
@@ -12,7 +13,12 @@ namespace ddpm {
 struct RunPaths {
   Path root;
 
-  Path options() const { return root / "options.toml"; }
+  // Where a user's own options.toml lay in the folder first, the run's lie beside it.
+  Path usual_options() const { return root / "options.toml"; }
+  Path spare_options() const { return root / "resolved-options.toml"; }
+  Path options() const;
+  // Whether a run has begun here.
+  bool holds_run() const;
   Path model() const { return root / "model"; }
   Path metrics() const { return root / "metrics.jsonl"; }
   Path events() const { return root / "events.out.tfevents.0.ddpm"; }
@@ -41,16 +47,18 @@ struct Snapshot {
 // Only one process at a time has a run's folder.
 class RunFolder {
  public:
-  // Refuses a folder with anything in it, unless it is a run and is to be resumed. It writes
-  // nothing, and a folder that it had to make goes again if nothing is written.
-  RunFolder(RunPaths paths, bool resume, const OptionNames& names);
+  // Refuses a folder with anything in it but the run's `inputs`, unless it is a run and is to be
+  // resumed. It writes nothing, and a folder that it had to make goes again if nothing is written.
+  RunFolder(RunPaths paths, bool resume, const OptionNames& names, const std::vector<Path>& inputs);
   ~RunFolder();
 
   // Clears away what a killed run left after `step`, and writes the options.
-  void begin(const std::string& options, int64_t step) const;
+  void begin(const std::string& options, int64_t step, OnNotice on_notice);
+  void write_options(const std::string& options) const { write_atomically(options_, options); }
 
   // Returns at once, unless the last save is still being written. In the background it syncs the
-  // logs, writes the checkpoint, then the model, and only then removes old checkpoints.
+  // logs, writes the checkpoint, then the model, and only then removes old checkpoints. Folders
+  // that have gone are made again.
   void save(Snapshot snapshot);
   // Both throw what a save in the background ran into.
   void check_save();
@@ -61,7 +69,9 @@ class RunFolder {
   OptionNames names_;
   bool made_folder_;
   std::optional<FolderLock> lock_;
-  std::future<void> saving_;
+  Path options_;
+  OnNotice on_notice_;
+  std::future<std::string> saving_;  // gives a warning, or nothing
 };
 
 }  // namespace ddpm

@@ -26,10 +26,23 @@ std::string json_number(float value) {
 
 }  // namespace
 
-RunLog::RunLog(const RunPaths& paths, int64_t last_step)
-    : paths_(paths),
-      metrics_(paths.metrics(), metrics_length_through(paths.metrics(), last_step)),
-      events_(paths.events(), last_step) {}
+RunLog::RunLog(RunPaths paths, int64_t last_step, OnNotice on_notice)
+    : paths_(std::move(paths)),
+      first_step_(last_step),
+      on_notice_(std::move(on_notice)),
+      events_(paths_.events(), last_step) {
+  flush();
+}
+
+void RunLog::attempt(const std::string& what, const std::function<void()>& write) {
+  try {
+    write();
+    failing_.erase(what);
+  } catch (const Error& error) {
+    if (!failing_.insert(what).second) return;
+    on_notice_(fmt::format("warning: {}; training goes on without {}", error.what(), what));
+  }
+}
 
 void RunLog::step(int64_t number, const kernels::StepRecord& record,
                   std::optional<double> held_out_loss) {
@@ -51,14 +64,23 @@ void RunLog::speed(int64_t step, double images_per_second) {
 }
 
 void RunLog::preview(int64_t step, const Picture& grid) {
-  write_atomically(paths_.preview(step), encode_png(grid));
+  attempt("this preview", [&] {
+    make_folder(folder_of(paths_.preview(step)));
+    write_atomically(paths_.preview(step), encode_png(grid));
+  });
   events_.image("samples", step, grid);
 }
 
 void RunLog::flush() {
-  metrics_.write(unwritten_);
-  unwritten_.clear();
-  events_.flush();
+  attempt("its log for now", [&] {
+    if (!metrics_) {
+      metrics_.emplace(paths_.metrics(), metrics_length_through(paths_.metrics(), first_step_));
+    }
+    metrics_->write(unwritten_);
+    unwritten_.clear();
+  });
+  if (unwritten_.size() > max_unwritten_log_bytes) unwritten_.clear();
+  attempt("its events for now", [&] { events_.flush(); });
 }
 
 }  // namespace ddpm

@@ -2,18 +2,21 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
+#include "engine/io/config_reader.h"
 #include "engine/io/tensorboard.h"
 #include "kernels/optim/log_step.h"
 #include "models/training/run_folder.h"
 
 namespace ddpm {
 
+// Nothing here throws: a log that cannot be written draws one warning, and is tried again later.
 class RunLog {
  public:
   // Drops whatever a killed run logged after `last_step`, since those steps are taken again.
-  RunLog(const RunPaths& paths, int64_t last_step);
+  RunLog(RunPaths paths, int64_t last_step, OnNotice on_notice);
 
   void step(int64_t number, const kernels::StepRecord& record, std::optional<double> held_out_loss);
   void speed(int64_t step, double images_per_second);
@@ -22,10 +25,15 @@ class RunLog {
   void flush();
 
  private:
+  void attempt(const std::string& what, const std::function<void()>& write);
+
   RunPaths paths_;
-  AppendFile metrics_;
+  int64_t first_step_;
+  OnNotice on_notice_;
+  std::optional<AppendFile> metrics_;
   std::string unwritten_;
   TensorBoardLog events_;
+  std::set<std::string> failing_;
 };
 
 }  // namespace ddpm

@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "engine/io/text.h"
+#include "models/diffusion/names.h"
 #include "models/diffusion/scheduler_json.h"
-#include "models/names.h"
 #include "models/training/run.h"
 #include "models/training/saved_model.h"
 

@@ -55,7 +55,7 @@ struct TrainerOptions {
   // In steps, and also at the end. 0 for none but the last checkpoint.
   int64_t save_every = 500, preview_every = 500, eval_every = 500;
   int keep = 3;  // checkpoints
-  // While steps are taken, SIGINT or SIGTERM on any rank makes all of them save and return.
+  // While steps are taken, SIGINT, SIGTERM or SIGHUP on any rank makes all of them save and return.
   bool stop_on_signal = true;
 
   // Only rank 0 calls these. By default notices go to stderr. Progress comes a few times a second.

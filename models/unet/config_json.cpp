@@ -63,6 +63,11 @@ UNetConfig read_unet_config(const Json& json, const std::string& source,
     in.refuse("class_embed_type", *type, "null, the only kind supported");
   }
   in.find("num_train_timesteps");  // only sizes a learned time embedding
+  // diffusers' training saves these with the EMA.
+  for (const char* key : {"decay", "min_decay", "optimization_step", "update_after_step",
+                          "use_ema_warmup", "inv_gamma", "power"}) {
+    in.find(key);
+  }
 
   UNetConfig c;
   read_sample_size(in, c);

@@ -9,11 +9,12 @@ namespace fs = std::filesystem;
 class Faults : public ProgramTest {
  protected:
   // Starts an endless run, waits for its first model, and then runs `then`. $! is the trainer.
-  Finished while_training(const std::string& then) const {
+  Finished while_training(const std::string& then, const std::string& flags = "",
+                          const std::string& launcher = "") const {
     return shell(fmt::format(
-        "\"$DDPM\" {} --steps 100000 --save-every 2 --threads 1 --out run & "
+        "{} \"$DDPM\" {} --steps 100000 --save-every 2 --threads 1 --out run {} & "
         "while [ ! -e run/model/model_index.json ] && kill -0 $!; do sleep 0.02; done; {}",
-        kMicroRun, then));
+        launcher, kMicroRun, flags, then));
   }
 
   // Fails the first, the second, … call that changes the disk, until a run gets through them all.
@@ -52,13 +53,16 @@ TEST_F(Faults, AKillAtAnyCallOfASaveLosesNothing) {
 
 TEST_F(Faults, AFullDiskAtAnyCallOfASaveIsNamedAndLosesNothing) {
   inject_at_every_call("full", [](const Finished& run) {
-    EXPECT_EQ(run.status, 1);
-    EXPECT_THAT(run.err, ::testing::ContainsRegex("ddpm: .*No space left on device"));
+    // A log's failure is only a warning.
+    EXPECT_THAT(run.err,
+                ::testing::ContainsRegex(fmt::format("{}: .*No space left on device",
+                                                     run.status == 0 ? "warning" : "ddpm")));
+    EXPECT_LE(run.status, 1);
   });
 }
 
 TEST_F(Faults, SignalsSaveTheStepReached) {
-  for (const int number : {SIGINT, SIGTERM}) {
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) {
     fs::remove_all(folder / "run");
     EXPECT_EQ(while_training(fmt::format("kill -{} $!; wait $!", number)).status, 128 + number);
     EXPECT_TRUE(fs::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
@@ -127,6 +131,103 @@ TEST_F(Faults, ADivergingRunStopsAndKeepsItsLastGoodCheckpoint) {
   EXPECT_EQ(ddpm("train --out run --resume --steps 5").at("step"), 5);
   EXPECT_EQ(losses("run").size(), 5U);
 }
+
+TEST_F(Faults, WeightsThatHaveDivergedNeverReplaceGoodOnes) {
+  train("--steps 4 --keep 1 --out run");
+  const Path weights = folder / "run/model/unet/diffusion_pytorch_model.safetensors";
+  const std::string good = read_file(weights);
+  for (const char* flags : {"--steps 5", "--steps 9", "--steps 50 --save-every 1"}) {
+    expect_refusal(fmt::format("train --out run --resume --lr 1e4 --warmup 0 {}", flags),
+                   "diverged");
+    EXPECT_THAT(names_under(folder / "run/checkpoints"),
+                ::testing::ElementsAre("step-00000004.safetensors"));
+    EXPECT_TRUE(read_file(weights) == good);
+    EXPECT_THAT(read_file(folder / "run/options.toml"),
+                ::testing::Not(::testing::HasSubstr("lr = 10000")));
+  }
+}
+
+TEST_F(Faults, WhatIsRemovedFromARunningRunIsMadeAgain) {
+  for (const char* gone :
+       {"run/previews run/metrics.jsonl run/events*", "run/checkpoints run/model", "run"}) {
+    fs::remove_all(folder / "run");
+    const Finished run = while_training(
+        fmt::format("kill -STOP $!; rm -r {}; kill -CONT $!; sleep 0.3; kill $!; wait $!", gone),
+        "--preview-every 4");
+    ASSERT_EQ(run.status, 128 + SIGTERM) << gone << run.err;
+    const int step = static_cast<int>(losses("run").size());  // from step 1, with no gap
+    EXPECT_EQ(ddpm(fmt::format("train --out run --resume --steps {}", step + 1)).at("step"),
+              step + 1);
+    EXPECT_TRUE(fs::exists(checkpoint("run", step))) << gone;
+  }
+}
+
+TEST_F(Faults, LogsThatCannotBeWrittenCostNoSave) {
+  train("--steps 1 --out run");
+  const Finished run = shell(
+      "rm -r run/previews run/metrics.jsonl run/events*; touch run/previews; mkdir "
+      "run/metrics.jsonl "
+      "run/events.out.tfevents.0.ddpm; \"$DDPM\" train --out run --resume --steps 4 "
+      "--preview-every 1");
+  EXPECT_EQ(run.status, 0) << run.err;
+  EXPECT_THAT(run.err, HasSubstr("warning: cannot write run/metrics.jsonl"));
+  EXPECT_TRUE(fs::exists(checkpoint("run", 4)));
+}
+
+TEST_F(Faults, AClosedTerminalSavesUnlessItIsIgnored) {
+  EXPECT_EQ(while_training("kill -HUP $!; wait $!", "", "env --default-signal=HUP").status,
+            128 + SIGHUP);
+  EXPECT_TRUE(fs::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
+  fs::remove_all(folder / "run");
+  EXPECT_EQ(while_training("kill -HUP $!; sleep 1; kill $!; wait $!", "", "nohup").status,
+            128 + SIGTERM);
+}
+
+// Scoring at this size takes far longer than the second that it is given.
+TEST_F(Faults, ASignalCutsScoringShortAndTheRunIsSaved) {
+  const Finished run = shell(
+      "\"$DDPM\" train --data data --size 96 --batch 1 --eval-every 1 --device cpu --threads 1 "
+      "--out run & "
+      "while [ ! -e run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; sleep 1; kill -INT $!; "
+      "wait $!");
+  EXPECT_EQ(run.status, 128 + SIGINT) << run.err;
+  EXPECT_FALSE(metrics("run").at(0).contains("held_out_loss"));
+  EXPECT_TRUE(fs::exists(checkpoint("run", 1)));
+}
+
+TEST_F(Faults, ClosedStreamsChangeNoFile) {
+  train("--steps 3 --out open");
+  EXPECT_EQ(
+      shell(fmt::format("\"$DDPM\" {} --steps 3 --out closed <&- >&- 2>&-", kMicroRun)).status, 0);
+  EXPECT_EQ(read_file(folder / "closed/metrics.jsonl"), read_file(folder / "open/metrics.jsonl"));
+  const std::string draw = "\"$DDPM\" sample --model open --steps 2 --count 70 --out ";
+  EXPECT_EQ(shell(draw + "a.npy && " + draw + "b.npy 2>&- && cmp a.npy b.npy").status, 0);
+}
+
+TEST_F(Faults, ACacheThatIsCutShortGivesOneMessageAndIsMadeAgain) {
+  const Finished run = while_training("truncate -s 4096 cache/data/*.images; wait $!", "--stream");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.err, HasSubstr("ddpm: the cache of the data is damaged"));
+  ddpm("train --out run --resume --max-minutes 0");
+}
+
+#ifndef __SANITIZE_ADDRESS__  // it maps terabytes
+TEST_F(Faults, UnderALimitOnMemoryItWorksOrSaysWhatItNeeds) {
+  int worked = 0, refused = 0;
+  for (const int mebibytes : {200, 350, 500, 650, 800, 20'000}) {
+    const Finished run =
+        shell(fmt::format("ulimit -d {0}000; OMP_NUM_THREADS=2 timeout -s KILL 100 \"$DDPM\" {1} "
+                          "--device cpu --steps 2 --out run{0}",
+                          mebibytes, kMicroRun));
+    ++(run.status == 0 ? worked : refused);
+    if (run.status == 0) continue;
+    EXPECT_EQ(run.status, 1) << mebibytes;
+    EXPECT_THAT(run.err, ::testing::ContainsRegex("ddpm: .*needs [0-9.]+ MiB")) << mebibytes;
+  }
+  EXPECT_GT(worked, 0);
+  EXPECT_GT(refused, 0);
+}
+#endif
 
 // The stored run is never made again: every later release must go on from it.
 TEST_F(Faults, AVersion1CheckpointResumes) {

@@ -1,5 +1,6 @@
 #include "kernels/cpu/host_limits.h"
 
+#include "kernels/cpu/contention.h"
 #include "tests/support/files.h"
 
 namespace ddpm::test {
@@ -48,6 +49,13 @@ TEST_F(HostLimits, Version1LimitsOfAContainerBind) {
              "inactive_file 1\ntotal_inactive_file 600\n");
   EXPECT_EQ(cpu::usable_cores(root.path()), 1);
   EXPECT_EQ(cpu::available_memory(root.path()), 100U);
+}
+
+TEST(Contention, ATeamGivesUpAsManyThreadsAsWaitForACore) {
+  EXPECT_EQ(cpu::threads_with_a_core(2, 0.1), 2);
+  EXPECT_EQ(cpu::threads_with_a_core(2, 0.67), 1);
+  EXPECT_EQ(cpu::threads_with_a_core(16, 8), 8);
+  EXPECT_EQ(cpu::threads_with_a_core(4, 3.9), 1);
 }
 
 }  // namespace

@@ -17,12 +17,12 @@ TEST_F(IdxData, AFolderGivesSplitsAndLabelsGzippedOrNot) {
   put("train-labels-idx1-ubyte", idx_file({2}, "\2\1"));
   put("t10k-images.idx3-ubyte", idx_file({1, 1, 2}, "\5\xff"));
   put("t10k-images.idx3-ubyte.gz", "left over from the download");
-  put("t10k-labels-idx1-ubyte.gz", gzipped(idx_file({1}, "\3")));
+  put("t10k-labels-idx1-ubyte.gz", gzipped(idx_file({1}, "\2")));
   const Data data = load();
   EXPECT_EQ(data.all.shape, (ImageShape{1, 2, 1}));
   EXPECT_THAT(levels(data.all), ElementsAre(1, 2, 3, 4, 5, 255));
   EXPECT_THAT(data.train.labels, ElementsAre(2, 1));
-  EXPECT_THAT(data.train.class_names, ElementsAre("0", "1", "2", "3"));
+  EXPECT_THAT(data.train.class_names, ElementsAre("0", "1", "2"));
   EXPECT_THAT(levels(data.test.value_or(Dataset())), ElementsAre(5, 255));
   EXPECT_THAT(load("train-images-idx3-ubyte.gz").all.labels, ElementsAre(2, 1));
 }
@@ -56,8 +56,7 @@ TEST_F(IdxData, ADamagedGzipIsRefused) {
 TEST_F(IdxData, OtherFilesAreNamedForWhatTheyAre) {
   EXPECT_REFUSED(load("missing"), "missing: No such file");
   EXPECT_REFUSED(load("a.csv", "label,pixel0"), "--data takes");
-  EXPECT_REFUSED(load("a.tgz", gzipped(std::string(257, 'x') + "ustar")), "tar xf");
-  EXPECT_REFUSED(load("a.zip", zip_file({{"a.png", "x"}})), "unpack it");
+  EXPECT_REFUSED(load("a.tgz", gzipped(std::string(257, 'x') + "ustar")), "is an archive");
   EXPECT_REFUSED(load("a.npy", "version https://git-lfs.github.com/spec/v1"), "Git LFS");
 }
 
@@ -201,7 +200,7 @@ TEST_F(NumpyData, AnArchiveGivesLabelsAndSplitsByTheirUsualNames) {
   EXPECT_THAT(load("x.npz", zip_file({{"labels.npy", labels}, {"faces.npy", images}})).all.labels,
               ElementsAre(1, 0));
   const Data keras = load("x.npz", zip_file({{"x_test.npy", npy_file("|u1", "(1, 1, 1)", "c")},
-                                             {"y_test.npy", npy_file("|u1", "(1, 1)", "\2")},
+                                             {"y_test.npy", npy_file("|u1", "(1, 1)", "\1")},
                                              {"x_train.npy", images},
                                              {"y_train.npy", labels},
                                              {"mean.npy", labels}}));
@@ -217,6 +216,47 @@ TEST_F(NumpyData, AnArchiveGivesLabelsAndSplitsByTheirUsualNames) {
   EXPECT_REFUSED(load("x.npz", zip.substr(0, zip.size() - 30)), "cut short");
   zip[zip.find("PK\1\2") + 16] ^= 1;
   EXPECT_REFUSED(load("x.npz", zip), "CRC");
+}
+
+TEST_F(NumpyData, TheTrainingSplitSetsTheClassesAndAnyUsualNameIsTheTestSplit) {
+  const std::string file = zip_file({{"train_images.npy", npy_file("|u1", "(2, 1, 1)", "ab")},
+                                     {"train_labels.npy", npy_file("|u1", "(2,)", "\1\1")},
+                                     {"val_images.npy", npy_file("|u1", "(2, 1, 1)", "cd")},
+                                     {"val_labels.npy", npy_file("|u1", "(2,)", "\2\1")}});
+  const Data data = load("x.npz", file);
+  EXPECT_THAT(data.all.class_names, ElementsAre("0", "1"));
+  EXPECT_THAT(levels(data.test.value()), ElementsAre('d'));
+  EXPECT_THAT(notices, HasSubstr("only the test split has: 2"));
+  request.rules = 1;
+  EXPECT_THAT(levels(load("x.npz").all), ElementsAre('a', 'b'));
+}
+
+TEST_F(NumpyData, LabelsThatAreNoClassesAreNotUsed) {
+  const Data data =
+      load("x.npz", zip_file({{"images.npy", npy_file("|u1", "(2, 1, 1)", "ab")},
+                              {"labels.npy", npy_file("|u1", "(2, 2)", "\1\1\1\1")}}));
+  EXPECT_EQ(data.all.count(), 2);
+  EXPECT_TRUE(data.all.labels.empty());
+  EXPECT_THAT(notices, HasSubstr("labels are not used"));
+}
+
+TEST_F(NumpyData, DownsampledImageNetIsPlanarAndCountsFromOne) {
+  const auto batch = [](const std::string& planes, const std::string& label) {
+    return zip_file({{"data.npy", npy_file("|u1", "(1, 12)", planes)},
+                     {"labels.npy", npy_file("|u1", "(1,)", label)},
+                     {"mean.npy", npy_file("|u1", "(12,)", planes)}});
+  };
+  put("train_data_batch_10.npz", batch("yyyyyyyyyyyy", "\2"));
+  put("train_data_batch_2.npz", batch("abcdefghijkl", "\1"));
+  put("val_data.npz", batch("zzzzzzzzzzzz", "\2"));
+  const Data data = load();
+  EXPECT_EQ(data.all.shape, (ImageShape{2, 2, 3}));
+  EXPECT_EQ(packed<char>(levels(data.train)), "aeibfjcgkdhlyyyyyyyyyyyy");
+  EXPECT_EQ(packed<char>(levels(data.test.value())), "zzzzzzzzzzzz");
+  EXPECT_THAT(data.all.labels, ElementsAre(0, 1, 1));
+  EXPECT_THAT(data.all.class_names, ElementsAre("1", "2"));
+  EXPECT_THAT(notices, HasSubstr("only 2 of ImageNet's 10"));
+  EXPECT_REFUSED(load("x.npy", npy_file("|u1", "(1, 12)", "abcdefghijkl")), "reshape it");
 }
 
 }  // namespace

@@ -207,10 +207,11 @@ TEST_F(LoadedData, ReadingDoesNotKeepTheSetResident) {
   constexpr size_t image_bytes = 1 << 20, count = 96;
   put("pixels", "");
   std::filesystem::resize_file(folder / "pixels", count * image_bytes);
-  const Dataset data({1024, 1024, 1}, DType::u8,
-                     std::make_shared<const PixelStore>(InputFile(folder / "pixels"), 0,
-                                                        image_bytes, std::vector<uint32_t>(count)));
   std::vector<std::byte> image(image_bytes);
+  const Dataset data(
+      {1024, 1024, 1}, DType::u8,
+      std::make_shared<const PixelStore>(InputFile(folder / "pixels"), 0, image_bytes,
+                                         std::vector(count, checksum_of(image))));
   const int64_t before = mapped_mib();
   for (size_t i = 0; i < count - 1; ++i) data.copy_images(i, 1, image.data());
   EXPECT_LT(mapped_mib() - before, 48);

@@ -1,3 +1,8 @@
+#include <fmt/core.h>
+
+#include <thread>
+
+#include "engine/data/given_image.h"
 #include "tests/data/fixture.h"
 
 namespace ddpm::test {
@@ -71,6 +76,12 @@ TEST_F(ImageFolder, CmykFloatsBmpAndPgmAreRead) {
   EXPECT_THAT(levels(load("a.pgm", "P5 2 1 15\n\x0f\x01").all), ElementsAre(255, 17));
 }
 
+TEST_F(ImageFolder, BmpFilesAreReadOnMoreThreadsThanThereAreCores) {
+  for (int i = 0; i < 200; ++i) put(fmt::format("{}.bmp", i), bmp_file(std::vector(12, 99)));
+  request.threads = 2 * static_cast<int>(std::thread::hardware_concurrency());
+  EXPECT_EQ(levels(load().all), std::vector(800, 99));
+}
+
 TEST_F(ImageFolder, SubFoldersAreClassesAndJunkIsSkipped) {
   put("é b/deep/er.png", one_pixel(4));
   put("cats/b.png", one_pixel(2));
@@ -111,6 +122,92 @@ TEST_F(ImageFolder, TrainAndTestFoldersAreSplits) {
   EXPECT_THAT(notices, HasSubstr("val/ is not used"));
   put("plane/1.png", one_pixel(5));
   EXPECT_THAT(load().all.class_names, ElementsAre("plane", "test", "train", "val"));
+}
+
+TEST_F(ImageFolder, SplitsGoByTheirUsualNamesInAnyCase) {
+  int number = 0;
+  for (const std::vector<std::string>& names :
+       std::vector<std::vector<std::string>>{{"training", "testing"},
+                                             {"seg_train/seg_train", "seg_test/seg_test"},
+                                             {"Training_Set", "TEST_SET"},
+                                             {"train", "eval", "dev"},
+                                             {"all/images/train2017", "all/images/my_val"},
+                                             {"trainset", "testset"}}) {
+    const std::string root = std::to_string(++number);
+    for (size_t split = 0; split < names.size(); ++split) {
+      put(fmt::format("{}/{}/a/1.png", root, names[split]), one_pixel(10 * split));
+      put(fmt::format("{}/{}/b/1.png", root, names[split]), one_pixel(10 * split + 1));
+    }
+    const Data data = load(root);
+    EXPECT_THAT(data.all.class_names, ElementsAre("a", "b")) << names[0];
+    EXPECT_THAT(levels(data.all), ElementsAre(0, 1, 10, 11)) << names[0];
+    EXPECT_EQ(data.train.count(), 2) << names[0];
+  }
+}
+
+TEST_F(ImageFolder, ClassesThatAreNamedLikeSplitsStayClasses) {
+  put("x/train/1.png", one_pixel(1));
+  put("x/test_tube/1.png", one_pixel(2));
+  EXPECT_THAT(load("x").all.class_names, ElementsAre("test_tube", "train"));
+  EXPECT_THAT(notices, HasSubstr("train/ is not taken for a split"));
+  put("y/bullet_train/1.png", one_pixel(1));
+  put("y/freight_train/1.png", one_pixel(2));
+  EXPECT_EQ(load("y").all.class_names.size(), 2U);
+  for (const char* name : {"train/train", "train/car", "test/train"}) {
+    put(fmt::format("z/{}/1.png", name), one_pixel(1));
+  }
+  EXPECT_THAT(load("z").all.class_names, ElementsAre("car", "train"));
+}
+
+TEST_F(ImageFolder, TheTrainingSplitSetsTheClasses) {
+  int level = 0;
+  for (const char* name : {"train/a", "train/c", "test/a", "test/b", "test/c"}) {
+    put(fmt::format("{}/1.png", name), one_pixel(++level));
+  }
+  const Data data = load();
+  EXPECT_THAT(data.all.class_names, ElementsAre("a", "c"));
+  EXPECT_THAT(levels(data.test.value()), ElementsAre(3, 5));
+  EXPECT_THAT(data.test->labels, ElementsAre(0, 1));
+  EXPECT_THAT(notices, HasSubstr("only the test split has: b"));
+  request.rules = 1;
+  EXPECT_THAT(load().train.labels, ElementsAre(0, 2));
+}
+
+TEST_F(ImageFolder, ARunInsideTheDataIsNoData) {
+  put("a.png", one_pixel(1));
+  put("run/previews/step-00000001.png", one_pixel(2));
+  put("run/options.toml", "");
+  put("run/checkpoints/step-00000001.safetensors", "");
+  EXPECT_THAT(levels(load().all), ElementsAre(1));
+  EXPECT_THAT(levels(load("run/previews").all), ElementsAre(2));
+}
+
+TEST_F(ImageFolder, TwelveBitsInSixteenDrawANotice) {
+  load("a.png", png_file(1, 2, {0, 4095}, 16));
+  EXPECT_THAT(notices, HasSubstr("nearly black; --data-range"));
+  request.range = "0,4095";
+  EXPECT_THAT(levels(load("a.png").all), ElementsAre(0, 255));
+  EXPECT_EQ(notices, "");
+}
+
+TEST_F(ImageFolder, AMaskMeansTheSameHoweverItIsSaved) {
+  const auto mask = [&](const std::string& file) {
+    put("mask.png", file);
+    notices.clear();
+    return load_mask(folder / "mask.png", {1, 2, 1},
+                     [&](const std::string& said) { notices += said; });
+  };
+  for (const std::string& file :
+       {png_file(1, 2, {0, 255}), png_file(1, 2, {0, 1}), png_file(1, 2, {0, 255}, 16),
+        png_file(1, 2, {0, 0, 0, 0, 255, 255, 255, 255}), png_file(1, 2, {255, 0, 255, 255}),
+        png_file(1, 2, {0, 255, 0, 0})}) {
+    EXPECT_THAT(mask(file), ElementsAre(0, 1));
+    EXPECT_EQ(notices, "");
+  }
+  EXPECT_THAT(mask(png_file(1, 2, {255, 255})), ElementsAre(1, 1));
+  EXPECT_THAT(notices, HasSubstr("everything is redrawn"));
+  EXPECT_THAT(mask(png_file(1, 2, {0, 0})), ElementsAre(0, 0));
+  EXPECT_THAT(notices, HasSubstr("nothing is redrawn"));
 }
 
 TEST_F(ImageFolder, MixedSizesGetAStatedDefaultAndAreAntialiased) {

@@ -44,6 +44,12 @@ void allow_refusal(Parse parse) {
 }
 
 struct CheckingSink : ImageSink {
+  Path scratch_folder() const override {
+    Path folder = cache_folder() / "fuzz/unpacked";
+    std::filesystem::remove_all(folder);
+    return folder;
+  }
+
   void start(ImageShape image_shape, DType /*type*/, int64_t count) override {
     check(count > 0 && image_shape.values() > 0, "accepted data is not empty");
     shape = image_shape;
@@ -62,6 +68,17 @@ struct CheckingSink : ImageSink {
   std::vector<bool> was_put;
 };
 
+inline void check_catalogue(const Catalogue& catalogue, int64_t count) {
+  const std::vector<int32_t>& labels = catalogue.labels;
+  check(catalogue.test_count < count, "some images are for training");
+  check(labels.empty() || std::ssize(labels) == count, "one label an image");
+  for (int64_t i = 0; i < std::ssize(labels); ++i) {
+    const int32_t least = i < count - catalogue.test_count ? 0 : -1;
+    check(labels[i] >= least && labels[i] < std::ssize(catalogue.class_names),
+          "each label has a name");
+  }
+}
+
 // The bits of `options` choose the flags.
 inline void decode_data(const Path& path, uint8_t options) {
   DataRequest request;
@@ -71,16 +88,12 @@ inline void decode_data(const Path& path, uint8_t options) {
   if ((options & 8) != 0) request.channels = (options & 16) != 0 ? 3 : 1;
   if ((options & 32) != 0) request.height = 3, request.width = (options & 64) != 0 ? 7 : 2;
   allow_refusal([&] {
-    const Source source = find_source(path);
+    const Source source = find_source(request);
     CheckingSink sink;
     const Catalogue catalogue = source.decode(source, request, sink);
     const int64_t count = std::ssize(sink.was_put);
     check(std::count(sink.was_put.begin(), sink.was_put.end(), true) == count, "all images come");
-    check(catalogue.test_count < count, "some images are for training");
-    check(catalogue.labels.empty() || std::ssize(catalogue.labels) == count, "one label an image");
-    for (const int32_t label : catalogue.labels) {
-      check(label >= 0 && label < std::ssize(catalogue.class_names), "each label has a name");
-    }
+    check_catalogue(catalogue, count);
   });
 }
 

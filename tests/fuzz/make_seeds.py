@@ -10,6 +10,7 @@ import math
 import pathlib
 import struct
 import sys
+import tarfile
 import zipfile
 
 
@@ -87,6 +88,40 @@ def cifar():
                 yield bytes([top_bit | options]) + b"|||".join(parts)
 
 
+TABLES = {
+    "metadata.csv": b'sep=;\nfile_name;label;kind\r\n"train/a/1.pgm";cat;1.0\ntest/a/1.pgm;b;2\n',
+    "metadata.jsonl": b'{"file_name": "train/a/1.pgm", "label": 3, "kind": "x"}\n',
+    "dataset.json": b'{"labels": [["train/a/1.pgm", 1], ["test/a/1.pgm", 0]]}',
+}
+
+
+def metadata():
+    images = b"train/a/1.pgm\ntest/a/1.pgm\n"
+    files = [images + name.encode() + b"|||" + text for name, text in TABLES.items()]
+    files.append(images + b"metadata.csv|||" + TABLES["metadata.csv"].decode().encode("utf-16"))
+    files.append(b"x/seg_train/seg_train/a/1.png\nx/seg_test/b/1.png\nx/dev/a/2.png")
+    return with_options(files)
+
+
+def archive():
+    images = dict.fromkeys(["train/a/1.pgm", "test/a/1.pgm"], b"P5 2 1 255\n\1\2")
+    sets = [images | {name: text} for name, text in TABLES.items()]
+    sets.append({"x/a.npy": npy("|u1", "B", (2, 5, 5))})
+    files = []
+    for members in sets:
+        zipped, tarred = io.BytesIO(), io.BytesIO()
+        with zipfile.ZipFile(zipped, "w") as out:
+            for name, content in members.items():
+                out.writestr(name, content)
+        with tarfile.open(fileobj=tarred, mode="w") as out:
+            for name, content in members.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                out.addfile(member, io.BytesIO(content))
+        files += [zipped.getvalue(), tarred.getvalue(), gzip.compress(tarred.getvalue())]
+    return with_options(files)
+
+
 def config():
     unet = {
         "_class_name": "UNet2DModel",
@@ -138,6 +173,9 @@ def config():
     configs = [{}, unet, scheduler | {"trained_betas": [0.1, 0.5, 0.9]}]
     for name in "linear", "scaled_linear", "squaredcos_cap_v2", "sigmoid":
         configs.append(scheduler | {"beta_schedule": name})
+    for name in "DPMSolverMultistep", "HeunDiscrete":
+        configs.append(scheduler | {"_class_name": name + "Scheduler", "beta_schedule": "exp"})
+        configs.append(scheduler | {"_class_name": name + "Scheduler", "variance_type": None})
     configs += [{key: value} for key, value in (unet | scheduler).items()]
     return [json.dumps(one).encode() for one in configs]
 

@@ -186,7 +186,7 @@ TEST(TensorBoard, WritesRecordsOfProtobufEvents) {
   TensorBoardLog log(folder / "events", 0);
   log.scalar("x", 300, 0);
   log.image("x", 300, picture);
-  EXPECT_EQ(read_file(folder / "events"), "");
+  EXPECT_FALSE(std::filesystem::exists(folder / "events"));
   log.sync();
   const std::string png = encode_png(picture);
   EXPECT_THAT(read_events(folder / "events"),

@@ -174,7 +174,7 @@ TEST_F(ModelFolder, UnsupportedAndImpossibleValuesAreRefusedByKey) {
 
 TEST_F(ModelFolder, SoAreThoseOfTheScheduler) {
   for (const Json& pair : Json::parse(R"([
-         ["_class_name", "PNDMScheduler"], ["timestep_spacing", "karras"], ["steps_offset", "1"],
+         ["_class_name", "LCMScheduler"], ["timestep_spacing", "karras"], ["steps_offset", "1"],
          ["set_alpha_to_one", 1], ["clip_sample", "yes"], ["clip_sample_range", 0],
          ["dynamic_thresholding_ratio", 2], ["sample_max_value", 0.5], ["num_train_timesteps", 1],
          ["beta_schedule", "laplace"], ["beta_end", 2], ["trained_betas", [0.1, 0.2, 7]],

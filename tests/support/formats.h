@@ -53,10 +53,12 @@ inline std::string gzipped(const std::string& bytes) {
 }
 
 inline std::string zip_file(const std::vector<std::pair<std::string, std::string>>& members) {
+  constexpr uint16_t kNamesAreUtf8 = 1 << 11;
   std::string body, directory;
   for (const auto& [name, bytes] : members) {
     const std::string stored = deflated(bytes);
-    const std::string common = packed<uint16_t>({20, 0, 8, 0, 0x21}) + little(crc_of(bytes)) +
+    const std::string common = packed<uint16_t>({20, kNamesAreUtf8, 8, 0, 0x21}) +
+                               little(crc_of(bytes)) +
                                packed<uint32_t, size_t>({stored.size(), bytes.size()}) +
                                packed<uint16_t, size_t>({name.size(), 0});
     directory.append("PK\1\2").append(little<uint16_t>(20)).append(common).append(10, '\0');
@@ -66,6 +68,44 @@ inline std::string zip_file(const std::vector<std::pair<std::string, std::string
   return body + directory + "PK\5\6" +
          packed<uint16_t, size_t>({0, 0, members.size(), members.size()}) +
          packed<uint32_t, size_t>({directory.size(), body.size()}) + little<uint16_t>(0);
+}
+
+struct TarMember {
+  std::string name, bytes;
+  char type = '0';  // '1' is a hard link to `bytes`, and '2' a symbolic one
+};
+
+inline std::string tar_header(const TarMember& member, uint64_t size) {
+  std::string header(512, '\0');
+  const auto put = [&](size_t at, const std::string& text) {
+    header.replace(at, text.size(), text);
+  };
+  const auto octal = [](uint64_t value, int digits) {
+    std::string text(digits, '0');
+    for (; digits-- > 0; value >>= 3) text[digits] = static_cast<char>('0' + (value & 7));
+    return text;
+  };
+  put(0, member.name);
+  put(100, octal(0644, 7));
+  put(124, octal(size, 11));
+  put(148, std::string(8, ' '));
+  header[156] = member.type;
+  if (member.type != '0') put(157, member.bytes);
+  put(257, "ustar");
+  put(263, "00");
+  unsigned sum = 0;
+  for (const char byte : header) sum += static_cast<unsigned char>(byte);
+  put(148, octal(sum, 6) + '\0');
+  return header;
+}
+
+inline std::string tar_file(const std::vector<TarMember>& members) {
+  std::string bytes;
+  for (const TarMember& member : members) {
+    const std::string body = member.type == '0' ? member.bytes : "";
+    bytes.append(tar_header(member, body.size())).append(body).append(-body.size() % 512, '\0');
+  }
+  return bytes + std::string(1024, '\0');
 }
 
 // `shape` is Python's, such as "(2, 3)".

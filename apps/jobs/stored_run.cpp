@@ -1,0 +1,98 @@
+#include "apps/jobs/stored_run.h"
+
+#include "engine/io/text.h"
+
+namespace ddpm {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A run that does not say where its data lies from it looks for the path's end around itself.
+std::optional<Path> find_moved(const Path& stored, const Path& run) {
+  const std::vector<Path> parts(stored.begin(), stored.end());
+  for (Path above = run; above.has_relative_path(); above = above.parent_path()) {
+    for (size_t first = 1; first < parts.size(); ++first) {
+      Path candidate = above;
+      for (size_t i = first; i < parts.size(); ++i) candidate /= parts[i];
+      if (std::error_code missing; fs::exists(candidate, missing)) return candidate;
+    }
+  }
+  return {};
+}
+
+void refuse_foreign_checkpoint(const TrainOptions& own, const TrainOptions& found,
+                               const OpenRun& run) {
+  std::string differences = fixed_differences(own, found);
+  if (differences.empty() && own.origin && !found.origin)
+    differences = "it is from an earlier release";
+  DDPM_REQUIRE(differences.empty(),
+               "{} belongs to another run than {} does: {}. Move it out of that folder",
+               printable(run.checkpoint->source()), shown(run.paths.options()), differences);
+}
+
+}  // namespace
+
+TrainOptions as_stored(TrainOptions o, const RunPaths& paths) {
+  if (!o.data.rules) o.data.rules = 1;
+  if (!o.data.path) return o;
+  const Path stored = path_from_toml(*o.data.path),
+             run = fs::weakly_canonical(fs::absolute(paths.root));
+  std::error_code missing;
+  std::optional<Path> now;
+  if (fs::exists(stored, missing)) {
+    now = stored;
+  } else if (o.data_from_run) {
+    now = path_from_toml((run / *o.data_from_run).lexically_normal());
+  } else {
+    now = find_moved(stored, run);
+  }
+  o.data.path = now && fs::exists(*now, missing) ? fs::canonical(*now) : stored;
+  return o;
+}
+
+UNetRun resumed_run(TrainOptions given, const OpenRun& run) {
+  const CheckpointNotes& notes = run.checkpoint->notes();
+  const std::string& source = run.checkpoint->source();
+  DDPM_REQUIRE(notes.model.contains("unet"),
+               "{} trains another program's network: resume it with that program",
+               run.paths.root.string());
+  const TrainOptions stored = as_stored(parse_options(notes.options, source), run.paths);
+  if (fs::exists(run.paths.options())) {
+    const TrainOptions own = as_stored(read_options(run.paths.options()), run.paths);
+    refuse_foreign_checkpoint(own, stored, run);
+    // A longer run that was killed before its first save has its length only in this file.
+    if (!given.steps) given.steps = own.steps;
+  }
+  std::error_code missing;
+  // The same command, in a folder that has moved: only the first weights came from there.
+  if (given.model && stored.model && Path(*stored.model).is_absolute() &&
+      !fs::exists(path_from_toml(*stored.model), missing) &&
+      valid_utf8(Path(*given.model).filename().native()) == Path(*stored.model).filename()) {
+    given.model.reset();
+  }
+  // --config may name the run's own file, whose data has moved too.
+  if (given.data.path && !fs::exists(*given.data.path, missing) && given.origin == stored.origin &&
+      valid_utf8(*given.data.path) == parse_options(notes.options, source).data.path) {
+    given.data.path.reset();
+  }
+  given.origin.reset();
+  TrainOptions sound = stored;
+  if (given.steps) sound.steps = given.steps;
+  try {
+    return {resumed_options(given, stored), read_model_spec(notes.model, source),
+            options_toml(sound)};
+  } catch (const Json::exception& error) {
+    fail("{} is not a whole checkpoint: {}", source, error.what());
+  }
+}
+
+void record_origin(TrainOptions& o, const Dataset& images) {
+  o.origin = fmt::format("data {}, lr {}, warmup {}, ema {}, grad-clip {}", images.fingerprint(),
+                         *o.lr, *o.warmup, *o.ema, *o.grad_clip);
+}
+
+void record_data_place(TrainOptions& o, const RunPaths& paths) {
+  o.data_from_run = fs::relative(*o.data.path, paths.root);
+}
+
+}  // namespace ddpm

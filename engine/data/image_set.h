@@ -1,0 +1,16 @@
+// Decoding many image files into the one shape that they all get.
+#pragma once
+
+#include "engine/data/image_file.h"
+#include "engine/data/source.h"
+
+namespace ddpm {
+
+using VisitImage = std::function<void(int64_t index, const EncodedImage&)>;
+// Calls its argument once for each image, in any order and from any thread.
+using VisitImages = std::function<void(const VisitImage&)>;
+
+void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest& request,
+                      ImageSink& sink, std::vector<std::string>& notices);
+
+}  // namespace ddpm

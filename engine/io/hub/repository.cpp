@@ -1,0 +1,110 @@
+#include "engine/io/hub/repository.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "engine/io/text.h"
+#include "kernels/core/check.h"
+
+namespace ddpm {
+namespace {
+
+bool is_commit(const std::string& revision) {
+  return revision.size() == 40 &&
+         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+bool is_in_cache(const Path& path) {
+  std::error_code missing;
+  return std::filesystem::exists(path, missing);
+}
+
+}  // namespace
+
+std::optional<Path> cached_snapshot(const Path& folder, const std::string& revision) {
+  const Path ref = folder / "refs" / revision;
+  const std::string commit =
+      is_in_cache(ref) ? std::string(trimmed(read_text(ref, 1024))) : revision;
+  const Path snapshot = folder / "snapshots" / commit;
+  return is_hub_id(commit) && is_in_cache(snapshot) ? std::optional(snapshot) : std::nullopt;
+}
+
+HubRepository::HubRepository(HubName name, HubClient client)
+    : name_(std::move(name)), client_(std::move(client)) {
+  std::string flat = "models--" + name_.repository;
+  folder_ = client_.settings.cache / flat.replace(flat.find('/'), 1, "--");
+  cached_ = cached_snapshot(folder_, name_.revision);
+  if (client_.settings.offline) why_offline_ = "HF_HUB_OFFLINE forbids a download";
+}
+
+std::optional<Path> HubRepository::find(const Path& file, uint64_t most_bytes) {
+  DDPM_REQUIRE(stays_inside(file), "{} names the file \"{}\", which would lie outside its folder",
+               name_.repository, excerpt(file.native()));
+  if (!why_offline_.empty()) {
+    if (!cached_) throw HubRefusal("it is not in the hub's cache, and " + why_offline_);
+    return is_in_cache(*cached_ / file) ? std::optional(*cached_ / file) : std::nullopt;
+  }
+  const auto in = [&](const char* store) { return folder_ / store / commit_ / file; };
+  if (!commit_.empty() && is_in_cache(in("snapshots"))) return in("snapshots");
+  if (!commit_.empty() && is_in_cache(in(".no_exist"))) return {};
+
+  // While nothing newer has been taken, the cache's snapshot can stand in for the hub.
+  const bool has_spare = cached_ && (commit_.empty() || cached_->filename() == commit_);
+  HubFile found;
+  try {
+    found = client_.look_up({name_.repository, commit_.empty() ? name_.revision : commit_}, file,
+                            /*patient=*/!has_spare || !commit_.empty());
+  } catch (const HubRefusal& refusal) {
+    if (!has_spare) throw;
+    why_offline_ = refusal.what();
+    client_.on_notice(
+        fmt::format("taking {} from the cache, as {}", name_.repository, why_offline_));
+    return find(file, most_bytes);
+  }
+  if (commit_.empty()) commit_ = found.commit;
+  if (!found.exists) {
+    // It only saves a request, so a cache that cannot be written may do without.
+    if (std::error_code unwritable; !found.commit.empty()) {
+      std::filesystem::create_directories(in(".no_exist").parent_path(), unwritable);
+      const std::ofstream marker(in(".no_exist"));
+    }
+    return {};
+  }
+  DDPM_REQUIRE(found.size.value_or(0) <= most_bytes,
+               "{} of {} is too large: it has {} bytes, and the limit is {}", shown(file),
+               name_.repository, *found.size, most_bytes);
+  if (!is_in_cache(in("snapshots"))) fetch(file, found);
+  if (!cached_) mark_whole();  // there is no older snapshot to lose
+  return in("snapshots");
+}
+
+void HubRepository::fetch(const Path& file, const HubFile& found) const {
+  const Path blob = folder_ / "blobs" / found.etag, link = folder_ / "snapshots" / commit_ / file;
+  const Descriptor lock = wait_for_lock(
+      client_.settings.cache / ".locks" / folder_.filename() / (found.etag + ".lock"),
+      [&] { client_.on_notice("waiting for another process that is downloading " + shown(file)); });
+  if (!is_in_cache(blob)) {
+    const Path partial = blob.string() + ".incomplete";
+    make_folder(blob.parent_path());
+    client_.download({name_.repository, commit_}, file, found, partial);
+    if (::rename(partial.c_str(), blob.c_str()) != 0) fail_from_errno("rename to", blob);
+  }
+  if (is_in_cache(link)) return;
+  make_folder(link.parent_path());
+  std::error_code error;
+  std::filesystem::remove(link, error);  // a link whose blob has gone
+  std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
+  if (error) std::filesystem::copy_file(blob, link);  // a file system without links
+}
+
+void HubRepository::mark_whole() const {
+  if (commit_.empty() || is_commit(name_.revision)) return;
+  if (cached_snapshot(folder_, name_.revision) == folder_ / "snapshots" / commit_) return;
+  const Path ref = folder_ / "refs" / name_.revision;
+  make_folder(ref.parent_path());
+  write_atomically(ref, commit_);
+}
+
+}  // namespace ddpm
