@@ -5,14 +5,24 @@ ddpm_link_libraries(ddpm_jobs PkgConfig::ddpm_toml)
 
 find_package(CLI11 2 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-# Objects, because the tests link them once more, with the simulator.
+set(program_only main.cpp memory_check.cpp)
+list(TRANSFORM program_only PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(REMOVE_ITEM sources ${program_only})
+# Objects, because the Python module and the simulated program link them too.
 add_library(ddpm_commands OBJECT ${sources})
-target_link_libraries(ddpm_commands PUBLIC ddpm::jobs PRIVATE CLI11::CLI11)
+add_library(ddpm_main OBJECT ${program_only})
+foreach(objects IN ITEMS ddpm_commands ddpm_main)
+  target_link_libraries(${objects} PUBLIC ddpm::jobs CLI11::CLI11)
+  # Only flags are parsed here, and CLI11 is slow to optimise.
+  target_compile_options(${objects} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+endforeach()
 add_executable(ddpm)
-target_link_libraries(ddpm PRIVATE ddpm_commands)
+target_link_libraries(ddpm PRIVATE ddpm_commands ddpm_main)
 set_target_properties(ddpm PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Only flags are parsed here, and CLI11 is slow to optimise.
-target_compile_options(ddpm_commands PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+
+if(DDPM_PYTHON)
+  add_subdirectory(python)
+endif()
 
 # apps/examples/NAME.cpp or NAME.cu becomes examples/NAME, the target example_NAME.
 add_custom_target(ddpm_examples)

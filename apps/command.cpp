@@ -5,16 +5,20 @@
 #include "apps/jobs/train_options.h"
 
 namespace ddpm::app {
-namespace {
 
-// So that a flag is described once, in the list of training options.
 std::string help_of(std::string_view name) {
   std::string help;
   each_option([&](const OptionInfo& info) { help = info.name == name ? info.help : help; });
   return help;
 }
 
-}  // namespace
+void refuse_empty_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_expected_min() == 0) continue;
+    option->check(
+        [](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
+  }
+}
 
 CLI::Validator whole_number(int64_t least, int64_t most) {
   const auto check = [=](std::string& text) {

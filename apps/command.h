@@ -6,12 +6,14 @@
 
 #include "apps/common/data_flags.h"
 #include "apps/common/device_flags.h"
+#include "apps/jobs/sample.h"
+#include "apps/jobs/train.h"
 
 namespace ddpm::app {
 
 struct Outcome {
-  Json json;         // what --json prints
-  std::string text;  // otherwise, for stdout; it may be empty
+  Json json = Json::object();  // what --json prints
+  std::string text;            // otherwise, for stdout; it may be empty
   int status = 0;
 };
 
@@ -24,13 +26,26 @@ Action define_data(CLI::App& command);
 Action define_bench(CLI::App& command);
 Action define_check(CLI::App& command);
 
+// For the Python package, which reads its keywords with the same flags, but calls the jobs itself.
+void add_train_flags(CLI::App& command, TrainOptions& flags);
+void add_sample_flags(CLI::App& command, SampleRequest& r);
+Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher);
+Json summary_json(const TrainingSummary& run);
+
+// An empty value is what a script's unset variable gives, and CLI11 would take it for none.
+void refuse_empty_values(CLI::App& command);
+
 // CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
 CLI::Validator whole_number(int64_t least, int64_t most);
 
 constexpr const char* kModelHelp =
-    "A model's folder, a run's, or OWNER/NAME on the Hugging Face hub";
+    "A model's folder, a run's, a checkpoint, or OWNER/NAME on the Hugging Face hub";
 constexpr const char* kPickHelp = "Which images --count takes: first|even|random [first]";
 
+// So that a flag is described once, in the list of training options.
+std::string help_of(std::string_view name);
+
+void add_sampler_flags(CLI::App& command, SampleRequest& r);
 void add_every_row_flag(CLI::App& command, std::optional<bool>& flag);
 void add_variant_flag(CLI::App& command, DeviceFlags& flags);
 void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed);

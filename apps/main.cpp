@@ -39,16 +39,11 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
     CLI::App& command = *program.add_subcommand(name, purpose);
     actions[&command] = define(command);
     command.add_flag("--json", as_json, "Print the result as one JSON object");
-    // An empty value is what a script's unset variable gives, and CLI11 would take it for none.
-    for (CLI::Option* option : command.get_options()) {
-      if (option->get_expected_min() == 0) continue;
-      option->check(
-          [](const std::string& value) { return value.empty() ? "the value is empty" : ""; });
-    }
+    refuse_empty_values(command);
   };
   add("train", "Train a model, or resume a run", define_train);
   add("sample", "Draw, edit or interpolate images", define_sample);
-  add("eval", "Score a model on data", define_eval);
+  add("eval", "Score a model, or samples, against data", define_eval);
   add("data", "Show what the trainer would see", define_data);
   add("bench", "Time a step or the kernels, or list a step's program", define_bench);
   add("check", "Hold this device's results against the CPU's", define_check);

@@ -6,6 +6,8 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+# So that the libraries can go into a shared one, such as the Python module.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # Gives each flag to the compiler of host code, whether CMake or nvcc starts it.
 function(ddpm_add_host_flags)
@@ -17,6 +19,7 @@ endfunction()
 
 # These let loops with sqrt or comparisons vectorise. Unlike -ffast-math, they change no value.
 ddpm_add_host_flags(-fno-math-errno -fno-trapping-math)
+ddpm_add_host_flags(-fno-semantic-interposition)  # or position-independent code would inline less
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   add_compile_options(-O3)  # inside a project that chose no build type
 endif()

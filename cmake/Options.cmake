@@ -3,6 +3,7 @@
 option(DDPM_NATIVE "Use every instruction of this machine's CPU" ON)
 option(DDPM_APPS "Build the ddpm program and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(DDPM_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(DDPM_PYTHON "Build the Python package into python/ (needs nanobind)" OFF)
 option(DDPM_WERROR "Treat warnings as errors" OFF)
 option(DDPM_SANITIZE "Check at run time with AddressSanitizer and UBSan" OFF)
 option(DDPM_FUZZ "Build the fuzzers, and instrument everything for them (needs clang)" OFF)

@@ -73,7 +73,8 @@ Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias
 // channels of one head after another.
 Tensor attention(const Tensor& qkv, int heads);
 
-// [sin(p·f), cos(p·f)] for i32 positions p, with f_i = 10000^(−i / (width/2 − frequency_shift)).
+// [sin(p·f), cos(p·f)] for i32 or f32 positions p, with
+// f_i = 10000^(−i / (width/2 − frequency_shift)).
 Tensor sinusoidal(const Tensor& positions, int width, float frequency_shift = 0,
                   bool cosines_first = false);
 // The table's rows at i32 indices. An index outside the table gives NaN.

@@ -19,7 +19,11 @@ struct Model::State {
 Model::Model(const ModelSpec& spec) : state_(std::make_shared<State>(spec)) {}
 
 Model Model::load(const std::filesystem::path& folder, const OnNotice& on_notice) {
-  PipelineFolder pipeline(folder, on_notice);
+  return load(folder, on_notice, Weights::ema);
+}
+
+Model Model::load(const std::filesystem::path& folder, const OnNotice& on_notice, Weights weights) {
+  PipelineFolder pipeline(folder, on_notice, nullptr, weights);
   Model model(pipeline.spec());
   pipeline.assign_weights(model.parameters());
   return model;

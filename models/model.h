@@ -14,13 +14,18 @@ namespace ddpm {
 
 struct ModelSpec;
 
+// Of a checkpoint: the moving average, or the weights that are being trained.
+enum class Weights { ema, raw };
+
 // It lives on the device that was current when it was made. Copies share the weights.
 class Model {
  public:
-  // From a pipeline folder, flat or nested, a training run's folder, or OWNER/NAME on the Hugging
-  // Face hub. `on_notice` hears what is odd but stops nothing.
+  // From a pipeline folder, flat or nested, a training run's folder or checkpoint, or OWNER/NAME on
+  // the Hugging Face hub. `on_notice` hears what is odd but stops nothing.
   static Model load(const std::filesystem::path& folder,
                     const std::function<void(const std::string&)>& on_notice = {});
+  static Model load(const std::filesystem::path& folder,
+                    const std::function<void(const std::string&)>& on_notice, Weights weights);
   // A preset (tiny, small, cifar10 or celebahq256) for images of this shape, freshly initialised.
   static Model from_preset(const std::string& name, ImageShape shape, uint64_t seed = 0);
   // For the library's own use; the weights start at zero.

@@ -5,6 +5,7 @@
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "models/training/run_folder.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
@@ -64,12 +65,28 @@ void write_config(const Path& path, Json json) {
 
 }  // namespace
 
+bool names_checkpoint(const Path& name) {
+  std::error_code missing;
+  return fs::is_regular_file(name, missing) && lower_case(name.extension()) == ".safetensors";
+}
+
 PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notice,
-                               const OnDownload& on_download)
-    : files_(name, on_notice, on_download) {
+                               const OnDownload& on_download, Weights weights)
+    : files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download) {
   const OnNotice say = on_notice ? on_notice : [](const std::string&) {};
+  if (names_checkpoint(name)) {
+    open_checkpoint(Path(name).filename(), weights);
+    return;
+  }
+  if (weights == Weights::raw && !files_.folder().empty()) {
+    if (const std::vector<Path> saved = RunPaths{files_.folder()}.checkpoints(); !saved.empty()) {
+      say("taking the raw weights of " + shown(saved[0]));
+      open_checkpoint(saved[0].lexically_relative(files_.folder()), weights);
+      return;
+    }
+  }
   if (!files_.folder().empty() && fs::is_directory(files_.folder() / "model")) root_ = "model";
-  const Path unet = find_network(say);
+  const Path unet = find_network(say, weights);
   spec_.unet = read_unet_config(read_json(unet), unet.string(), on_notice);
   const Path scheduler = find_scheduler(say);
   spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice);
@@ -89,14 +106,38 @@ PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notic
                scheduler.string());
 }
 
-Path PipelineFolder::find_network(const OnNotice& on_notice) {
+void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
+  const Path path = files_.find(file).value_or(files_.folder() / file);
+  DDPM_REQUIRE(SafetensorsFile(path).metadata().contains("ddpm_checkpoint"),
+               "{} is not a checkpoint: for a model's weights, name the model's folder",
+               shown(path));
+  const auto checkpoint = std::make_shared<const CheckpointFile>(path);
+  DDPM_REQUIRE(checkpoint->notes().model.contains("unet"),
+               "{} holds a network that is not a U-Net: only the program that made it can run it",
+               shown(path));
+  try {
+    spec_ = read_model_spec(checkpoint->notes().model, path.string());
+  } catch (const Json::exception& error) {
+    fail("{} is not a whole checkpoint: {}", shown(path), error.what());
+  }
+  weight_files_ = {path};
+  opened_.emplace_back(checkpoint, &checkpoint->tensors());
+  prefix_ = weights == Weights::ema ? "ema/" : "weights/";
+}
+
+Path PipelineFolder::find_network(const OnNotice& on_notice, Weights weights) {
+  std::optional<Path> averaged;
   if (!files_.folder().empty() && !files_.find(root_ / "model_index.json")) {
     network_ = root_ / "unet_ema";
-    if (const auto config = files_.find(network_ / "config.json")) {
-      on_notice(fmt::format("taking the EMA's weights, in {}", shown(config->parent_path())));
-      return *config;
-    }
+    averaged = files_.find(network_ / "config.json");
   }
+  if (averaged && weights == Weights::ema) {
+    on_notice(fmt::format("taking the EMA's weights, in {}", shown(averaged->parent_path())));
+    return *averaged;
+  }
+  DDPM_REQUIRE(averaged || weights == Weights::ema,
+               "{} holds one set of weights: raw ones are in a checkpoint, or a run that has one",
+               printable(files_.name()));
   for (const Path& folder : {root_ / "unet", root_}) {
     network_ = folder;
     if (const auto config = files_.find(folder / "config.json")) return *config;
@@ -126,8 +167,13 @@ Path PipelineFolder::find_scheduler(const OnNotice& on_notice) {
       "folder, or copy in the one that it was trained with");
 }
 
+const std::vector<Path>& PipelineFolder::weight_files() {
+  if (weight_files_.empty()) weight_files_ = find_weights();
+  return weight_files_;
+}
+
 // The full-precision weights if they are there, or else a variant.
-std::vector<Path> PipelineFolder::weight_files() {
+std::vector<Path> PipelineFolder::find_weights() {
   for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
     const auto whole =
         files_.find(network_ / fmt::format("{}{}.safetensors", kWeightsStem, variant));
@@ -168,8 +214,9 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
     size_t file;
     std::string name;
   };
-  const std::vector<Path> paths = weight_files();
-  std::vector<SafetensorsFile> files;
+  const std::vector<Path>& paths = weight_files();
+  while (opened_.size() < paths.size())
+    opened_.push_back(std::make_shared<SafetensorsFile>(paths[opened_.size()]));
   std::map<std::string, Shape> wanted;
   for (const auto& entry : layout) wanted[entry.name] = shape_in_file(entry);
   if (change_labels) {
@@ -177,15 +224,17 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
     if (!spec_.takes_labels()) wanted.erase(kLabelTable);
   }
   std::map<std::string, Found> found;
-  for (const Path& path : paths) {
-    for (const auto& [name, shape] : files.emplace_back(path).shapes()) {
-      const auto entry = wanted.find(current_tensor_name(name));
+  for (size_t file = 0; file < paths.size(); ++file) {
+    const Path& path = paths[file];
+    for (const auto& [name, shape] : opened_[file]->shapes()) {
+      if (!name.starts_with(prefix_)) continue;
+      const auto entry = wanted.find(current_tensor_name(name.substr(prefix_.size())));
       DDPM_REQUIRE(entry != wanted.end(),
                    "{} holds the tensor {}, which its config.json has no place for", path.string(),
                    name);
       DDPM_REQUIRE(shape == entry->second, "{}: the tensor {} is {}, but config.json needs {}",
                    path.string(), name, describe(shape), describe(entry->second));
-      DDPM_REQUIRE(found.emplace(entry->first, Found{files.size() - 1, name}).second,
+      DDPM_REQUIRE(found.emplace(entry->first, Found{file, name}).second,
                    "{}: the tensor {} is there twice", path.string(), entry->first);
     }
   }
@@ -198,7 +247,7 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
     std::vector<float> values;
     if (const auto place = found.find(entry.name); place != found.end()) {
       const auto& [file, name] = place->second;
-      values = files[file].floats(name);
+      values = opened_[file]->floats(name);
       DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
                    paths[file].string(), name);
     }
@@ -218,7 +267,7 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
   write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), 2) + "\n");
   write_config(folder / "unet/config.json", unet_config_json(spec.unet));
-  const bool is_ddim = spec.scheduler.sampling.kind != SamplerKind::ddpm;
+  const bool is_ddim = scheduler["_class_name"] == "DDIMScheduler";
   write_config(folder / "model_index.json",
                {{"_class_name", is_ddim ? "DDIMPipeline" : "DDPMPipeline"},
                 {"unet", Json::array({"diffusers", "UNet2DModel"})},

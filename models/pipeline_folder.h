@@ -6,35 +6,49 @@
 
 #include "engine/io/hub/model_files.h"
 #include "engine/io/state_dict.h"
+#include "models/diffusion/names.h"
+#include "models/model.h"
 #include "models/model_spec.h"
 
 namespace ddpm {
 
+constexpr Names<Weights, 2> kWeights = {{"ema", "raw"}};
+
 class PipelineFolder {
  public:
-  // `name` is a pipeline folder, flat or nested, a training run that holds one as model/, a
-  // checkpoint of diffusers' training example, or a model on the hub. It reads no weights.
+  // `name` is a pipeline folder, flat or nested, a training run that holds one as model/, one of
+  // its checkpoints, a checkpoint of diffusers' training example, or a model on the hub. Of a
+  // folder it reads no weights yet.
   PipelineFolder(const std::string& name, const OnNotice& on_notice,
-                 const OnDownload& on_download = nullptr);
+                 const OnDownload& on_download = nullptr, Weights weights = Weights::ema);
 
   const ModelSpec& spec() const { return spec_; }
   const ModelFiles& files() const { return files_; }
   // It downloads them if need be.
-  std::vector<Path> weight_files();
+  const std::vector<Path>& weight_files();
 
   // Gives the rows of the label table that `parameters` should get, from those that the file has.
   using ChangeLabels = std::function<std::vector<float>(const std::vector<float>&, int64_t width)>;
-  // Every name and shape is checked before anything is allocated.
+  // Every name and shape is checked before anything is allocated. The files then stay open, so
+  // later calls give the same weights.
   void assign_weights(Parameters& parameters, const ChangeLabels& change_labels = nullptr);
 
  private:
-  Path find_network(const OnNotice& on_notice);
+  void open_checkpoint(const Path& file, Weights weights);
+  std::vector<Path> find_weights();
+  Path find_network(const OnNotice& on_notice, Weights weights);
   Path find_scheduler(const OnNotice& on_notice);
 
   ModelFiles files_;
   Path root_, network_;  // inside the model's files
   ModelSpec spec_;
+  std::vector<Path> weight_files_;
+  std::vector<std::shared_ptr<const SafetensorsFile>> opened_;
+  std::string prefix_;  // of the tensors that are wanted
 };
+
+// Whether `name` can only mean a checkpoint.
+bool names_checkpoint(const Path& name);
 
 // Each file is replaced atomically, and the index comes last. Within a run only the weights ever
 // change, so a reader always gets one whole model.

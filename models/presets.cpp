@@ -38,11 +38,17 @@ std::optional<Preset> find_preset(const std::string& name) {
     ModelSpec spec = plain_unet(28, 1, {32, 64, 64}, -1);
     spec.unet.layers_per_block = 1;
     spec.unet.groups = 8;
-    return Preset{spec, {.steps = 2000, .batch = 32, .learning_rate = 1e-3}};
+    return Preset{spec,
+                  {.steps = 2000, .batch = 32, .learning_rate = 1e-3},
+                  nullptr,
+                  FastRecipe{.steps = 650, .learning_rate = 3e-3, .muon_rate = 0.01, .warmup = 50}};
   }
   if (name == "small") {
-    return Preset{plain_unet(28, 1, {64, 128, 128}, 1),
-                  {.steps = 20'000, .batch = 128, .learning_rate = 5e-4}};
+    return Preset{
+        plain_unet(28, 1, {64, 128, 128}, 1),
+        {.steps = 20'000, .batch = 128, .learning_rate = 5e-4},
+        nullptr,
+        FastRecipe{.steps = 6000, .learning_rate = 1e-3, .muon_rate = 5e-3, .weight_decay = 0.01}};
   }
   if (name == "cifar10") {
     ModelSpec spec = ho_unet(32, {128, 256, 256, 256}, 1);
@@ -50,18 +56,31 @@ std::optional<Preset> find_preset(const std::string& name) {
     spec.scheduler.diffusion.variance = Variance::large;
     return Preset{
         spec,
-        {.steps = 800'000, .batch = 128, .learning_rate = 2e-4, .warmup = 5000, .flip = true}};
+        {.steps = 800'000, .batch = 128, .learning_rate = 2e-4, .warmup = 5000, .flip = true},
+        nullptr,
+        FastRecipe{.steps = 250'000,
+                   .learning_rate = 4e-4,
+                   .muon_rate = 1e-3,
+                   .weight_decay = 0.01,
+                   .warmup = 1000}};
   }
   if (name == "celebahq256") {
     return Preset{
         ho_unet(256, {128, 128, 256, 256, 512, 512}, 4),
-        {.steps = 500'000, .batch = 64, .learning_rate = 2e-5, .warmup = 5000, .flip = true}};
+        {.steps = 500'000, .batch = 64, .learning_rate = 2e-5, .warmup = 5000, .flip = true},
+        nullptr,
+        FastRecipe{.steps = 160'000,
+                   .learning_rate = 1e-4,
+                   .muon_rate = 5e-4,
+                   .weight_decay = 0.01,
+                   .warmup = 1000,
+                   .log_sigma = {0, 1.6}}};
   }
   return std::nullopt;
 }
 
 Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice,
-                      const OnDownload& on_download) {
+                      const OnDownload& on_download, Weights weights) {
   std::error_code missing;
   const bool is_folder = std::filesystem::is_directory(name_or_path, missing);
   if (const auto preset = find_preset(name_or_path)) {
@@ -72,8 +91,10 @@ Preset describe_model(const std::string& name_or_path, const OnNotice& on_notice
     return *preset;
   }
   const bool is_config = name_or_path.ends_with(".json");
-  if (is_folder || (names_hub_model(name_or_path) && !is_config)) {
-    const auto folder = std::make_shared<PipelineFolder>(name_or_path, on_notice, on_download);
+  if (is_folder || names_checkpoint(name_or_path) ||
+      (names_hub_model(name_or_path) && !is_config)) {
+    const auto folder =
+        std::make_shared<PipelineFolder>(name_or_path, on_notice, on_download, weights);
     return {folder->spec(), Recipe(), folder};
   }
   DDPM_REQUIRE(

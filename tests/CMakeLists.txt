@@ -19,7 +19,8 @@ if(DDPM_WITH_CUDA AND NOT DDPM_LINT)
   execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE has_no_gpu OUTPUT_QUIET ERROR_QUIET)
 endif()
 if(simulating AND TARGET ddpm)
-  ddpm_add_simulated_program(ddpm-simulated $<TARGET_OBJECTS:ddpm_commands>)
+  ddpm_add_simulated_program(ddpm-simulated $<TARGET_OBJECTS:ddpm_commands>
+                             $<TARGET_OBJECTS:ddpm_main>)
   set_target_properties(ddpm-simulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 
@@ -61,6 +62,11 @@ function(ddpm_add_tests folder layer)
       set(filter -${cuda_tests})
     endif()
   endif()
+  if(folder STREQUAL "simulated")
+    set(slow *OnCard.*:*EachCard.*:FlawedPlans.*:SimulatedTest.*)
+    ddpm_register_tests(simulated_tests simulated simulated-whole-runs ${slow})
+    set(filter -${slow})
+  endif()
   ddpm_register_tests(${folder}_tests ${folder} ${folder} ${filter})
 endfunction()
 
@@ -88,6 +94,12 @@ if(TARGET apps_tests AND DDPM_WITH_HUB)
   set_tests_properties(apps.Hub PROPERTIES LABELS apps TIMEOUT 300
                        ENVIRONMENT DDPM_PROGRAM=${PROJECT_BINARY_DIR}/ddpm)
 endif()
+if(TARGET ddpm_python AND NOT DDPM_LINT)
+  add_test(NAME python.Package COMMAND ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider
+                                       ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python.Package PROPERTIES LABELS python TIMEOUT 300 ENVIRONMENT
+                       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;DDPM_PROGRAM=${PROJECT_BINARY_DIR}/ddpm")
+endif()
 if(DDPM_WITH_CUDA AND TARGET ddpm)
   ddpm_add_tests(simulated "ddpm::models;ptx_interpreter")
   target_link_libraries(simulated_tests PRIVATE ptx_interpreter)
@@ -100,6 +112,7 @@ if(TARGET ddpm-simulated)
                    launch_faults custom_convolution transformer example_transformer)
 endif()
 
+add_subdirectory(course)
 add_subdirectory(scripts)
 
 # An empty program, built for XOP, which no CPU since 2015 has.

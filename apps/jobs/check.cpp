@@ -68,8 +68,8 @@ CheckResult check_current_device(const CheckRequest& request, const Job& job) {
   check_variant_requests([&] {
     steps.allocate();
     const Model model(steps.preset.spec);
-    const Sampler sampler(model.denoiser(), model.diffusion(), model.image_shape(), steps.batch, {},
-                          model.spec().takes_labels());
+    const Sampler sampler(model.denoiser(), model.diffusion(), model.image_shape(), steps.batch,
+                          {.kind = plain_sampler(model.diffusion())}, model.spec().takes_labels());
   });
 
   std::vector<MakeProgram> programs = programs_of_rare_launches();

@@ -1,6 +1,6 @@
 #include "apps/jobs/check_rare_launches.h"
 
-#include "engine/nn.h"
+#include "engine/adam.h"
 #include "models/diffusion/objective.h"
 #include "models/diffusion/sampler.h"
 
@@ -56,6 +56,27 @@ std::shared_ptr<Program> hybrid_training() {
         std::cref(net), {Tensor::from(pixels, shape), Tensor::from_ints({0, 1})},
         {.batch = kRareBatch, .flip = true, .label_dropout = 0.5F, .no_label = 2}, randomness);
     (1024 * loss).backward();  // as a loss scale does, which fp16 needs
+    randomness.tick();
+  });
+}
+
+std::shared_ptr<Program> flow_training_with_muon() {
+  return std::make_shared<Program>([] {
+    const NetOfEveryOp net(Variance::small);
+    const Adam adam(net.parameters,
+                    {.weight_decay = 0.1,
+                     .decay = RateDecay::cosine,
+                     .decay_end = 4,
+                     .muon = MuonOptions{.learning_rate = 0.01, .except = {"labels"}}});
+    const Objective flow({Schedule({.flow_shift = 3}), Prediction::flow}, Loss::min_snr,
+                         {.log_sigma = LogNormal()});
+    const Tensor pixels =
+        Tensor::randn({kRareBatch, kRareImage.height, kRareImage.width, kRareImage.channels}, 1);
+    const Randomness randomness(2);
+    (1024 *
+     flow(std::cref(net), {pixels, Tensor::from_ints({0, 1})}, {.batch = kRareBatch}, randomness))
+        .backward();
+    adam.step();
     randomness.tick();
   });
 }
@@ -116,6 +137,10 @@ std::shared_ptr<Program> guided_inpainting(SamplerKind kind, Variance variance) 
     options.image.push_back(std::sin(static_cast<float>(i)));
     options.mask.push_back(i % 3 == 0 ? 0 : 1);
   }
+  if (kind == SamplerKind::ddpm) {  // the second step, which is compared, ends with a rise
+    options.resample = 2;
+    options.jump = 1;
+  }
   const NetOfEveryOp net(variance);
   const auto sampler = std::make_shared<Sampler>(std::cref(net), Diffusion{.variance = variance},
                                                  kRareImage, kRareBatch, options, true);
@@ -128,6 +153,7 @@ std::shared_ptr<Program> guided_inpainting(SamplerKind kind, Variance variance) 
 
 std::vector<MakeProgram> programs_of_rare_launches() {
   return {hybrid_training,
+          flow_training_with_muon,
           large_group_norm,
           transformer_ops,
           [] { return attention_as(false); },

@@ -42,7 +42,8 @@ std::shared_ptr<TrainingStep> new_trainer(const CheckedSteps& steps, const Model
 std::shared_ptr<Sampler> new_sampler(const CheckedSteps& steps) {
   const Model model = random_model(steps);
   // Long strides and no clipping, or the network would have little say in the result.
-  const SamplerOptions options = {.steps = std::min(10, model.diffusion().schedule.timesteps()),
+  const SamplerOptions options = {.kind = plain_sampler(model.diffusion()),
+                                  .steps = std::min(10, model.diffusion().schedule.timesteps()),
                                   .seed = steps.seed};
   const bool with_labels = model.spec().takes_labels();
   auto sampler = std::make_shared<Sampler>(model.denoiser(), model.diffusion(), model.image_shape(),

@@ -6,6 +6,10 @@
 
 namespace ddpm {
 
+inline SamplerKind plain_sampler(const Diffusion& diffusion) {
+  return diffusion.schedule.is_flow() ? SamplerKind::euler : SamplerKind::ddpm;
+}
+
 // Each function works on the current device, in its precision.
 struct CheckedSteps {
   Preset preset;

@@ -33,10 +33,9 @@ struct TrainedOn {
 };
 
 TrainedOn training_data_of(const Path& model) {
-  if (model.empty()) return {};
-  RunPaths run = {std::filesystem::canonical(model)};
-  if (run.root.filename() == "model") run.root = run.root.parent_path();
   TrainedOn trained;
+  if (model.empty()) return trained;
+  const RunPaths run = run_around(model);
   if (!run.holds_run()) return trained;
   if (std::filesystem::exists(run.options()))
     trained.flags = as_stored(read_options(run.options()), run).data;
@@ -62,7 +61,7 @@ std::pair<Dataset, std::string> images_to_score(const EvalRequest& request,
   if (is_same_path) {
     if (!flags.rules) flags.rules = trained.flags.rules;
     if (!flags.label_column) flags.label_column = trained.flags.label_column;
-    flags.leave_out = model.files().folder();
+    flags.leave_out = run_around(model.files().folder()).root;
   }
   const Data data = load_data(flags, model.spec().unet.image_shape(), job);
   const bool was_trained_on = is_same_path || data.train.fingerprint() == trained.fingerprint;
@@ -76,7 +75,8 @@ std::pair<Dataset, std::string> images_to_score(const EvalRequest& request,
                                  images.count(), data.all.count())
                    : "the run was trained on all of these images");
   }
-  return {pick_images(images, request.count.value_or(INT32_MAX), request.pick, request.seed, job),
+  return {pick_images(images, request.count.value_or(INT32_MAX), request.pick.value_or("first"),
+                      request.seed, job),
           split};
 }
 
@@ -91,8 +91,11 @@ std::string per_step_csv(const std::string& metric, const Score& score) {
 }  // namespace
 
 Evaluation evaluate(const EvalRequest& request, const Job& job) {
-  constexpr Names<Metric, 2> kMetrics = {{"loss", "bpd"}};
-  PipelineFolder folder(request.model, job.notice, job.on_download());
+  constexpr Names<Metric, 3> kMetrics = {{"loss", "bpd", "fd"}};  // the last is only for the error
+  DDPM_REQUIRE(!request.samples && !request.samples_layout && !request.samples_range &&
+                   !request.features && !request.sampling.chooses_a_sampler(),
+               "--samples, --features and the flags of a sampler belong to --metric fd");
+  PipelineFolder folder = open_model(request.model.value(), request.weights, job);
   ModelSpec spec = folder.spec();
   ScoringOptions options = {.metric = kMetrics.parse(request.metric, "--metric"),
                             .variance = spec.scheduler.diffusion.variance,

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "apps/common/data_flags.h"
-#include "apps/common/device_flags.h"
+#include "apps/jobs/sample.h"
 #include "models/diffusion/likelihood.h"
 
 namespace ddpm {
 
 struct EvalRequest {
-  std::string model, metric = "loss", pick = "first";
+  std::string metric = "loss";
+  std::optional<std::string> model, weights, pick, samples, samples_layout, samples_range, features;
+  SampleRequest sampling;  // only its choices of a sampler
   DataFlags data;
   DeviceFlags device;
   uint64_t seed = 0;
@@ -25,6 +27,7 @@ struct Evaluation {
   std::string split;
 };
 
+// The loss, or the bound.
 Evaluation evaluate(const EvalRequest& request, const Job& job);
 
 }  // namespace ddpm

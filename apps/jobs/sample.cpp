@@ -64,7 +64,7 @@ void place_given_images(const SamplePlan& plan, int64_t first, int batch, Sample
 
 void spare_inputs(const SampleRequest& request, const SamplePlan& plan, PipelineFolder& model) {
   Outputs outputs;
-  outputs.add("--out", request.out);
+  if (!request.out.empty()) outputs.add("--out", request.out);
   outputs.add("--trajectory", request.trajectory);
   if (request.init_noise) outputs.spare("--init-noise", *request.init_noise);
   if (request.image) outputs.spare("--image", *request.image);
@@ -110,8 +110,14 @@ class Trajectory {
 
 }  // namespace
 
-SampleSummary sample(const SampleRequest& request, const Job& job) {
-  PipelineFolder folder(request.model, job.notice, job.on_download());
+PipelineFolder open_model(const std::string& name, const std::optional<std::string>& weights,
+                          const Job& job) {
+  return {name, job.notice, job.on_download(),
+          kWeights.parse(weights.value_or("ema"), "--weights")};
+}
+
+SampleSummary sample(const SampleRequest& request, PipelineFolder& folder, const Job& job,
+                     const TakeImages& take) {
   ModelSpec spec = folder.spec();
   settle_last_row(spec, request.every_row_a_class, 0, job);
   const SamplePlan plan = plan_sampling(request, spec, job);
@@ -121,12 +127,22 @@ SampleSummary sample(const SampleRequest& request, const Job& job) {
   if (request.each_label)
     label_of = [&](int64_t index) { return labels_in_turn(index, 1, spec.class_count())[0]; };
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
-  const bool writes = job.group.rank() == 0;
+  const bool writes = job.group.rank() == 0 && !request.out.empty();
   const auto writer =
       writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns, label_of)
              : nullptr;
   start_device(request.device, job);
+  const int steps = draw_samples(request, plan, spec, folder, job, [&](std::span<const float> own) {
+    if (take) take(own);
+    const std::vector<float> all = gather_values(job.group, std::vector(own.begin(), own.end()));
+    if (writes) writer->append(all);
+  });
+  if (writes) writer->finish();
+  return {plan.count, plan.shape, kSamplers.of(plan.options.kind), steps};
+}
 
+int draw_samples(const SampleRequest& request, const SamplePlan& plan, const ModelSpec& spec,
+                 PipelineFolder& folder, const Job& job, const TakeImages& take) {
   const int64_t share = ceil_div(plan.count, job.group.size());
   const int64_t usual = ceil_div(share, ceil_div(share, current_device()->is_cuda() ? 256 : 32));
   const int batch = fitting_batch(
@@ -139,7 +155,7 @@ SampleSummary sample(const SampleRequest& request, const Job& job) {
   if (request.trajectory) trajectory.emplace(*request.trajectory, plan, sampler.steps());
   const std::vector<float> inverted_ends = plan.ends.empty() ? plan.ends : invert_ends(model, plan);
 
-  // In each round every rank draws one batch, and rank 0 writes them in order.
+  // In each round every rank draws one batch.
   const int64_t round = int64_t{batch} * job.group.size(), rounds = ceil_div(plan.count, round);
   for (int64_t done = 0; done < plan.count; done += round) {
     const int64_t first = std::min(done + int64_t{batch} * job.group.rank(), plan.count);
@@ -164,12 +180,10 @@ SampleSummary sample(const SampleRequest& request, const Job& job) {
         std::ranges::all_of(images, [](float value) { return std::isfinite(value); }),
         "sampling gave values that are not finite: try --clip rederive, less --guidance or "
         "--precision fp32");
-    images = gather_values(job.group, images);
-    if (writes) writer->append(images);
+    take(images);
   }
-  if (writes) writer->finish();
-  if (writes && trajectory) trajectory->write();
-  return {plan.count, plan.shape, kSamplers.of(plan.options.kind), sampler.steps()};
+  if (trajectory && job.group.rank() == 0) trajectory->write();
+  return sampler.steps();
 }
 
 }  // namespace ddpm

@@ -17,6 +17,11 @@ void check_sample_flags(const SampleRequest& r, const ModelSpec& spec) {
   DDPM_REQUIRE(r.init_noise.has_value() + r.image.has_value() + interpolates <= 1,
                "--init-noise, --image and --interpolate each set the start: give only one");
   DDPM_REQUIRE(r.image || (!r.strength && !r.mask), "--strength and --mask need --image");
+  DDPM_REQUIRE(r.mask || (!r.resample && !r.jump), "--resample and --jump need --mask");
+  DDPM_REQUIRE(!spec.scheduler.diffusion.schedule.is_flow() ||
+                   (!interpolates && !r.eta && !r.variance && r.spacing != "leading"),
+               "this is a flow model, whose euler sampler has no --eta, --variance, --spacing "
+               "leading or --interpolate");
   DDPM_REQUIRE(!r.label || !r.each_label, "give --label or --each-label, not both");
   DDPM_REQUIRE(!r.each_label || (spec.class_count() > 0 && !interpolates),
                "--each-label needs a model with classes, and cannot go with --interpolate");
@@ -31,8 +36,8 @@ void check_sample_flags(const SampleRequest& r, const ModelSpec& spec) {
 void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
   if (spec.autoencoder.empty()) return;
   DDPM_REQUIRE(
-      lower_case(Path(r.out).extension()) == ".npy" && !r.trajectory && !r.image &&
-          r.interpolate.empty(),
+      (r.out.empty() || lower_case(Path(r.out).extension()) == ".npy") && !r.trajectory &&
+          !r.image && r.interpolate.empty(),
       "{} draws latents, which only its autoencoder, {}, turns into pictures, and that is not "
       "run here: it takes and gives no pictures. --out x.npy writes the latents",
       r.model, spec.autoencoder);
@@ -84,6 +89,8 @@ SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
   o.no_label = spec.no_label();
   o.strength = r.strength.value_or(r.image && !r.mask ? 0.5 : 1);
   o.seed = r.seed;
+  o.resample = r.resample.value_or(1);
+  o.jump = r.jump;
   return o;
 }
 
@@ -152,7 +159,7 @@ SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec, const Jo
     plan.grid_columns = std::min(spec.class_count(), 32);
     plan.count = r.count.value_or(round_up(plan.count, spec.class_count()));
   }
-  reverse_table(spec.scheduler.diffusion, plan.options);  // for its refusals
+  reverse_path(spec.scheduler.diffusion, plan.options);  // for its refusals
   return plan;
 }
 

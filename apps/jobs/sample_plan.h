@@ -16,7 +16,7 @@ struct SamplePlan {
   int grid_columns = 0;
   std::vector<float> given_noise;  // starting points, or none
   std::vector<float> ends;         // the two images to interpolate between, or none
-  GivenImages given;
+  GivenImages given = GivenImages();
   int uses_in_a_row = 1;  // of each given image or noise, where it serves every label
 
   // Which of `given_count` images or noises the image with this index starts from.

@@ -34,6 +34,10 @@ void refuse_foreign_checkpoint(const TrainOptions& own, const TrainOptions& foun
 
 TrainOptions as_stored(TrainOptions o, const RunPaths& paths) {
   if (!o.data.rules) o.data.rules = 1;
+  if (!o.recipe) o.recipe = "paper";
+  if (!o.optimizer) o.optimizer = "adam";
+  if (!o.draw_t) o.draw_t = "uniform";
+  if (!o.snr_gamma && o.loss == "min-snr") o.snr_gamma = ObjectiveOptions().snr_gamma;
   if (!o.data.path) return o;
   const Path stored = path_from_toml(*o.data.path),
              run = fs::weakly_canonical(fs::absolute(paths.root));
@@ -48,6 +52,14 @@ TrainOptions as_stored(TrainOptions o, const RunPaths& paths) {
   }
   o.data.path = now && fs::exists(*now, missing) ? fs::canonical(*now) : stored;
   return o;
+}
+
+RunPaths run_around(const Path& model) {
+  const Path folder = fs::canonical(model), name = folder.filename();
+  const RunPaths above = {folder.parent_path()};
+  return (name == "model" || name == "best" || name == "checkpoints") && above.holds_run()
+             ? above
+             : RunPaths{folder};
 }
 
 UNetRun resumed_run(TrainOptions given, const OpenRun& run) {

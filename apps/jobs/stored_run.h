@@ -16,6 +16,9 @@ struct UNetRun {
 // With the defaults of the release that wrote them, and the data's path as it is now.
 TrainOptions as_stored(TrainOptions options, const RunPaths& paths);
 
+// The run that a model's folder is part of, or else that folder.
+RunPaths run_around(const Path& model);
+
 // The run of the folder's newest checkpoint, with the changes that `given` asks for. Refuses a
 // checkpoint of another run.
 UNetRun resumed_run(TrainOptions given, const OpenRun& run);

@@ -35,7 +35,7 @@ TrainOptions starting_options(TrainOptions given, const RunPaths& paths, const J
 
 std::vector<Path> inputs_of(const TrainOptions& options) {
   std::vector<Path> inputs;
-  for (const auto& path : {options.config, options.data.path, options.model}) {
+  for (const auto& path : {options.config, options.data.path, options.model, options.features}) {
     if (path) inputs.emplace_back(*path);
   }
   return inputs;
@@ -46,13 +46,15 @@ bool fit_in_memory(const ModelSpec& spec, const Data& data, const TrainerOptions
                    const Job& job) {
   const int ranks = job.group.size(), part = options.batch / ranks / options.accumulate;
   const bool on_gpu = current_device()->is_cuda();
+  std::optional<Dinov2Folder> features;
+  if (options.fd_every > 0) features.emplace(options.features, job.notice, job.on_download());
   const auto build = [&](int images) {
     TrainerOptions trial = options;
     trial.batch = images * ranks * options.accumulate;
     trial.stream = true;
     const Trainee trainee = trainee_of(Model(spec));
     const TrainingStep step(trainee, data.train, trial, job.group);
-    const Monitor monitor(trainee, data, trial, ranks);
+    const Monitor monitor(trainee, data, trial, ranks, features);
     // A save holds two copies of four arrays, on the host.
     if (!on_gpu) current_device()->allocate(8 * step.ema().bytes());
   };
@@ -84,7 +86,7 @@ bool fit_in_memory(const ModelSpec& spec, const Data& data, const TrainerOptions
 
 }  // namespace
 
-TrainResult train_unet(const TrainOptions& given, const Job& job) {
+TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWatcher& watcher) {
   DDPM_REQUIRE(given.out && !given.out->empty(), "--out is required");
   OpenRun run(*given.out, given.resume.value_or(false), kFlagNames, job.group, inputs_of(given));
   const bool resumes = run.checkpoint.has_value();
@@ -132,7 +134,10 @@ TrainResult train_unet(const TrainOptions& given, const Job& job) {
   options.on_progress = [&](const TrainingSummary& now) {
     job.progress({"training", now.step, options.steps, static_cast<double>(options.batch),
                   fmt::format("loss {:.4f}", now.loss.value_or(NAN))});
+    if (watcher.on_progress) watcher.on_progress(now);
   };
+  options.should_stop = watcher.should_stop;
+  options.stop_on_signal = !watcher.should_stop;
   const RunContents contents = {
       options_toml(flags), model_spec_json(unet.spec),
       [spec = unet.spec](const Path& folder, const Layout& layout, auto weights) {

@@ -16,6 +16,13 @@ struct TrainResult {
   Path model;
 };
 
-TrainResult train_unet(const TrainOptions& given, const Job& job);
+// As in TrainerOptions. A caller that gives `should_stop` keeps the signals to itself.
+struct TrainWatcher {
+  std::function<void(const TrainingSummary&)> on_progress = {};
+  std::function<bool()> should_stop = {};
+};
+
+TrainResult train_unet(const TrainOptions& given, const Job& job,
+                       const TrainWatcher& watcher = TrainWatcher());
 
 }  // namespace ddpm

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
+#include "apps/jobs/train_recipe.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
 namespace {
-
-template <class T, class Default>
-const T& or_default(std::optional<T>& option, Default value) {
-  if (!option) option = value;
-  return *option;
-}
 
 template <class Enum, size_t kCount>
 void resolve_choice(std::optional<std::string>& option, const char* flag,
@@ -19,7 +14,18 @@ void resolve_choice(std::optional<std::string>& option, const char* flag,
   value = names.parse(or_default(option, names.of(value)), flag);
 }
 
+Schedule resolve_flow(TrainOptions& o, const ScheduleOptions& before) {
+  DDPM_REQUIRE(
+      !o.schedule && !o.beta_start && !o.beta_end && !o.zero_snr.value_or(false) && !o.variance,
+      "--predict flow follows a straight line with no fresh noise, so it takes no --schedule, "
+      "--beta-start, --beta-end, --zero-snr or --variance");
+  return Schedule({.timesteps = static_cast<int>(or_default(o.timesteps, before.timesteps)),
+                   .flow_shift = or_default(o.flow_shift, before.flow_shift.value_or(1))});
+}
+
 Schedule resolve_schedule(TrainOptions& o, ScheduleOptions schedule) {
+  DDPM_REQUIRE(!o.flow_shift, "--flow-shift needs --predict flow");
+  schedule.flow_shift.reset();
   if (o.schedule || o.timesteps || o.beta_start || o.beta_end) schedule.betas.clear();
   if (schedule.betas.empty()) {
     resolve_choice(o.schedule, "--schedule", kSchedules, schedule.kind);
@@ -38,14 +44,19 @@ Schedule resolve_schedule(TrainOptions& o, ScheduleOptions schedule) {
 
 void resolve_objective(TrainOptions& o, SchedulerConfig& scheduler) {
   Diffusion& diffusion = scheduler.diffusion;
-  diffusion.schedule = resolve_schedule(o, diffusion.schedule.options());
   resolve_choice(o.predict, "--predict", kPredictions, diffusion.prediction);
-  if (o.loss == "hybrid") diffusion.variance = Variance::learned;
-  resolve_choice(o.variance, "--variance", kVariances, diffusion.variance);
+  if (diffusion.prediction == Prediction::flow) {
+    diffusion.schedule = resolve_flow(o, diffusion.schedule.options());
+    diffusion.variance = Variance::small;
+  } else {
+    diffusion.schedule = resolve_schedule(o, diffusion.schedule.options());
+    if (o.loss == "hybrid") diffusion.variance = Variance::learned;
+    resolve_choice(o.variance, "--variance", kVariances, diffusion.variance);
+  }
   diffusion.direct_variance &= diffusion.variance == Variance::learned;
   Loss loss = diffusion.variance == Variance::learned ? Loss::hybrid : Loss::simple;
   resolve_choice(o.loss, "--loss", kLosses, loss);
-  check_loss(diffusion, loss);
+  check_loss(diffusion, loss, resolve_weighting(o));
   scheduler = scheduler_for(diffusion, scheduler.sampling);
 }
 
@@ -95,6 +106,7 @@ TrainOptions normalised(TrainOptions o) {
   if (o.data.path) absolute(*o.data.path);
   if (o.model && !find_preset(*o.model) && std::filesystem::exists(path_from_toml(*o.model)))
     absolute(*o.model);
+  if (o.features && std::filesystem::exists(path_from_toml(*o.features))) absolute(*o.features);
   if (o.data.size) o.data.size = size_text(parse_size(*o.data.size));
   return o;
 }
@@ -102,8 +114,11 @@ TrainOptions normalised(TrainOptions o) {
 Preset resolve_options(TrainOptions& o, const Job& job) {
   DDPM_REQUIRE(o.data.path, "--data is required");
   const bool was_named = o.model.has_value();
-  Preset preset = describe_model(or_default(o.model, "tiny"), was_named ? job.notice : nullptr,
-                                 job.on_download());
+  Preset preset =
+      describe_model(or_default(o.model, "tiny"), was_named ? job.notice : nullptr,
+                     job.on_download(), kWeights.parse(o.weights.value_or("ema"), "--weights"));
+  DDPM_REQUIRE(!o.weights || preset.weights, "--weights needs a --model that has been trained");
+  take_recipe(o, preset);
   ModelSpec& spec = preset.spec;
   const Recipe& recipe = preset.recipe;
   if (preset.weights) tell_defaults(o, recipe, job);
@@ -150,24 +165,31 @@ void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images, b
 }
 
 TrainerOptions trainer_options(const TrainOptions& o) {
-  return {.steps = *o.steps,
-          .max_minutes = o.max_minutes,
-          .batch = static_cast<int>(*o.batch),
-          .seed = static_cast<uint64_t>(*o.seed),
-          .loss = kLosses.parse(*o.loss, "--loss"),
-          .flip = *o.flip,
-          .conditional = *o.conditional,
-          .label_dropout = o.label_dropout.value_or(0),
-          .learning_rate = *o.lr,
-          .warmup = static_cast<int>(*o.warmup),
-          .max_norm = *o.grad_clip,
-          .ema_decay = *o.ema,
-          .accumulate = static_cast<int>(*o.accumulate),
-          .stream = o.stream,
-          .save_every = *o.save_every,
-          .preview_every = *o.preview_every,
-          .eval_every = *o.eval_every,
-          .keep = static_cast<int>(*o.keep)};
+  TrainerOptions options = {.steps = *o.steps,
+                            .max_minutes = o.max_minutes,
+                            .batch = static_cast<int>(*o.batch),
+                            .seed = static_cast<uint64_t>(*o.seed),
+                            .loss = kLosses.parse(*o.loss, "--loss"),
+                            .flip = *o.flip,
+                            .conditional = *o.conditional,
+                            .label_dropout = o.label_dropout.value_or(0),
+                            .learning_rate = *o.lr,
+                            .warmup = static_cast<int>(*o.warmup),
+                            .max_norm = *o.grad_clip,
+                            .ema_decay = *o.ema,
+                            .accumulate = static_cast<int>(*o.accumulate),
+                            .stream = o.stream,
+                            .save_every = *o.save_every,
+                            .preview_every = *o.preview_every,
+                            .eval_every = *o.eval_every,
+                            .keep = static_cast<int>(*o.keep)};
+  set_recipe_parts(o, options);
+  DDPM_REQUIRE(o.fd_every || (!o.fd_count && !o.features),
+               "--fd-count and --features need --fd-every");
+  options.fd_every = o.fd_every.value_or(0);
+  options.fd_count = o.fd_count;
+  if (o.features) options.features = path_from_toml(*o.features);
+  return options;
 }
 
 }  // namespace ddpm

@@ -20,7 +20,7 @@ ImageShape shape_wanted_by(const TrainOptions& options, const ModelSpec& spec);
 void resolve_for_data(TrainOptions& options, ModelSpec& spec, const Dataset& images,
                       bool fine_tuning);
 
-// Of resolved options.
+// Of resolved options, with what a resume has changed. Refuses what cannot go together.
 TrainerOptions trainer_options(const TrainOptions& options);
 
 }  // namespace ddpm

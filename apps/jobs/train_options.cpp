@@ -63,12 +63,28 @@ TrainOptions overlay(TrainOptions over, const TrainOptions& under) {
 }
 
 TrainOptions flags_over_file(const TrainOptions& flags, TrainOptions file) {
+  const auto drop = [](auto&... fields) { (fields.reset(), ...); };
+  const auto replaces = [](const auto& flag, const auto& own) {
+    return flag && own && flag != own;
+  };
+  if (replaces(flags.recipe, file.recipe)) {
+    drop(file.steps, file.lr, file.warmup, file.lr_decay, file.decay_share, file.optimizer,
+         file.muon_lr, file.weight_decay, file.draw_t, file.log_sigma_mean, file.log_sigma_std);
+    if (file.predict != "flow") drop(file.predict, file.schedule, file.beta_start, file.beta_end);
+  }
+  if (flags.predict == "flow")
+    drop(file.schedule, file.beta_start, file.beta_end, file.zero_snr, file.variance);
+  if (flags.predict && flags.predict != "flow") drop(file.flow_shift);
+  if (flags.optimizer == "adam") drop(file.muon_lr);
+  if (flags.lr_decay == "none") drop(file.decay_share);
+  if (flags.draw_t == "uniform") drop(file.log_sigma_mean, file.log_sigma_std);
+  if (flags.loss && flags.loss != "min-snr") drop(file.snr_gamma);
   if (flags.schedule == "cosine") file.beta_start = file.beta_end = std::nullopt;
   if ((flags.beta_start || flags.beta_end) && file.schedule == "cosine") file.schedule.reset();
   if (flags.conditional == false) file.label_dropout.reset();
   if (flags.label_dropout && file.conditional == false) file.conditional.reset();
   if (flags.predict == "eps") file.zero_snr.reset();
-  if (flags.model) file.every_row_a_class.reset();
+  if (flags.model) drop(file.every_row_a_class, file.weights);
   // The hybrid loss and the learned variance need each other, but for the bound, which suits any.
   const auto suit = [](const std::string& loss, const std::string& variance) {
     return loss == "vlb" || (loss == "hybrid") == (variance == "learned");
@@ -165,7 +181,9 @@ TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stor
   DDPM_REQUIRE(changes.empty(),
                "resuming cannot change this run's {}: leave {} out, or start another run", changes,
                flags);
-  return overlay(given, stored);
+  TrainOptions resumed = overlay(given, stored);
+  if (given.lr_decay == "none") resumed.decay_share = given.decay_share;
+  return resumed;
 }
 
 }  // namespace ddpm

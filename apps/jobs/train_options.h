@@ -9,6 +9,7 @@
 #include "apps/common/label_rows.h"
 #include "engine/io/file.h"
 #include "models/diffusion/names.h"
+#include "models/quality/features.h"
 #include "models/training/run.h"
 
 namespace ddpm {
@@ -23,6 +24,10 @@ struct TrainOptions {
   std::optional<double> lr, ema, dropout, grad_clip, beta_start, beta_end, label_dropout,
       max_minutes;
   std::optional<bool> flip, zero_snr, conditional, stream, resume, every_row_a_class;
+  std::optional<std::string> recipe, optimizer, lr_decay, draw_t, weights, features;
+  std::optional<double> muon_lr, weight_decay, decay_share, log_sigma_mean, log_sigma_std,
+      snr_gamma, flow_shift;
+  std::optional<int64_t> fd_every, fd_count;
   std::optional<std::string> origin, data_from_run;
   std::optional<std::string> config;  // the file that the others were read from; no option itself
 };
@@ -53,10 +58,12 @@ void each_option(Visit&& visit, Options&... o) {
   add({"out", "The run's folder", not_stored}, o.out...);
   add({"resume", "Go on from the run's newest checkpoint", not_stored}, o.resume...);
   add({"model",
-       "tiny|small|cifar10|celebahq256, a config.json, or a folder or the hub's OWNER/NAME to "
+       "tiny|small|cifar10|celebahq256, a config.json, or a folder, a checkpoint or the hub's "
+       "OWNER/NAME to "
        "fine-tune [tiny]",
        fixed},
       o.model...);
+  add({"weights", "Of a checkpoint or a run: ema|raw [ema]", fixed}, o.weights...);
   add({"size", "Resize and crop images to N or HxW [as the data]", fixed}, o.data.size...);
   add({"channels", "Convert images to this many channels [as the data]", fixed, 1, 16384},
       o.data.channels...);
@@ -67,6 +74,10 @@ void each_option(Visit&& visit, Options&... o) {
       o.data.label_column...);
   add({"data-rules", "1 finds splits and classes as the first release did [2]", changeable, 1, 2},
       o.data.rules...);
+  add({"recipe",
+       "paper|fast: the defaults of the flags below; fast needs under a third of the steps [paper]",
+       fixed},
+      o.recipe...);
   add({"steps", "Steps in all [the preset's: 2000 for tiny]", changeable, 1, kMostSteps},
       o.steps...);
   add({"max-minutes", "Save and stop after training this long [no limit]", not_stored, 0, 1e9},
@@ -80,6 +91,17 @@ void each_option(Visit&& visit, Options&... o) {
   add({"warmup", "Steps over which the rate rises [the preset's: 100 for tiny]", changeable, 0,
        kMostSteps},
       o.warmup...);
+  add({"lr-decay", "How the rates fall to 0: " + kRateDecays.list() + " [none]", changeable},
+      o.lr_decay...);
+  add({"decay-share", "The last share of --steps, over which they fall [0.7]", changeable, 1e-9, 1},
+      o.decay_share...);
+  add({"optimizer", "adam|muon, which takes the inner matrices and filters [adam]", fixed},
+      o.optimizer...);
+  add({"muon-lr", "Muon's rate [the preset's: 0.01 for tiny]", changeable, 1e-30, 1e30},
+      o.muon_lr...);
+  add({"weight-decay", "Decoupled decay of matrices and filters, as in AdamW [0]", changeable, 0,
+       1e30},
+      o.weight_decay...);
   add({"ema", "Highest decay of the weights' EMA [0.9999]", changeable, 0, 1}, o.ema...);
   add({"grad-clip", "Largest gradient norm; 0 for no clipping [1]", changeable, 0, 1e30},
       o.grad_clip...);
@@ -92,7 +114,16 @@ void each_option(Visit&& visit, Options&... o) {
   add({"beta-end", "The last beta [0.02]", fixed, 0, 1}, o.beta_end...);
   add({"zero-snr", "Rescale the schedule to end in pure noise [off]", fixed}, o.zero_snr...);
   add({"predict", kPredictions.list() + " [eps]", fixed}, o.predict...);
+  add({"flow-shift", "With --predict flow: above 1, more of the timesteps are noisy [1]", fixed,
+       Schedule::kLeastShift, Schedule::kMostShift},
+      o.flow_shift...);
   add({"loss", kLosses.list() + " [simple; hybrid with a learned variance]", fixed}, o.loss...);
+  add({"snr-gamma", "Where min-snr caps the signal-to-noise ratio [5]", fixed, 1e-30, 1e30},
+      o.snr_gamma...);
+  add({"draw-t", "uniform|log-normal, in which ln(noise / signal) is normal [uniform]", fixed},
+      o.draw_t...);
+  add({"log-sigma-mean", "The mean of that normal [0]", fixed, -10, 10}, o.log_sigma_mean...);
+  add({"log-sigma-std", "Its standard deviation [1.3]", fixed, 0.01, 100}, o.log_sigma_std...);
   add({"variance", kVariances.list() + " [small; large for cifar10]", fixed}, o.variance...);
   add({"conditional", "Train on the data's labels [off]", fixed}, o.conditional...);
   add({"label-dropout", "Share of labels hidden, for classifier-free guidance [0.1]", fixed, 0,
@@ -108,6 +139,16 @@ void each_option(Visit&& visit, Options&... o) {
   add({"eval-every", "Steps between held-out losses; 0 for none [likewise]", changeable, 0,
        kMostSteps},
       o.eval_every...);
+  add({"fd-every", "Steps between Frechet distances; the lowest's model is kept as best/ [0: none]",
+       changeable, 0, kMostSteps},
+      o.fd_every...);
+  add({"fd-count", "Images a side for each of them [1000; 10000 on a GPU]", changeable,
+       kLeastImages, kMostSamples},
+      o.fd_count...);
+  add({"features",
+       fmt::format("The DINOv2 for distances: a folder, or a name on the hub [{}]", kUsualFeatures),
+       changeable},
+      o.features...);
   add({"keep", "Checkpoints to keep [3]", changeable, 1, 1e6}, o.keep...);
   add({"stream", "Feed batches from the host [on a GPU, only if the data does not fit]",
        changeable},
@@ -122,6 +163,12 @@ void each_option(Visit&& visit, Options&... o) {
   add({"threads", "CPU threads [every core]", not_stored, 1, 4096}, o.device.threads...);
   add({"origin", "", fixed}, o.origin...);
   add({"data-from-run", "", changeable}, o.data_from_run...);
+}
+
+template <class T, class Default>
+const T& or_default(std::optional<T>& option, Default value) {
+  if (!option) option = value;
+  return *option;
 }
 
 // Refuses a number out of its range.

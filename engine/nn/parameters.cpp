@@ -6,11 +6,13 @@
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "kernels/core/random.h"
+#include "kernels/optim/adam_ema.h"
 
 namespace ddpm {
 namespace {
 
 constexpr int64_t kParameterAlignment = 128;  // elements: 256 bytes even in bf16
+static_assert(kParameterAlignment % kernels::kRoleSpan == 0);
 
 // The name's CRC-32. Another hash would change the weights that every seed gives.
 uint32_t stream_of_name(const std::string& name) {

@@ -16,18 +16,17 @@ int checked_index_count(const char* op, const Tensor& indices) {
 }  // namespace
 
 Tensor sinusoidal(const Tensor& positions, int width, float frequency_shift, bool cosines_first) {
-  const int rows = checked_index_count("sinusoidal", positions), half = width / 2;
+  DDPM_REQUIRE(
+      positions.rank() == 1 && (positions.type() == DType::i32 || positions.type() == DType::f32),
+      "sinusoidal: expected a vector of i32 or f32, not {}", describe(positions));
+  const int rows = static_cast<int>(positions.count()), half = width / 2;
   DDPM_REQUIRE(half >= 1 && frequency_shift < static_cast<float>(half),
                "sinusoidal: a width of {} is too small for a frequency shift of {}", width,
                frequency_shift);
   Tensor y = Tensor::empty({rows, width});
   launch(kernels::sinusoidal, [=](Operands& use) {
-    return kernels::Sinusoidal{rows,
-                               width,
-                               frequency_shift,
-                               cosines_first,
-                               use.read(positions).as<int32_t>(),
-                               use.write(y).as<float>()};
+    return kernels::Sinusoidal{
+        rows, width, frequency_shift, cosines_first, use.read(positions), use.write(y).as<float>()};
   });
   return y;
 }

@@ -57,8 +57,7 @@ struct NoiseAddBody : NoiseAdd {
         shuffled_batch != 0
             ? shuffled_index(key.seed, key.stream + kOrderStream, position, stored_images)
             : first_stored + image,
-        given_t ? given_t[image] : static_cast<int32_t>(Random::below(drawn.word[0], timesteps)),
-        flip && drawn.word[1] % 2 == 1};
+        given_t ? given_t[image] : timestep_for(drawn.word[0]), flip && drawn.word[1] % 2 == 1};
     if (!publish) return choice;
     t[image] = choice.t;
     if (labels) {
@@ -66,6 +65,20 @@ struct NoiseAddBody : NoiseAdd {
       batch_labels[image] = dropped ? no_label : labels[choice.stored];
     }
     return choice;
+  }
+
+  DDPM_BOTH int32_t timestep_for(uint32_t bits) const {
+    if (!chances) return static_cast<int32_t>(Random::below(bits, timesteps));
+    int32_t low = 0, high = timesteps - 1;
+    while (low < high) {
+      const int32_t middle = (low + high) / 2;
+      if (chances[middle] < bits) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
   }
 
   DDPM_BOTH Pack<V> read_pixels(const ImageChoice& choice, int e) const {

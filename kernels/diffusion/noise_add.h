@@ -1,6 +1,6 @@
 // The forward process (Ho et al., eq. 4), from stored pixels to a training batch in one pass:
 //
-//   x_t = √ᾱ_t·x0 + √(1 − ᾱ_t)·ε        t uniform, ε ~ N(0, I)
+//   x_t = √ᾱ_t·x0 + √(1 − ᾱ_t)·ε        t drawn, ε ~ N(0, I)
 //
 // Whatever the network is to predict (ε, x0, v or the posterior mean) is a·x0 + b·ε, so the target
 // comes from the same table. Layout: [image, height, width, channels].
@@ -43,6 +43,9 @@ struct NoiseAdd {
   float* x0;  // or null
   int32_t* t;
   int32_t* batch_labels;  // if there are labels
+
+  // Null for uniform t. Otherwise t is the first whose entry is at least 32 random bits.
+  const uint32_t* chances = nullptr;
 };
 extern const Kernel<NoiseAdd> noise_add;
 

@@ -52,6 +52,10 @@ struct ReverseStepBody : ReverseStep {
       next = pack_of<V>([&](int i) { return next[i] + sigma * z[i]; });
     }
     if (mask) next = keep_known(row, next, image, element);
+    if (row.rise_noise != 0) {
+      const Pack<V> z = key.of_image(image, kRiseStream).template normal<V>(element);
+      next = pack_of<V>([&](int i) { return row.rise_signal * next[i] + row.rise_noise * z[i]; });
+    }
 
     store(x + at, next);
     if (guided) store(x + at + int64_t{batch} * values, next);

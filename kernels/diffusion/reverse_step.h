@@ -4,7 +4,7 @@
 //   x̂0 = clip(x0_per_x·x + x0_per_output·m)
 //   x  ← from_x0·x̂0 + from_x·x + from_output·m + from_previous·(the last step's x̂0) + σ·z
 //
-// DDPM, DDIM and DPM-Solver++ differ only in these coefficients, which the host tabulates in
+// DDPM, DDIM, DPM-Solver++ and Euler differ only in these coefficients, which the host tabulates in
 // fp64; the clock's step picks the row. Layout: [image, pixel, channel].
 // Bytes for each value: 4 read and 4 written for x, 2 read for m in bf16. z is never stored.
 #pragma once
@@ -22,10 +22,12 @@ struct ReverseRow {
   float sigma;                      // 0 adds no noise, even if the variance is learned
   float log_low, log_high;          // the range of a learned variance
   float known_signal, known_noise;  // √ᾱ and √(1 − ᾱ) where the step lands, for inpainting
+  // Resampling: unless rise_noise is 0, the step ends with x ← rise_signal·x + rise_noise·z.
+  float rise_signal, rise_noise;
 };
 
-// The streams that reverse_step draws from, counted from its key's.
-enum ReverseStream : uint32_t { kStepStream, kKnownStream, kReverseStreams };
+// The streams that sampling draws from, counted from its key's. The host draws the start.
+enum ReverseStream : uint32_t { kStepStream, kKnownStream, kStartStream, kRiseStream };
 
 // The state and what the network made of it.
 struct Denoised {

@@ -20,7 +20,10 @@ struct SinusoidalBody : Sinusoidal {
     }
     // An angle reaches 1000, where a float's spacing is 6e-5.
     const double frequency = exp(-9.210340371976184 * (column % half) / (half - frequency_shift));
-    const int32_t position = positions[at / width];
+    const int64_t row = at / width;
+    const double position = positions.type == DType::i32
+                                ? static_cast<double>(positions.as<int32_t>()[row])
+                                : positions.as<float>()[row];
     const double angle = position * frequency;
     out[at] = static_cast<float>((column < half) == cosines_first ? cos(angle) : sin(angle));
   }

@@ -11,7 +11,7 @@ struct Sinusoidal {
   int rows, width;
   float frequency_shift;
   bool cosines_first;
-  const int32_t* positions;
+  Input positions;  // i32 or f32
   float* out;
 };
 extern const Kernel<Sinusoidal> sinusoidal;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/core/packed.h"
+#include "kernels/cpu/tasks.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -167,9 +168,36 @@ struct ModulationBackwardBody : ModulationBackward {
   }
 };
 
+// As softmax's variant of this name: neighbouring values, for a CPU's vectors.
+void layer_norm_by_rows(Device& device, const LayerNorm& args) {
+  cpu::for_each_task(device.threads, args.rows(), [&](int64_t row, int /*worker*/) {
+    const int channels = args.channels;
+    const float *x = args.x.as<float>() + row * channels, *gamma = args.modulation.gamma,
+                *beta = args.modulation.beta;
+    float* y = args.y.as<float>() + row * channels;
+    float sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int c = 0; c < channels; ++c) sum += x[c];
+    const float mean = sum / channels;
+#pragma omp simd reduction(+ : squares)
+    for (int c = 0; c < channels; ++c) squares += (x[c] - mean) * (x[c] - mean);
+    const float inverse_sigma = 1 / sqrtf(squares / channels + args.epsilon);
+    args.statistics[row] = {mean, inverse_sigma};
+    for (int c = 0; c < channels; ++c) y[c] = gamma[c] * ((x[c] - mean) * inverse_sigma) + beta[c];
+  });
+}
+
+bool is_affine_in_f32(const Device& device, const LayerNorm& args) {
+  const Modulation& m = args.modulation;
+  return !device.tuning.for_gpu && args.x.type == DType::f32 && args.y.type == DType::f32 &&
+         m.gamma && m.beta && !m.scale.row(0) && !m.offset.row(0);
+}
+
 }  // namespace
 
-const Kernel<LayerNorm> layer_norm = packed_kernel<LayerNorm, LayerNormBody>("layer_norm");
+const Kernel<LayerNorm> layer_norm =
+    packed_kernel<LayerNorm, LayerNormBody>("layer_norm")
+        .preferring({"rows", layer_norm_by_rows, is_affine_in_f32});
 const Kernel<LayerNormBackward> layer_norm_backward =
     packed_kernel<LayerNormBackward, LayerNormBackwardBody>("layer_norm_backward");
 const Kernel<GatedResidual> gated_residual =

@@ -56,7 +56,8 @@ struct AdamPrepareBody : AdamPrepare {
       const double n = ++state->updates;
       const bool is_changed = changed_rate != nullptr && *changed_rate >= 0;
       const double full_rate = is_changed ? *changed_rate : recipe.learning_rate;
-      const double rate = full_rate * (n < recipe.warmup ? n / recipe.warmup : 1);
+      const double rate =
+          full_rate * (n < recipe.warmup ? n / recipe.warmup : 1) * decay_after(n - 1);
       state->learning_rate = rate;
       state->clip = recipe.max_norm > 0 ? lesser(1.0, recipe.max_norm / (norm + 1e-6)) : 1;
       state->clip /= scale;
@@ -64,6 +65,13 @@ struct AdamPrepareBody : AdamPrepare {
       state->inverse_root_correction = 1 / sqrt(1 - pow(recipe.beta2, n));
       state->ema_weight = 1 - lesser(recipe.ema_decay, (1 + n) / (10 + n));
     });
+  }
+
+  DDPM_BOTH double decay_after(double updates) const {
+    if (recipe.decay_end == 0 || updates <= recipe.decay_start) return 1;
+    const double p =
+        lesser((updates - recipe.decay_start) / (recipe.decay_end - recipe.decay_start), 1.0);
+    return recipe.is_cosine ? (1 + cosf(static_cast<float>(3.141592653589793 * p))) / 2.0 : 1 - p;
   }
 
   DDPM_BOTH static void adapt(LossScale& now, bool was_finite) {
@@ -86,19 +94,27 @@ struct AdamEmaBody : AdamEma {
     const int64_t at = pack * V;
     const Pack<V> raw = load<V>(gradients + at);
     Pack<V> w = load<V>(weights + at), average = load<V>(ema + at);
-    Pack<V> m = load<V>(first_moments + at), v = load<V>(second_moments + at);
-    DDPM_UNROLL
-    for (int i = 0; i < V; ++i) {
-      const float g = now.clip * raw[i];
-      m[i] += one_minus_beta1 * (g - m[i]);
-      v[i] += one_minus_beta2 * (g * g - v[i]);
-      w[i] -= now.step_size * m[i] / (sqrtf(v[i]) * now.inverse_root_correction + epsilon);
-      average[i] += now.ema_weight * (w[i] - average[i]);
+    const Role role = roles ? roles[at / kRoleSpan] : Role::vector;
+    const float rate = role == Role::muon ? muon_ratio * now.learning_rate : now.learning_rate;
+    if (role != Role::vector)
+      w = pack_of<V>([&](int i) { return w[i] - rate * weight_decay * w[i]; });
+    if (role == Role::muon) {
+      w = pack_of<V>([&](int i) { return w[i] - rate * raw[i]; });
+    } else {
+      Pack<V> m = load<V>(first_moments + at), v = load<V>(second_moments + at);
+      DDPM_UNROLL
+      for (int i = 0; i < V; ++i) {
+        const float g = now.clip * raw[i];
+        m[i] += one_minus_beta1 * (g - m[i]);
+        v[i] += one_minus_beta2 * (g * g - v[i]);
+        w[i] -= now.step_size * m[i] / (sqrtf(v[i]) * now.inverse_root_correction + epsilon);
+      }
+      store(first_moments + at, m);
+      store(second_moments + at, v);
     }
+    for (int i = 0; i < V; ++i) average[i] += now.ema_weight * (w[i] - average[i]);
     store(weights + at, w);
     store(ema + at, average);
-    store(first_moments + at, m);
-    store(second_moments + at, v);
     if (rounded_weights.data) store(rounded_weights, at, w);
   }
 };

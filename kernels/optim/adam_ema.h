@@ -21,6 +21,8 @@ struct AdamRecipe {
   double max_norm;   // 0: no clipping
   double ema_decay;  // its ceiling
   int warmup;
+  int decay_start, decay_end;  // both 0 for no decay
+  bool is_cosine;
 };
 
 struct AdamState {
@@ -45,6 +47,8 @@ struct LossScale {
 // From the gradient's norm and the count n of updates, this one included:
 //   clip = min(1, max_norm / norm)         rate = learning_rate · min(1, n / warmup)
 //   step_size = rate / (1 − β₁ⁿ)           ema_weight = 1 − min(ema_decay, (1 + n) / (10 + n))
+// With p = (n − 1 − decay_start) / (decay_end − decay_start), kept in [0, 1], a decay multiplies
+// the rate by 1 − p, or by (1 + cos πp) / 2.
 struct AdamPrepare {
   AdamRecipe recipe;
   const float* parts;
@@ -54,8 +58,14 @@ struct AdamPrepare {
 };
 extern const Kernel<AdamPrepare> adam_prepare;
 
+// How a run of kRoleSpan values is updated. Parameters start on such a boundary.
+enum class Role : uint8_t { vector, matrix, muon };
+constexpr int kRoleSpan = 128;
+
 //   g ← clip·g      m ← β₁·m + (1 − β₁)·g      v ← β₂·v + (1 − β₂)·g²
 //   w ← w − step_size · m / (√(v / (1 − β₂ⁿ)) + epsilon)       ema ← ema + ema_weight·(w − ema)
+// A matrix first gets w ← w·(1 − rate·weight_decay). Under Muon the rate is muon_ratio times as
+// large, g is already the update, and w ← w − rate·g.
 // Nothing is written if the norm was not finite.
 // Bytes: 20 read and 16 written a parameter, and 2 more for the 16-bit copy.
 struct AdamEma {
@@ -65,6 +75,8 @@ struct AdamEma {
   const float* gradients;
   float *weights, *first_moments, *second_moments, *ema;
   Output rounded_weights;  // or null
+  const Role* roles;       // or null, if all are updated as vectors are
+  float weight_decay, muon_ratio;
 };
 extern const Kernel<AdamEma> adam_ema;
 

@@ -2,6 +2,7 @@
 #include "kernels/core/libraries.h"
 #include "kernels/cpu/im2col.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/panel_product.h"
 #include "kernels/cpu/winograd/winograd.h"
 #include "kernels/mma/mma.h"
 #include "kernels/products/parts.h"
@@ -75,6 +76,17 @@ constexpr Variant<ConvCall> kIm2colVariant = {
         },
     .is_library = true};
 
+constexpr Variant<MatmulCall> kPanelsVariant = {
+    .name = "panels",
+    .serves =
+        [](const Device& device, const MatmulCall& call) {
+          return on_the_cpu(device, call) && cpu::panels_serve(call.problem);
+        },
+    .offer =
+        [](Device& device, const MatmulCall& call) {
+          return only<MatmulCall>(cpu::plan_panels(call.problem, device.threads));
+        }};
+
 constexpr Variant<MatmulCall> kBlasVariant = {
     .name = "blas",
     .serves = on_the_cpu<MatmulCall>,
@@ -99,7 +111,7 @@ constexpr Kernel<ConvCall> conv_data_gradient = convolution_pass("conv_data_grad
 constexpr Kernel<ConvCall> conv_weight_gradient = convolution_pass("conv_weight_gradient");
 constexpr Kernel<MatmulCall> matmul = {
     "matmul",
-    {{vendor_variant<MatmulCall>("cublaslt"), kMmaVariant<MatmulCall>, kBlasVariant,
+    {{vendor_variant<MatmulCall>("cublaslt"), kMmaVariant<MatmulCall>, kPanelsVariant, kBlasVariant,
       kPartsVariant<MatmulCall>}}};
 
 }  // namespace kernels

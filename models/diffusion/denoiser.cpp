@@ -21,6 +21,8 @@ PredictionForm Diffusion::form(int t) const {
   } else if (prediction == Prediction::v) {
     a = -noise;
     b = signal;
+  } else if (prediction == Prediction::flow) {
+    a = -1;
   } else if (prediction == Prediction::mean) {
     const Posterior posterior = schedule.posterior(t);
     a = posterior.per_x0 + posterior.per_x_t * signal;
@@ -37,6 +39,10 @@ double Diffusion::bound_variance(int t, Variance kind) const {
 }
 
 void Diffusion::check() const {
+  DDPM_REQUIRE(schedule.is_flow() == (prediction == Prediction::flow),
+               "Prediction::flow and a schedule with a flow_shift need each other");
+  DDPM_REQUIRE(!schedule.is_flow() || variance != Variance::learned,
+               "a flow's steps add no noise, so it has no variance to learn");
   DDPM_REQUIRE(!schedule.options().zero_snr || prediction != Prediction::eps,
                "with zero terminal SNR the last x_t is the noise itself, so predicting the noise "
                "says nothing of the image: predict v instead");

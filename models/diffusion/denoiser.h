@@ -11,14 +11,14 @@ namespace ddpm {
 // What a Sampler knows in advance. Work that depends only on `all` and on parameters runs once for
 // each draw, not in each step.
 struct KnownTimesteps {
-  Tensor all;    // i32 [steps]
+  Tensor all;    // [steps], of t's type
   Tensor index;  // i32 [batch]
   Tensor t;      // all[index]. If the input's t is no longer this tensor, ignore the rest.
 };
 
 struct DenoiserInput {
   Tensor x;                                 // [batch, height, width, channels], of a float type
-  Tensor t;                                 // i32 [batch]
+  Tensor t;                                 // i32 [batch]; for a flow f32, σ·timesteps
   Tensor labels = {};                       // i32 [batch], or absent
   Randomness randomness = {};               // for dropout; absent unless training
   KnownTimesteps known = KnownTimesteps();  // absent unless sampling
@@ -35,6 +35,7 @@ enum class Prediction {
   x0,    // the image
   v,     // √ᾱ·ε − √(1 − ᾱ)·x0 (Salimans and Ho 2022)
   mean,  // the mean of q(x_{t−1} | x_t, x0)
+  flow,  // ε − x0, the velocity of a schedule with a `flow_shift` (Lipman et al. 2023)
 };
 
 // σ_t² of a reverse step.

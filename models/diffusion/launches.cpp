@@ -58,6 +58,33 @@ Tensor bound_table(const Diffusion& diffusion, Variance variance, float square_w
   });
 }
 
+// Each t gets the values of ln σ that are nearest to its own. Pure noise, whose own is infinite,
+// gets those from half a step past the t before.
+Tensor chance_table(const Diffusion& diffusion, LogNormal log_sigma) {
+  const Schedule& schedule = diffusion.schedule;
+  const auto at = [&](int t) { return -std::log(schedule.signal_to_noise(t)) / 2; };
+  return table_by_timestep(diffusion, [&](int t) -> uint32_t {
+    if (t + 1 == schedule.timesteps()) return UINT32_MAX;
+    const double gap = std::isfinite(at(t + 1)) ? at(t + 1) - at(t) : t > 0 ? at(t) - at(t - 1) : 0;
+    const double z = (at(t) + gap / 2 - log_sigma.mean) / log_sigma.deviation;
+    return static_cast<uint32_t>(UINT32_MAX * std::erfc(-z / std::sqrt(2.0)) / 2);
+  });
+}
+
+Tensor flow_time_table(const Diffusion& diffusion) {
+  const Schedule& schedule = diffusion.schedule;
+  if (!schedule.is_flow()) return {};
+  std::vector<float> times(schedule.timesteps());
+  for (int t = 0; t < schedule.timesteps(); ++t) {
+    times[t] = static_cast<float>(schedule.forward(t).noise * schedule.timesteps());
+  }
+  return Tensor::from(times, {schedule.timesteps()});
+}
+
+Tensor time_for_network(const Tensor& times, const Tensor& t) {
+  return times ? embedding(times.reshape({-1, 1}), t).reshape({-1}) : t;
+}
+
 kernels::VarianceOutput variance_output(const Diffusion& diffusion, Variance variance) {
   if (variance != Variance::learned) return kernels::VarianceOutput::none;
   DDPM_REQUIRE(diffusion.variance == Variance::learned,
@@ -67,7 +94,7 @@ kernels::VarianceOutput variance_output(const Diffusion& diffusion, Variance var
 }
 
 NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
-                      const BatchOptions& options, const Tensor& given_t, bool with_x0,
+                      const BatchOptions& options, const TimestepSource& timesteps, bool with_x0,
                       Randomness& randomness) {
   const Tensor& pixels = images.pixels;
   DDPM_REQUIRE(pixels.rank() == 4 && !is_half(pixels.type()) && pixels.type() != DType::i32,
@@ -108,13 +135,14 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
         .no_label = options.no_label,
         .table = use.read(table).as<kernels::ForwardRow>(),
         .timesteps = static_cast<int>(table.dim(0)),
-        .given_t = use.read(given_t).as<int32_t>(),
+        .given_t = use.read(timesteps.given).as<int32_t>(),
         .key = RandomnessInternals::key(use, own),
         .x_t = use.write(batch.x_t),
         .target = use.write(batch.target).as<float>(),
         .x0 = use.write(batch.x0).as<float>(),
         .t = use.write(batch.t).as<int32_t>(),
-        .batch_labels = use.write(batch.labels).as<int32_t>()};
+        .batch_labels = use.write(batch.labels).as<int32_t>(),
+        .chances = use.read(timesteps.chances).as<uint32_t>()};
   });
   return batch;
 }

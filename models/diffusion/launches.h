@@ -13,6 +13,13 @@ Tensor forward_table(const Diffusion& diffusion);
 Tensor weight_table(const Diffusion& diffusion, const std::function<double(int)>& weight_at);
 Tensor bound_table(const Diffusion& diffusion, Variance variance, float square_weight);
 
+// For each t, the chance that it or a lower one is drawn, times 2³².
+Tensor chance_table(const Diffusion& diffusion, LogNormal log_sigma);
+// For each t, what a flow's network is told. Absent for any other diffusion.
+Tensor flow_time_table(const Diffusion& diffusion);
+// times[t], or t itself if there are no `times`.
+Tensor time_for_network(const Tensor& times, const Tensor& t);
+
 kernels::VarianceOutput variance_output(const Diffusion& diffusion, Variance variance);
 
 struct NoisedBatch {
@@ -21,9 +28,14 @@ struct NoisedBatch {
   Tensor x0;  // if asked for
 };
 
-// `given_t` is i32 [batch], or absent to draw t.
+// With neither, t is uniform.
+struct TimestepSource {
+  Tensor given;  // i32 [batch]
+  Tensor chances;
+};
+
 NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
-                      const BatchOptions& options, const Tensor& given_t, bool with_x0,
+                      const BatchOptions& options, const TimestepSource& timesteps, bool with_x0,
                       Randomness& randomness);
 
 // The stored image that a shuffled batch takes at a position of the whole run, for a

@@ -31,6 +31,8 @@ struct Score {
   std::vector<double> by_timestep;  // NaN where nothing was drawn
   // The loss; or the bound, L_T + Σ L_{t−1} + L_0 (Ho et al., eq. 5), and its three parts.
   double total = 0, prior = 0, steps = 0, decoder = 0;
+  // Of the total, from how the images' own scores scatter. NaN for one image.
+  double standard_error = 0;
 };
 
 // The noise depends on the seed and the draw's number alone, so two scorings see the same.
@@ -59,8 +61,9 @@ class Scorer {
   std::vector<double> score_batch(int64_t first, int64_t end,
                                   const std::function<Draw(int64_t)>& draw);
   std::vector<double> mean_by_timestep(int64_t draws, const std::function<Draw(int64_t)>& draw,
-                                       ProcessGroup& group, const OnProgress& on_progress);
-  double prior_term() const;
+                                       ProcessGroup& group, const OnProgress& on_progress,
+                                       const std::function<void(int64_t, double)>& on_score);
+  std::vector<double> prior_terms() const;
 
   Diffusion diffusion_;
   Dataset data_;

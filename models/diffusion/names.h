@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/adam.h"
 #include "kernels/core/check.h"
 #include "kernels/core/device.h"
 #include "models/diffusion/objective.h"
@@ -37,11 +38,12 @@ struct Names {
 
 constexpr Names<Precision, 4> kPrecisions = {{"fp32", "tf32", "bf16", "fp16"}};
 constexpr Names<BetaSchedule, 4> kSchedules = {{"linear", "scaled_linear", "cosine", "sigmoid"}};
-constexpr Names<Prediction, 4> kPredictions = {{"eps", "x0", "v", "mean"}};
+constexpr Names<Prediction, 5> kPredictions = {{"eps", "x0", "v", "mean", "flow"}};
 constexpr Names<Variance, 3> kVariances = {{"small", "large", "learned"}};
 constexpr Names<Loss, 4> kLosses = {{"simple", "vlb", "min-snr", "hybrid"}};
-constexpr Names<SamplerKind, 3> kSamplers = {{"ddpm", "ddim", "dpm++"}};
+constexpr Names<SamplerKind, 4> kSamplers = {{"ddpm", "ddim", "dpm++", "euler"}};
 constexpr Names<Spacing, 4> kSpacings = {{"leading", "linspace", "trailing", "quadratic"}};
 constexpr Names<Clip, 3> kClips = {{"none", "x0", "rederive"}};
+constexpr Names<RateDecay, 3> kRateDecays = {{"none", "linear", "cosine"}};
 
 }  // namespace ddpm

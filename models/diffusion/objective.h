@@ -1,6 +1,8 @@
 // The training loss: Algorithm 1 of Ho et al. 2020, and its relatives.
 #pragma once
 
+#include <optional>
+
 #include "models/diffusion/denoiser.h"
 
 namespace ddpm {
@@ -8,15 +10,28 @@ namespace ddpm {
 enum class Loss {
   simple,   // the mean squared error of the prediction, eq. 14
   vlb,      // the variational bound's own term at t, in nats a value, eq. 12
-  min_snr,  // the squared error of x0, weighted by min(SNR, 5) (Hang et al. 2023)
+  min_snr,  // the squared error of x0, weighted by min(SNR, γ) (Hang et al. 2023)
   hybrid,   // simple + 0.001·(the whole bound in bits), which trains only the variance
+};
+
+// t is drawn so that ln(noise / signal) is normal (Karras et al. 2022). For a flow, that makes σ
+// logit-normal (Esser et al. 2024).
+struct LogNormal {
+  double mean = 0, deviation = 1.3;
+};
+
+struct ObjectiveOptions {
+  double snr_gamma = 5;                     // of min_snr
+  std::optional<LogNormal> log_sigma = {};  // default: t is uniform
 };
 
 // What the prediction's squared error at t is multiplied by, when the variance is fixed.
 double loss_weight(const Diffusion& diffusion, Loss loss, int t);
+double loss_weight(const Diffusion& diffusion, Loss loss, int t, const ObjectiveOptions& options);
 
 // Refuses a loss that does not suit the diffusion's variance.
 void check_loss(const Diffusion& diffusion, Loss loss);
+void check_loss(const Diffusion& diffusion, Loss loss, const ObjectiveOptions& options);
 
 struct TrainingImages {
   // [count, height, width, channels]: u8 or u16 over their whole range, or f32, used as it is.
@@ -40,6 +55,7 @@ struct BatchOptions {
 class Objective {
  public:
   explicit Objective(const Diffusion& diffusion, Loss loss = Loss::simple);
+  Objective(const Diffusion& diffusion, Loss loss, const ObjectiveOptions& options);
 
   // Draws a batch, t and ε for the clock's step, and returns the denoiser's loss as a scalar.
   Tensor operator()(const Denoiser& denoiser, const TrainingImages& images,
@@ -49,7 +65,7 @@ class Objective {
   Loss loss_;
   bool learns_variance_;
   float bound_weight_ = 1;
-  Tensor forward_table_, loss_table_;
+  Tensor forward_table_, flow_times_, chances_, loss_table_;
 };
 
 }  // namespace ddpm

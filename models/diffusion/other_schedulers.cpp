@@ -35,7 +35,8 @@ const std::map<std::string, OtherScheduler>& other_schedulers() {
 
 void refuse_other_processes(ConfigReader& in) {
   if (in.flag("use_flow_sigmas", false)) {
-    in.refuse("use_flow_sigmas", true, "false: flow models are not supported");
+    in.refuse("use_flow_sigmas", true,
+              "false. A flow model opens with a FlowMatchEulerDiscreteScheduler");
   }
   in.choice("timestep_type", {"discrete"});
 }

@@ -42,31 +42,36 @@ Update dpm_solver_update(const Schedule& schedule, int previous, int t, int next
 }
 
 // The kernel has no ε̂: it is written out in terms of x and either the output or the clipped x̂0.
-kernels::ReverseRow row_of(const Diffusion& diffusion, int t, int next, Update update, Clip clip) {
-  const Schedule& schedule = diffusion.schedule;
-  const PredictionForm form = diffusion.form(t);
+kernels::ReverseRow row_between(Mixture here, Mixture there, const PredictionForm& form,
+                                Update update, Clip clip) {
   kernels::ReverseRow row{};
   if (clip == Clip::rederive) {
-    const auto [signal, noise] = schedule.forward(t);
-    update.from_x += update.from_noise / noise;
-    update.from_x0 -= update.from_noise * signal / noise;
+    update.from_x += update.from_noise / here.noise;
+    update.from_x0 -= update.from_noise * here.signal / here.noise;
   } else {
     update.from_x += update.from_noise * form.noise_per_x;
     row.from_output = update.from_noise * form.noise_per_m;
   }
-  row.t = t;
   row.x0_per_x = form.x0_per_x;
   row.x0_per_output = form.x0_per_m;
   row.from_x0 = update.from_x0;
   row.from_x = update.from_x;
   row.from_previous = update.from_previous;
   row.sigma = update.sigma;
+  row.known_signal = there.signal;
+  row.known_noise = there.noise;
+  return row;
+}
+
+kernels::ReverseRow row_of(const Diffusion& diffusion, int t, int next, Update update, Clip clip) {
+  const Schedule& schedule = diffusion.schedule;
+  kernels::ReverseRow row =
+      row_between(schedule.forward(t), schedule.forward(next), diffusion.form(t), update, clip);
+  row.t = t;
   if (update.sigma > 0) {
     row.log_low = std::log(schedule.posterior(t, next).variance);
     row.log_high = std::log(schedule.beta(t, next));
   }
-  row.known_signal = schedule.forward(next).signal;
-  row.known_noise = schedule.forward(next).noise;
   return row;
 }
 
@@ -105,14 +110,45 @@ void check_sampler_options(const SamplerOptions& o) {
   DDPM_REQUIRE(!o.invert || (o.kind == SamplerKind::ddim && o.eta == 0 && o.clip == Clip::none &&
                              o.image.empty()),
                "only the ddim sampler with eta 0 and no clipping can be run backwards");
+  DDPM_REQUIRE(o.resample >= 1, "resample must be 1 or more, not {}", o.resample);
+  DDPM_REQUIRE(o.resample > 1 || !o.jump, "a jump needs resample to be 2 or more");
+  DDPM_REQUIRE(o.resample == 1 || !o.mask.empty(),
+               "resampling belongs to inpainting, so it needs a mask");
+  DDPM_REQUIRE(o.resample == 1 || o.kind != SamplerKind::dpm_solver,
+               "resampling cannot go with dpm++, whose steps build on those before");
 }
 
-}  // namespace
+long steps_taken(const SamplerOptions& options, int64_t all) {
+  return std::max(std::lround(options.strength * static_cast<double>(all)), 1L);
+}
 
-std::vector<kernels::ReverseRow> reverse_table(const Diffusion& diffusion,
-                                               const SamplerOptions& options) {
-  diffusion.check();
-  check_sampler_options(options);
+// Euler's step x ← x + (σ′ − σ)·v is DDIM's on the straight line: x ← (1 − σ′)·x̂0 + σ′·ε̂.
+ReversePath flow_path(const Schedule& schedule, const SamplerOptions& options) {
+  const int steps = options.steps.value_or(50);
+  DDPM_REQUIRE(steps >= 1 && steps <= Schedule::kMostTimesteps,
+               "sampling takes 1 to {} steps, not {}", Schedule::kMostTimesteps, steps);
+  DDPM_REQUIRE(options.spacing != Spacing::quadratic, "the euler sampler has no quadratic spacing");
+  // diffusers ends at the least σ of training, and then shifts that a second time.
+  const double last =
+      options.spacing == Spacing::trailing ? 1.0 / steps : schedule.forward(0).noise;
+  const auto sigma = [&](int i) {
+    return i == steps ? 0
+                      : schedule.flow_sigma(std::lerp(1.0, last, i / std::max(steps - 1.0, 1.0)));
+  };
+  const auto first = static_cast<int>(steps - steps_taken(options, steps));
+  ReversePath path;
+  path.start = {1 - sigma(first), sigma(first)};
+  for (int i = first; i < steps; ++i) {
+    const double now = sigma(i), next = sigma(i + 1);
+    path.rows.push_back(row_between({1 - now, now}, {1 - next, next}, {-1, 1, 1, -now, 1, 1 - now},
+                                    {.from_x0 = 1 - next, .from_noise = next}, options.clip));
+    path.flow_times.push_back(static_cast<float>(now * schedule.timesteps()));
+  }
+  return path;
+}
+
+std::vector<kernels::ReverseRow> chain_rows(const Diffusion& diffusion,
+                                            const SamplerOptions& options) {
   const Schedule& schedule = diffusion.schedule;
   const int usual_steps = options.kind == SamplerKind::ddim         ? 50
                           : options.kind == SamplerKind::dpm_solver ? 20
@@ -123,8 +159,7 @@ std::vector<kernels::ReverseRow> reverse_table(const Diffusion& diffusion,
       schedule.timesteps(), options.steps.value_or(std::min(usual_steps, most_steps)),
       options.spacing, options.steps_offset);
   if (options.invert) return inversion_table(diffusion, falling);
-  const long taken =
-      std::max(std::lround(options.strength * static_cast<double>(falling.size())), 1L);
+  const long taken = steps_taken(options, std::ssize(falling));
   falling.erase(falling.begin(), falling.end() - taken);
 
   std::vector<kernels::ReverseRow> rows;
@@ -145,6 +180,64 @@ std::vector<kernels::ReverseRow> reverse_table(const Diffusion& diffusion,
     rows.push_back(row_of(diffusion, t, next, update, options.clip));
   }
   return rows;
+}
+
+// Noise that takes `jump` steps back is one Gaussian, so the step before adds all of it at once.
+ReversePath resampled(const ReversePath& plain, const SamplerOptions& options) {
+  constexpr int64_t kMostRows = 1'000'000;
+  const auto steps = static_cast<int>(plain.rows.size());
+  const int jump = options.jump.value_or(std::clamp(steps / 5, 1, 10));
+  DDPM_REQUIRE(jump >= 1 && jump < steps,
+               "a jump of {} must be at least 1, and less than the {} steps", jump, steps);
+  DDPM_REQUIRE(int64_t{steps} * options.resample <= kMostRows,
+               "{} steps, resampled {} times, are over the limit of {}", steps, options.resample,
+               kMostRows);
+  ReversePath path;
+  path.start = plain.start;
+  const auto take = [&](int step) {
+    path.rows.push_back(plain.rows[step]);
+    if (!plain.flow_times.empty()) path.flow_times.push_back(plain.flow_times[step]);
+  };
+  for (int step = 0; step < steps; ++step) {
+    take(step);
+    if (step < jump || (steps - 1 - step) % jump != 0) continue;
+    const kernels::ReverseRow &low = plain.rows[step], &high = plain.rows[step - jump];
+    const double signal = double{high.known_signal} / low.known_signal;
+    const double variance = std::pow(high.known_noise, 2) - std::pow(signal * low.known_noise, 2);
+    for (int again = 1; again < options.resample; ++again) {
+      path.rows.back().rise_signal = signal;
+      path.rows.back().rise_noise = std::sqrt(std::max(variance, 0.0));
+      for (int repeated = step - jump + 1; repeated <= step; ++repeated) take(repeated);
+    }
+  }
+  return path;
+}
+
+}  // namespace
+
+ReversePath reverse_path(const Diffusion& diffusion, const SamplerOptions& options) {
+  diffusion.check();
+  const bool is_flow = diffusion.schedule.is_flow();
+  DDPM_REQUIRE(is_flow == (options.kind == SamplerKind::euler), "{}",
+               is_flow
+                   ? "a flow model takes only the euler sampler"
+                   : "the euler sampler is for flow models: for this one, the same method is ddim");
+  check_sampler_options(options);
+  ReversePath path;
+  if (is_flow) {
+    path = flow_path(diffusion.schedule, options);
+  } else {
+    path.rows = chain_rows(diffusion, options);
+    path.start = diffusion.schedule.forward(path.rows[0].t);
+  }
+  return options.resample > 1 ? resampled(path, options) : path;
+}
+
+SamplerOptions quick_sampling(const Diffusion& diffusion, SamplerOptions options) {
+  options.kind = diffusion.schedule.is_flow() ? SamplerKind::euler : SamplerKind::ddim;
+  options.spacing = Spacing::trailing;
+  options.steps = std::min(20, diffusion.schedule.timesteps());
+  return options;
 }
 
 }  // namespace ddpm

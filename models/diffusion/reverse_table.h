@@ -8,8 +8,16 @@
 
 namespace ddpm {
 
-// A row for each step. Refuses options that are out of range or cannot go together.
-std::vector<kernels::ReverseRow> reverse_table(const Diffusion& diffusion,
-                                               const SamplerOptions& options);
+struct ReversePath {
+  std::vector<kernels::ReverseRow> rows;  // one for each step
+  std::vector<float> flow_times;          // what a flow's network is told, instead of a row's t
+  Mixture start;                          // of the options' image and noise
+};
+
+// Refuses options that are out of range or cannot go together.
+ReversePath reverse_path(const Diffusion& diffusion, const SamplerOptions& options);
+
+// What previews and scores are drawn with: at most 20 trailing steps with no fresh noise.
+SamplerOptions quick_sampling(const Diffusion& diffusion, SamplerOptions options);
 
 }  // namespace ddpm

@@ -17,8 +17,7 @@ struct Sampler::State {
   int batch;
   SamplerOptions options;
   bool guided;  // then the network's batch is doubled: labelled, then unlabelled
-  std::vector<kernels::ReverseRow> rows;
-  Mixture start;  // of the image and the noise
+  ReversePath path;
   Randomness randomness;
   Tensor table, x, t, labels;
   Tensor every_t, row, known, mask;
@@ -31,8 +30,10 @@ struct Sampler::State {
 
   void record_step(const Denoiser& denoiser, kernels::VarianceOutput variance) {
     const NoGrad no_grad;
-    const Tensor output = denoise(denoiser, {x, t, labels, {}, KnownTimesteps{every_t, row, t}},
-                                  variance != kernels::VarianceOutput::none);
+    const Tensor time = path.flow_times.empty() ? t : time_for_network(every_t, row);
+    const Tensor output =
+        denoise(denoiser, {x, time, labels, {}, KnownTimesteps{every_t, row, time}},
+                variance != kernels::VarianceOutput::none);
     const auto denoised = [this, output](Operands& use) {
       return kernels::Denoised{.batch = batch,
                                .values = static_cast<int>(shape.values()),
@@ -77,12 +78,8 @@ struct Sampler::State {
 
 Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShape shape, int batch,
                  const SamplerOptions& options, bool with_labels)
-    : state_(std::make_unique<State>(State{shape,
-                                           batch,
-                                           options,
-                                           options.guidance != 1,
-                                           reverse_table(diffusion, options),
-                                           {0, 1},
+    : state_(std::make_unique<State>(State{shape, batch, options, options.guidance != 1,
+                                           reverse_path(diffusion, options),
                                            Randomness(options.seed)})) {
   State& s = *state_;
   DDPM_REQUIRE(with_labels || !s.guided, "guidance needs labels");
@@ -93,9 +90,8 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
     s.mask = Tensor::from(options.mask, s.batch_shape(s.given_images()));
     s.known = Tensor::from(options.image, s.batch_shape(s.given_images()));
   }
-  if (!options.image.empty()) s.start = diffusion.schedule.forward(s.rows[0].t);
 
-  std::vector<kernels::ReverseRow> with_spare = s.rows;
+  std::vector<kernels::ReverseRow> with_spare = s.path.rows;
   with_spare.push_back({});
   s.table = upload_records(with_spare);
   s.x = Tensor::empty(s.batch_shape(s.network_batch()));
@@ -105,9 +101,10 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
                                 ? options.variance.value_or(diffusion.variance)
                                 : Variance::small;
   std::vector<int32_t> timesteps;
-  timesteps.reserve(s.rows.size());
-  for (const kernels::ReverseRow& row : s.rows) timesteps.push_back(row.t);
-  s.every_t = Tensor::from_ints(timesteps);
+  timesteps.reserve(s.path.rows.size());
+  for (const kernels::ReverseRow& row : s.path.rows) timesteps.push_back(row.t);
+  s.every_t = s.path.flow_times.empty() ? Tensor::from_ints(timesteps)
+                                        : Tensor::from(s.path.flow_times, {steps()});
   TensorInternals::storage(s.every_t)->is_steady = true;
   s.row = Tensor::zeros({s.network_batch()}, DType::i32);
 
@@ -122,7 +119,7 @@ Sampler::Sampler(Sampler&&) noexcept = default;
 Sampler& Sampler::operator=(Sampler&&) noexcept = default;
 Sampler::~Sampler() = default;
 
-int Sampler::steps() const { return static_cast<int>(state_->rows.size()); }
+int Sampler::steps() const { return static_cast<int>(state_->path.rows.size()); }
 
 Program& Sampler::program() { return *state_->program; }
 
@@ -151,11 +148,11 @@ std::vector<float> Sampler::starting_point(int64_t first_image) const {
   for (int n = 0; n < s.batch; ++n) {
     const std::span<float> image = std::span(x).subspan(n * values, values);
     const auto index = static_cast<uint32_t>(first_image + n);
-    Random{s.options.seed, 0, kernels::kReverseStreams, index}.fill_normal(image);
+    Random{s.options.seed, 0, kernels::kStartStream, index}.fill_normal(image);
     if (s.options.image.empty()) continue;
     const float* given = &s.options.image[n % s.given_images() * values];
     for (int64_t i = 0; i < values; ++i) {
-      image[i] = s.start.signal * given[i] + s.start.noise * image[i];
+      image[i] = s.path.start.signal * given[i] + s.path.start.noise * image[i];
     }
   }
   return x;
@@ -169,7 +166,7 @@ void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
   std::vector<float> x = start;
   if (s.guided) x.insert(x.end(), start.begin(), start.end());
   s.x.upload(x.data());
-  s.t.upload(std::vector(s.network_batch(), s.rows[0].t).data());
+  s.t.upload(std::vector(s.network_batch(), s.path.rows[0].t).data());
   s.randomness.set_clock(0, static_cast<uint32_t>(first_image));
   s.row.upload(std::vector<int32_t>(s.network_batch()).data());
   if (s.once_a_draw) s.once_a_draw->run();

@@ -1,4 +1,4 @@
-// Drawing images: Algorithm 2 of Ho et al. 2020, DDIM and DPM-Solver++, for any denoiser.
+// Drawing images: Algorithm 2 of Ho et al. 2020, DDIM, DPM-Solver++ and Euler, for any denoiser.
 #pragma once
 
 #include <functional>
@@ -16,6 +16,7 @@ enum class SamplerKind {
   ddpm,        // ancestral sampling
   ddim,        // Song et al. 2021
   dpm_solver,  // DPM-Solver++ (2M), Lu et al. 2022
+  euler,       // for a flow. Unless the spacing is trailing, its times are diffusers'.
 };
 
 enum class Spacing { leading, linspace, trailing, quadratic };
@@ -28,7 +29,7 @@ enum class Clip {
 
 struct SamplerOptions {
   SamplerKind kind = SamplerKind::ddpm;
-  // Default: every timestep for ddpm, 50 for ddim, 20 for dpm_solver.
+  // Default: every timestep for ddpm, 50 for ddim and euler, 20 for dpm_solver.
   std::optional<int> steps = {};
   Spacing spacing = Spacing::leading;
   int steps_offset = 0;                   // added to leading timesteps
@@ -55,6 +56,11 @@ struct SamplerOptions {
   // Runs ddim with η = 0 backwards, from an image to the noise that draws it.
   bool invert = false;
   uint64_t seed = 0;
+
+  // RePaint (Lugmayr et al. 2022), for inpainting: each run of `jump` steps but the first is taken
+  // this many times, with its noise added back in between. Default: a fifth of the steps, up to 10.
+  int resample = 1;
+  std::optional<int> jump = {};
 };
 
 // Exactly `steps` strictly falling timesteps in [0, timesteps).

@@ -49,6 +49,17 @@ Schedule::Schedule(const ScheduleOptions& options) : options_(options) {
   DDPM_REQUIRE(count >= 2 && count <= kMostTimesteps, "a schedule needs 2 to {} timesteps, not {}",
                kMostTimesteps, count);
   options_.timesteps = static_cast<int>(count);
+  if (const auto shift = options.flow_shift) {
+    DDPM_REQUIRE(*shift >= kLeastShift && *shift <= kMostShift,
+                 "a flow's shift must be from {} to {}, not {}", kLeastShift, kMostShift, *shift);
+    DDPM_REQUIRE(options.betas.empty() && !options.zero_snr,
+                 "a flow has no betas to give or to rescale");
+    for (int t = 0; t < count; ++t) {
+      const auto [signal, noise] = forward(t);
+      alpha_bars_.push_back(signal * signal / (signal * signal + noise * noise));
+    }
+    return;
+  }
   if (options.betas.empty()) {
     require_beta(options.beta_start, "the first beta");
     require_beta(options.beta_end, "the last beta");
@@ -70,7 +81,16 @@ Schedule::Schedule(const ScheduleOptions& options) : options_(options) {
 
 Mixture Schedule::forward_step(int t) const { return {std::sqrt(1 - beta(t)), std::sqrt(beta(t))}; }
 
+double Schedule::flow_sigma(double u) const {
+  const double shifted = options_.flow_shift.value_or(1) * u;
+  return shifted / (shifted + (1 - u));
+}
+
 Mixture Schedule::forward(int t) const {
+  if (is_flow()) {
+    const double sigma = flow_sigma((t + 1.0) / options_.timesteps);
+    return {1 - sigma, sigma};
+  }
   return {std::sqrt(alpha_bar(t)), std::sqrt(1 - alpha_bar(t))};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/check.h"
+#include "models/diffusion/flow_json.h"
 #include "models/diffusion/names.h"
 #include "models/diffusion/other_schedulers.h"
 
@@ -86,6 +87,9 @@ void warn_of_schedule(const Schedule& schedule, const OnNotice& on_notice) {
 }
 
 SchedulerConfig scheduler_for(const Diffusion& diffusion, SamplerOptions sampling) {
+  if (diffusion.schedule.is_flow())
+    return {diffusion, SamplerOptions{.kind = SamplerKind::euler, .spacing = Spacing::linspace}};
+  if (sampling.kind == SamplerKind::euler) sampling = default_sampling();
   // Only this spacing starts at the last timestep, the one that is pure noise.
   if (diffusion.schedule.options().zero_snr) sampling.spacing = Spacing::trailing;
   return {diffusion, std::move(sampling)};
@@ -93,6 +97,7 @@ SchedulerConfig scheduler_for(const Diffusion& diffusion, SamplerOptions samplin
 
 SchedulerConfig read_scheduler_config(const Json& given, const std::string& source,
                                       const OnNotice& on_notice) {
+  if (is_flow_scheduler(given)) return read_flow_scheduler(given, source, on_notice);
   bool wants_dpm_solver = false;
   Json json = as_ddpm_scheduler(given, source, wants_dpm_solver);
   erase_nulls(json);
@@ -127,6 +132,7 @@ SchedulerConfig read_scheduler_config(const Json& given, const std::string& sour
 
 Json scheduler_config_json(const SchedulerConfig& config) {
   const auto& [diffusion, sampling] = config;
+  if (diffusion.schedule.is_flow()) return flow_scheduler_json(diffusion.schedule);
   const ScheduleOptions& schedule = diffusion.schedule.options();
   const auto name = [](const std::vector<std::string>& names, auto value) {
     return names.at(static_cast<size_t>(value));

@@ -16,11 +16,11 @@ struct SchedulerConfig {
 // Warns of a schedule that leaves some of the image in x_T.
 void warn_of_schedule(const Schedule& schedule, const OnNotice& on_notice);
 
-// With a spacing that suits it.
+// With a sampler and a spacing that suit it.
 SchedulerConfig scheduler_for(const Diffusion& diffusion,
                               SamplerOptions sampling = default_sampling());
 
-SchedulerConfig read_scheduler_config(const Json& json, const std::string& source,
+SchedulerConfig read_scheduler_config(const Json& given, const std::string& source,
                                       const OnNotice& on_notice);
 Json scheduler_config_json(const SchedulerConfig& config);
 

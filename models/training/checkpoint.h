@@ -21,7 +21,7 @@ struct DataIdentity {
 // All of a checkpoint but the training's state.
 struct CheckpointNotes {
   std::string options;
-  Json model;
+  Json model = Json::object();
   DataIdentity data;
   PlanChoices plans = {};
 };
@@ -40,6 +40,7 @@ class CheckpointFile {
 
   const std::string& source() const { return source_; }
   const CheckpointNotes& notes() const { return notes_; }
+  const SafetensorsFile& tensors() const { return file_; }
   int64_t step() const { return counts_.step; }
   // Refuses parameters with other names or shapes than it holds.
   TrainingState state(const Parameters& parameters) const;

@@ -4,12 +4,13 @@
 
 #include "engine/storage.h"
 #include "models/diffusion/labels.h"
+#include "models/diffusion/reverse_table.h"
 
 namespace ddpm {
 namespace {
 
 constexpr int kHeldOutDraws = 1000;
-constexpr int kPreviewImages = 16, kPreviewSteps = 20;
+constexpr int kPreviewImages = 16;
 constexpr int kProbeImages = 4;
 
 struct Stopped {};
@@ -21,7 +22,8 @@ void copy_bits(const Tensor& to, const Tensor& from) {
 
 }  // namespace
 
-Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks)
+Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks,
+                 const std::optional<Dinov2Folder>& features)
     : parameters_(trainee.parameters),
       trained_(Tensor::empty({parameters_->flat_size()})),
       shape_(data.train.shape),
@@ -43,15 +45,13 @@ Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions&
     scorer_->program().prepare();
   }
   if (options.preview_every > 0) {
-    SamplerOptions sampling = trainee.sampling;
-    sampling.kind = SamplerKind::ddim;
-    sampling.spacing = Spacing::trailing;
-    sampling.steps = std::min(kPreviewSteps, trainee.diffusion.schedule.timesteps());
+    SamplerOptions sampling = quick_sampling(trainee.diffusion, trainee.sampling);
     sampling.seed = options.seed;
     sampler_.emplace(trainee.denoiser, trainee.diffusion, shape_, preview_batch_, sampling,
                      with_labels);
     sampler_->program().prepare();
   }
+  if (features) judge_.emplace(trainee, data, options, features->config(), batch);
   TensorInternals::address(trained_);  // so that a memory plan counts it
 }
 
@@ -87,6 +87,17 @@ std::optional<double> Monitor::held_out_loss(const Tensor& weights, ProcessGroup
     loss = scorer_->loss(kHeldOutDraws, group, look_up).total;
   });
   return loss;
+}
+
+std::optional<double> Monitor::distance(const Tensor& weights, ProcessGroup& group,
+                                        const ShouldStop& should_stop) {
+  std::optional<double> distance;
+  with_weights(weights, [&] {
+    distance = judge_->distance(group, [&] {
+      if (should_stop()) throw Stopped();
+    });
+  });
+  return distance;
 }
 
 std::optional<Picture> Monitor::preview(const Tensor& weights, const ShouldStop& should_stop) {

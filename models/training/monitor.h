@@ -1,26 +1,31 @@
-// How a run is going: the held-out loss and preview grids of the EMA. Both use noise of their own,
-// always the same, and put the weights back to the bit, so they leave training as it is.
+// How a run is going: the held-out loss, the Fréchet distance and preview grids of the EMA. All use
+// noise of their own, always the same, and put the weights back to the bit, so they leave training
+// as it is.
 #pragma once
 
 #include <optional>
 
 #include "engine/io/images.h"
 #include "models/diffusion/likelihood.h"
-#include "models/training/trainee.h"
-#include "models/training/trainer.h"
+#include "models/training/judge.h"
 
 namespace ddpm {
 
 class Monitor {
  public:
-  Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks);
+  // `features` are those of the distance, if the options ask for one.
+  Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks,
+          const std::optional<Dinov2Folder>& features);
 
   bool can_score() const { return scorer_.has_value(); }
-  // Both ask `should_stop` after every pass of the network, and give nothing if it says so.
+  std::optional<Judge>& judge() { return judge_; }
+  // These ask `should_stop` after every pass of the network, and give nothing if it says so.
   using ShouldStop = std::function<bool()>;
-  // Collective; the figure is on rank 0.
+  // Collective; the figures are on rank 0.
   std::optional<double> held_out_loss(const Tensor& weights, ProcessGroup& group,
                                       const ShouldStop& should_stop);
+  std::optional<double> distance(const Tensor& weights, ProcessGroup& group,
+                                 const ShouldStop& should_stop);
   std::optional<Picture> preview(const Tensor& weights, const ShouldStop& should_stop);
   // On a few training images: enough to tell weights that have diverged.
   double quick_loss(const Tensor& weights);
@@ -37,6 +42,7 @@ class Monitor {
   Scorer probe_;
   std::optional<Scorer> scorer_;
   std::optional<Sampler> sampler_;
+  std::optional<Judge> judge_;
 };
 
 }  // namespace ddpm

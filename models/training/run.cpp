@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/core/check.h"
+#include "models/training/best_model.h"
 #include "models/training/monitor.h"
 #include "models/training/run_log.h"
 #include "models/training/stop_signals.h"
@@ -73,10 +74,17 @@ class Run {
       notes_.plans = run.checkpoint->notes().plans;
       current_device()->libraries().prefer(notes_.plans);
     }
+    std::optional<Dinov2Folder> features;
+    const OnNotice say = [this](const std::string& message) { notice(message); };
+    if (options_.fd_every > 0) features.emplace(options_.features, say);
     plan_as_rank_zero(run.group, [&] {
       steps_.emplace(trainee, data.train, options_, run.group);
-      monitor_.emplace(trainee, data, options_, run.group.size());
+      monitor_.emplace(trainee, data, options_, run.group.size(), features);
     });
+    if (features) {
+      best_.emplace(run.paths, options_.features, monitor_->judge()->count());
+      monitor_->judge()->load(*features, say);
+    }
     if (run.checkpoint) steps_->restore(run.checkpoint->state(*trainee.parameters));
     run.checkpoint.reset();  // or its disk space would outlast its removal
     const Dataset& images = data.train;
@@ -105,7 +113,7 @@ class Run {
       const std::vector<kernels::StepRecord> records = take_steps();
       ending = on_any_rank(seconds_now() > deadline) || steps_->step() == options_.steps;
       report(records, /*is_last=*/ending);
-      ending |= on_any_rank(is_signalled());
+      ending |= on_any_rank(is_asked_to_stop());
       check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step : 0);
       // While steps are being skipped, a save could push out the last checkpoint that works.
       save_is_due |= is_due(options_.save_every);
@@ -129,13 +137,17 @@ class Run {
   }
 
   bool on_any_rank(bool here) const { return run_.group.maximum(here ? 1 : 0) == 1; }
-  bool is_signalled() const { return options_.stop_on_signal && StopSignals::received() != 0; }
+  bool is_asked_to_stop() const {
+    return (options_.stop_on_signal && StopSignals::received() != 0) ||
+           (options_.should_stop && options_.should_stop());
+  }
   bool is_due(int64_t every) const { return every > 0 && steps_->step() % every == 0; }
 
   // As many as take about kSecondsBetweenLooks, but not past anything that is due.
   std::vector<kernels::StepRecord> take_steps() {
     int64_t count = std::min(steps_between_looks_, options_.steps - steps_->step());
-    for (int64_t every : {options_.save_every, options_.preview_every, options_.eval_every}) {
+    for (int64_t every :
+         {options_.save_every, options_.preview_every, options_.eval_every, options_.fd_every}) {
       if (every > 0) count = std::min(count, every - steps_->step() % every);
     }
     const double start = seconds_now();
@@ -152,24 +164,28 @@ class Run {
 
   void report(const std::vector<kernels::StepRecord>& records, bool is_last) {
     const int64_t step = steps_->step();
-    summary_.held_out_loss.reset();
+    summary_.held_out_loss = summary_.fd = std::nullopt;
     // A signal cuts scores and previews short: the save must not wait for them.
-    const auto is_stopped = [&] { return on_any_rank(is_signalled()); };
+    const auto is_stopped = [&] { return on_any_rank(is_asked_to_stop()); };
     if (monitor_->can_score() && (is_last || is_due(options_.eval_every)) && !is_stopped()) {
       summary_.held_out_loss = monitor_->held_out_loss(steps_->ema(), run_.group, is_stopped);
+    }
+    // Not where time has run out: it takes minutes, and would favour a run that is often stopped.
+    if (best_ && (step == options_.steps || is_due(options_.fd_every)) && !is_stopped()) {
+      summary_.fd = monitor_->distance(steps_->ema(), run_.group, is_stopped);
     }
     if (!log_) return;
     int64_t number = step - std::ssize(records);
     for (const kernels::StepRecord& record : records) {
       ++number;
-      log_->step(number, record, number == step ? summary_.held_out_loss : std::nullopt);
+      log_->step(number, record, number == step ? summary_ : TrainingSummary());
       if (!std::isfinite(record.loss)) continue;
       summary_.loss = std::lerp(summary_.loss.value_or(record.loss), double{record.loss}, 0.05);
     }
     log_->speed(step, *summary_.images_per_second);
     if (options_.preview_every > 0 && (is_last || is_due(options_.preview_every)) &&
-        !is_signalled()) {
-      const auto grid = monitor_->preview(steps_->ema(), [&] { return is_signalled(); });
+        !is_asked_to_stop()) {
+      const auto grid = monitor_->preview(steps_->ema(), [&] { return is_asked_to_stop(); });
       if (grid) log_->preview(step, *grid);
     }
     log_->flush();
@@ -179,6 +195,21 @@ class Run {
     if (summary_.held_out_loss) {
       notice(fmt::format("step {}: held-out loss {:.4f}{}", step, *summary_.held_out_loss,
                          std::exchange(has_scored_, true) ? "" : kLossCaveat));
+    }
+    if (summary_.fd) keep_if_best(*summary_.fd);
+  }
+
+  void keep_if_best(double distance) {
+    const bool is_best = best_->is_beaten_by(distance);
+    notice(fmt::format("step {}: Frechet distance {:.2f}{}", steps_->step(), distance,
+                       is_best ? ", the lowest yet" : ""));
+    if (!is_best) return;
+    try {
+      best_->replace(steps_->step(), distance, [&](const Path& folder) {
+        write_model_(folder, steps_->parameters().entries(), steps_->ema().to_vector());
+      });
+    } catch (const Error& error) {  // it must not cost the steps since the last save
+      notice(fmt::format("warning: {}; training goes on without keeping this model", error.what()));
     }
   }
 
@@ -244,6 +275,7 @@ class Run {
   RunFolder* folder_;  // only on rank 0
   std::optional<TrainingStep> steps_;
   std::optional<Monitor> monitor_;
+  std::optional<BestModel> best_;
   std::optional<RunLog> log_;
 
   TrainingSummary summary_;

@@ -10,6 +10,7 @@
 namespace ddpm {
 
 constexpr double kMostSteps = 2e9;
+constexpr double kMostSamples = 1e7;
 constexpr int kMostBatch = 1 << 20;
 // Each part is recorded anew, so the program grows with their number.
 constexpr int kMostAccumulations = 256;

@@ -77,8 +77,9 @@ bool holds_only_inputs(const RunPaths& paths, const std::vector<Path>& inputs) {
              (!inside.empty() && *inside.begin() == entry.path().filename());
     };
     const Path& path = entry.path();
-    const bool is_taken = path == paths.model() || path == paths.metrics() ||
-                          path == paths.preview(0).parent_path() || path == paths.spare_options();
+    const bool is_taken = path == paths.model() || path == paths.best() ||
+                          path == paths.metrics() || path == paths.preview(0).parent_path() ||
+                          path == paths.spare_options();
     if (is_taken || !std::any_of(inputs.begin(), inputs.end(), is_input)) return false;
   }
   return true;

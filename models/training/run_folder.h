@@ -20,6 +20,7 @@ struct RunPaths {
   // Whether a run has begun here.
   bool holds_run() const;
   Path model() const { return root / "model"; }
+  Path best() const { return root / "best"; }
   Path metrics() const { return root / "metrics.jsonl"; }
   Path events() const { return root / "events.out.tfevents.0.ddpm"; }
   Path checkpoint(int64_t step) const;

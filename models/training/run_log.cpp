@@ -45,7 +45,7 @@ void RunLog::attempt(const std::string& what, const std::function<void()>& write
 }
 
 void RunLog::step(int64_t number, const kernels::StepRecord& record,
-                  std::optional<double> held_out_loss) {
+                  const TrainingSummary& scores) {
   unwritten_ += fmt::format(R"({{"step":{})", number);
   const auto add = [&](const char* name, float value) {
     unwritten_ += fmt::format(R"(,"{}":{})", name, json_number(value));
@@ -55,7 +55,8 @@ void RunLog::step(int64_t number, const kernels::StepRecord& record,
   add("grad_norm", record.gradient_norm);
   add("lr", record.learning_rate);
   if (record.loss_scale != 1) add("loss_scale", record.loss_scale);
-  if (held_out_loss) add("held_out_loss", static_cast<float>(*held_out_loss));
+  if (scores.held_out_loss) add("held_out_loss", static_cast<float>(*scores.held_out_loss));
+  if (scores.fd) add("fd", static_cast<float>(*scores.fd));
   unwritten_ += std::isfinite(record.gradient_norm) ? "}\n" : ",\"skipped\":true}\n";
 }
 

@@ -18,7 +18,8 @@ class RunLog {
   // Drops whatever a killed run logged after `last_step`, since those steps are taken again.
   RunLog(RunPaths paths, int64_t last_step, OnNotice on_notice);
 
-  void step(int64_t number, const kernels::StepRecord& record, std::optional<double> held_out_loss);
+  // `scores` are those that were taken at this step.
+  void step(int64_t number, const kernels::StepRecord& record, const TrainingSummary& scores);
   void speed(int64_t step, double images_per_second);
   // Also writes the grid as a PNG file.
   void preview(int64_t step, const Picture& grid);

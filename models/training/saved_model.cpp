@@ -3,7 +3,7 @@
 #include "engine/io/files.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/scheduler_json.h"
-#include "models/training/trainer.h"
+#include "models/training/checkpoint.h"
 
 namespace ddpm {
 namespace {
@@ -31,6 +31,16 @@ void save_model(const Path& folder, const Parameters& parameters, const Diffusio
 }
 
 Diffusion load_model(const Path& folder, Parameters& parameters) {
+  if (std::filesystem::is_regular_file(folder)) {
+    const CheckpointFile checkpoint(folder);
+    const std::string& source = checkpoint.source();
+    Diffusion diffusion =
+        read_scheduler_config(checkpoint.notes().model.value("scheduler", Json::object()), source,
+                              {})
+            .diffusion;
+    parameters.assign(read_weights(checkpoint.tensors(), parameters, "ema/", source));
+    return diffusion;
+  }
   const Path root = std::filesystem::is_directory(folder / "model") ? folder / "model" : folder;
   DDPM_REQUIRE(std::filesystem::exists(root / kSavedWeights),
                "{} holds no {}. For a U-Net's folder, use Model::load", shown(root), kSavedWeights);

@@ -18,11 +18,18 @@ BatchShare share_of_rank(const TrainerOptions& options, const ProcessGroup& grou
 AdamOptions adam_options(const TrainerOptions& options) {
   // Far below where any preset's first gradients overflow. It then finds its own level.
   constexpr double kFirstLossScale = 1024;
+  const auto steps = static_cast<int>(options.steps);
+  const auto decaying = static_cast<int>(std::max(std::lround(options.decay_share * steps), 1L));
   return {.learning_rate = options.learning_rate,
           .warmup = options.warmup,
           .max_norm = options.max_norm,
           .ema_decay = options.ema_decay,
-          .loss_scale = current_device()->precision == Precision::fp16 ? kFirstLossScale : 0};
+          .loss_scale = current_device()->precision == Precision::fp16 ? kFirstLossScale : 0,
+          .weight_decay = options.weight_decay,
+          .decay = options.rate_decay,
+          .decay_start = steps - decaying,
+          .decay_end = steps,
+          .muon = options.muon};
 }
 
 }  // namespace
@@ -55,7 +62,8 @@ TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions 
 
 void TrainingStep::record(ProcessGroup& group) {
   parameters().zero_grad();  // or every replay would add to what an earlier backward pass left
-  const Objective objective(trainee_.diffusion, loss_for(options_, trainee_.diffusion));
+  const Objective objective(trainee_.diffusion, loss_for(options_, trainee_.diffusion),
+                            options_.objective);
   const Tensor total_loss = Tensor::zeros({});
   const int part = share_.count / options_.accumulate;
   for (int first = 0; first < share_.count; first += part) {

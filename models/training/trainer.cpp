@@ -8,6 +8,7 @@
 #include "engine/io/text.h"
 #include "models/diffusion/names.h"
 #include "models/diffusion/scheduler_json.h"
+#include "models/quality/distances.h"
 #include "models/training/run.h"
 #include "models/training/saved_model.h"
 
@@ -33,6 +34,10 @@ void check_trainer_options(const TrainerOptions& o) {
   within("preview_every", static_cast<double>(o.preview_every), 0, kMostSteps);
   within("eval_every", static_cast<double>(o.eval_every), 0, kMostSteps);
   within("keep", o.keep, 1, 1e6);
+  within("weight_decay", o.weight_decay, 0, 1e30);
+  within("decay_share", o.decay_share, 1e-9, 1);
+  within("fd_every", static_cast<double>(o.fd_every), 0, kMostSteps);
+  if (o.fd_count) within("fd_count", static_cast<double>(*o.fd_count), kLeastImages, kMostSamples);
 }
 
 void check_images(const char* split, const Dataset& images, const Dataset& train,
@@ -62,12 +67,41 @@ std::vector<std::string> fixed_options(const TrainerOptions& o, const Diffusion&
           o.conditional ? fmt::format("label-dropout = {}\n", o.label_dropout) : ""};
 }
 
+// Those that came after the first release are stored only where they are used.
+std::string later_fixed_options(const TrainerOptions& o, const Diffusion& diffusion) {
+  std::string text;
+  if (o.muon.learning_rate > 0)
+    text += fmt::format("optimizer = \"muon\"\nmuon-except = {}\n", to_text(o.muon.except));
+  if (const auto& normal = o.objective.log_sigma) {
+    text += fmt::format("draw-t = \"log-normal\"\nlog-sigma-mean = {}\nlog-sigma-std = {}\n",
+                        normal->mean, normal->deviation);
+  }
+  if (loss_for(o, diffusion) == Loss::min_snr &&
+      o.objective.snr_gamma != ObjectiveOptions().snr_gamma) {
+    text += fmt::format("snr-gamma = {}\n", o.objective.snr_gamma);
+  }
+  return text;
+}
+
+// They come last, in the order above.
+std::string later_fixed_options(const std::string& stored) {
+  const size_t first = std::min(
+      {stored.find("\noptimizer = "), stored.find("\ndraw-t = "), stored.find("\nsnr-gamma = ")});
+  return first == std::string::npos ? "" : stored.substr(first + 1);
+}
+
 std::string options_text(const TrainerOptions& o, const Diffusion& diffusion) {
   std::string text =
       fmt::format("steps = {}\nlr = {}\nwarmup = {}\ngrad-clip = {}\nema = {}\naccumulate = {}\n",
                   o.steps, o.learning_rate, o.warmup, o.max_norm, o.ema_decay, o.accumulate);
+  if (o.muon.learning_rate > 0) text += fmt::format("muon-lr = {}\n", o.muon.learning_rate);
+  if (o.weight_decay > 0) text += fmt::format("weight-decay = {}\n", o.weight_decay);
+  if (o.rate_decay != RateDecay::none) {
+    text += fmt::format("lr-decay = \"{}\"\ndecay-share = {}\n", kRateDecays.of(o.rate_decay),
+                        o.decay_share);
+  }
   for (const std::string& line : fixed_options(o, diffusion)) text += line;
-  return text;
+  return text + later_fixed_options(o, diffusion);
 }
 
 void check_same_run(const CheckpointNotes& stored, const TrainerOptions& options,
@@ -86,6 +120,10 @@ void check_same_run(const CheckpointNotes& stored, const TrainerOptions& options
                  "has the value",
                  run, line.substr(0, line.size() - 1));
   }
+  DDPM_REQUIRE(later_fixed_options(stored.options) == later_fixed_options(options, diffusion),
+               "{} was started with another options.muon or options.objective, and resuming cannot "
+               "change that: its options.toml has the values",
+               run);
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "engine/adam.h"
 #include "engine/data/dataset.h"
-#include "engine/nn.h"
 #include "kernels/cluster/process_group.h"
 #include "models/diffusion/objective.h"
 
@@ -22,6 +22,7 @@ struct TrainingSummary {
   // Of this call, so absent if it took no step. The loss is smoothed over about 20 steps.
   std::optional<double> loss = {}, images_per_second = {};
   std::optional<double> held_out_loss = {};  // if it was measured at this step
+  std::optional<double> fd = {};             // likewise
 };
 
 // Later releases add fields, so set them by name.
@@ -61,6 +62,23 @@ struct TrainerOptions {
   // Only rank 0 calls these. By default notices go to stderr. Progress comes a few times a second.
   std::function<void(const std::string&)> on_notice = {};
   std::function<void(const TrainingSummary&)> on_progress = {};
+  // Asked on every rank, a few times a second. Once it says so on any, all save and return.
+  std::function<bool()> should_stop = {};
+
+  // These two define the run too, but for Muon's rate.
+  ObjectiveOptions objective = ObjectiveOptions();
+  MuonOptions muon = MuonOptions();
+  double weight_decay = 0;
+  // The rate falls to 0 over this share of `steps`, at their end. A run that is extended takes the
+  // rates of one that was that long from the start.
+  RateDecay rate_decay = RateDecay::none;
+  double decay_share = 0.7;
+
+  // Steps between Fréchet distances, which are also taken at the end; 0 for none. The EMA with the
+  // lowest is kept as best/. The default count is 1,000 samples on the CPU and 10,000 on a GPU.
+  int64_t fd_every = 0;
+  std::optional<int64_t> fd_count = {};
+  std::string features = "facebook/dinov2-small";  // a DINOv2's folder, or its name on the hub
 };
 
 // Trains on the current device, from the values that `parameters` have or from a checkpoint, and
@@ -74,7 +92,7 @@ TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Di
                       const Data& data, const TrainerOptions& options, ProcessGroup& ranks);
 
 // A folder of parameters and the diffusion that they were trained for. `load_model` also takes the
-// folder of a run, and returns the diffusion.
+// folder of a run, or one of its checkpoints for its EMA, and returns the diffusion.
 void save_model(const std::filesystem::path& folder, const Parameters& parameters,
                 const Diffusion& diffusion);
 Diffusion load_model(const std::filesystem::path& folder, Parameters& parameters);

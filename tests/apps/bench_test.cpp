@@ -68,7 +68,7 @@ TEST_F(Bench, EveryCommandTakesAVariantAndRefusesOneThatServesNothing) {
         std::string("bench train --model micro.json --batch 1 --steps 1")}) {
     const std::string request = command + " --device cpu --variant ";
     expect_refusal(request + "convolution=plain", "no launch here is named convolution");
-    expect_refusal(request + "matmul=mma", "Use blas, parts, plain");
+    expect_refusal(request + "matmul=mma", "parts, plain");
     expect_refusal(request + "matmul", "KERNEL=VARIANT");
     ddpm(request + "all=plain --variant attention=direct");
   }

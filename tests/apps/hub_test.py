@@ -38,7 +38,9 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, name, headers):
         test = self.server.test
         content = test.files[name]
-        fault = test.faults.pop(0) if self.command == "GET" and name == WEIGHTS and test.faults else ""
+        fault = (
+            test.faults.pop(0) if self.command == "GET" and name == WEIGHTS and test.faults else ""
+        )
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no range" else 0
         body = bytes(len(content) - start) if fault == "wrong" else content[start:]
         body += b"more" if fault == "long" else b""
@@ -92,10 +94,20 @@ class Hub(unittest.TestCase):
 
     def start(self, arguments, **variables):
         own = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-        own |= {"HOME": str(self.folder), "HF_HOME": "~/home", "HF_ENDPOINT": self.url(self.hub) + "/"}
+        own |= {
+            "HOME": str(self.folder),
+            "HF_HOME": "~/home",
+            "HF_ENDPOINT": self.url(self.hub) + "/",
+        }
         command = [os.environ["DDPM_PROGRAM"], *arguments.split()]
-        return subprocess.Popen(command, cwd=self.folder, env=own | variables, text=True,
-                                stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        return subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env=own | variables,
+            text=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        )
 
     def run_program(self, arguments, status=0, **variables):
         process = self.start(arguments, **variables)
@@ -104,14 +116,21 @@ class Hub(unittest.TestCase):
         return said
 
     def draw(self, model="some/net", status=0, **variables):
-        return self.run_program(f"sample --model {model} --steps 2 --count 1 --out x.npy", status, **variables)
+        return self.run_program(
+            f"sample --model {model} --steps 2 --count 1 --out x.npy", status, **variables
+        )
 
     def downloads(self):
-        return [path.rsplit("/", 1)[1] for server, method, path, _ in self.requests
-                if method == "GET" and (server is self.storage or not path.endswith(".safetensors"))]
+        return [
+            path.rsplit("/", 1)[1]
+            for server, method, path, _ in self.requests
+            if method == "GET" and (server is self.storage or not path.endswith(".safetensors"))
+        ]
 
     def ranges(self):
-        return [headers["Range"] for server, _, _, headers in self.requests if server is self.storage]
+        return [
+            headers["Range"] for server, _, _, headers in self.requests if server is self.storage
+        ]
 
     def test_a_name_gives_the_folders_images_and_fetches_each_needed_file_once(self):
         self.draw(MODEL)
@@ -123,7 +142,9 @@ class Hub(unittest.TestCase):
         self.assertEqual(self.downloads(), needed)
         self.assertEqual((self.cache / "refs/main").read_text(), COMMIT)
         blob = etag_of(WEIGHTS, self.files[WEIGHTS])
-        self.assertEqual(os.readlink(self.cache / "snapshots" / COMMIT / WEIGHTS), f"../../../blobs/{blob}")
+        self.assertEqual(
+            os.readlink(self.cache / "snapshots" / COMMIT / WEIGHTS), f"../../../blobs/{blob}"
+        )
 
     def test_a_name_works_wherever_a_model_is_read(self):
         self.run_program("bench sample --model some/net --plan")
@@ -186,7 +207,10 @@ class Hub(unittest.TestCase):
         self.assertIn("protocol", self.draw(status=1))
 
     def test_it_waits_as_long_as_a_429_asks(self):
-        self.refusals = [(429, {"RateLimit": '"api";r=0;t=1', "Retry-After": 500}), (429, {"Retry-After": 0})]
+        self.refusals = [
+            (429, {"RateLimit": '"api";r=0;t=1', "Retry-After": 500}),
+            (429, {"Retry-After": 0}),
+        ]
         start = time.monotonic()
         self.assertIn("again in 2 s", self.draw())
         self.assertGreaterEqual(time.monotonic() - start, 3)
@@ -205,7 +229,10 @@ class Hub(unittest.TestCase):
     def test_what_a_killed_download_left_is_resumed_unless_it_is_wrong(self):
         blob = self.cache / "blobs" / etag_of(WEIGHTS, self.files[WEIGHTS])
         blob.parent.mkdir(parents=True)
-        for left, ranges in ((self.files[WEIGHTS][:500], ["bytes=500-"]), (bytes(500), ["bytes=500-", None])):
+        for left, ranges in (
+            (self.files[WEIGHTS][:500], ["bytes=500-"]),
+            (bytes(500), ["bytes=500-", None]),
+        ):
             blob.unlink(missing_ok=True)
             blob.with_suffix(".incomplete").write_bytes(left)
             self.requests.clear()
@@ -233,7 +260,10 @@ class Hub(unittest.TestCase):
         self.assertEqual([path.name for path in self.folder.iterdir()], ["home"])
 
     def test_of_several_processes_one_downloads(self):
-        processes = [self.start(f"sample --model some/net --steps 1 --count 1 --out {i}.npy") for i in range(3)]
+        processes = [
+            self.start(f"sample --model some/net --steps 1 --count 1 --out {i}.npy")
+            for i in range(3)
+        ]
         for process in processes:
             said = process.communicate()[1]
             self.assertEqual(process.returncode, 0, said)

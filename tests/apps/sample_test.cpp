@@ -21,7 +21,7 @@ TEST_P(WholeModelCase, MatchesFloat64PyTorch) {
 
 INSTANTIATE_TEST_SUITE_P(, WholeModelCase,
                          ::testing::Values("defaults", "grey-wide-linspace", "ho-flat-old-names",
-                                           "labels-guided", "v-cosine-fp16"));
+                                           "flow-guided", "labels-guided", "v-cosine-fp16"));
 
 class WithModel : public ProgramTest {
  protected:

@@ -171,6 +171,15 @@ TEST_P(Matmul, ProductsOfSeveralTilesMatchFloat64) {
   }
 }
 
+TEST_P(Matmul, SeveralBandsPanelsAndSlicesMatchFloat64) {
+  if (device->tuning.for_gpu) return check(dense_product(33, 17, 9, false, true));
+  for (const bool b_transposed : {false, true}) {
+    MatmulProblem problem = dense_product(541, 119, 530, false, b_transposed);
+    problem.bias = problem.addend = true;
+    check(problem);
+  }
+}
+
 TEST_P(Matmul, Tf32MatchesFloat64ToItsTenBits) {
   DDPM_USE_PRECISION_OR_SKIP(tf32);
   for (const bool transposed : {false, true}) {

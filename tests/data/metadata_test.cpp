@@ -36,8 +36,8 @@ std::string as_utf16(const std::u16string& text) {
 TEST_F(MetadataFile, GivesTheSameLabelsHoweverASpreadsheetSavesIt) {
   for (const std::string& text : std::vector<std::string>{
            "file_name,label\nx/1.png,dog\n\"x/2, é.png\",cat\ny/3.png,dog\n",
-           "\xef\xbb\xbf"
-           "file_name,label\r\ny/3.png,dog\r\n\"x/2, é.png\",\"cat\"\r\nx/1.png,dog\r\n,\r\n\r\n",
+           "\ufefffile_name,label\r\ny/3.png,dog\r\n\"x/2, "
+           "é.png\",\"cat\"\r\nx/1.png,dog\r\n,\r\n\r\n",
            "File_Name;Label;\rx\\1.png;dog ;\r./x/2, é.png; cat;\ry/3.png;dog;",
            "sep=;\nlabel;file_name\ndog;x/1.png\ncat;x/2, é.png\ndog;y/3.png\ndog;y/3.png\n",
            ",text,label,image_file_name\n0,\"a \"\"b\"\"\nc\",dog,x/1.png\n1,5\" wide,cat,\"x/2, "
@@ -101,7 +101,8 @@ TEST_F(MetadataFile, WhatIsWrongOrAmbiguousIsNamedWithItsRow) {
            {"y/3.png,caf\xe9", "CSV UTF-8"},
            {"y/3.png,a,b", "more cells"},
            {"y/3.png,\"a\n", "never closed"}}) {
-    EXPECT_REFUSED(with("metadata.csv", "file_name,label\nx/1.png,a\n" + row), cause);
+    const std::string text = "file_name,label\nx/1.png,a\n" + row;
+    EXPECT_REFUSED(with("metadata.csv", text), cause);
   }
 }
 

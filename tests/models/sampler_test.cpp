@@ -44,7 +44,7 @@ Moments moments_of(const std::vector<float>& values) {
 
 // x = 1 and ε = 0, one step on from the `index`-th timestep.
 float after_one_step(const SamplerOptions& options, int index, int expected_t) {
-  const kernels::ReverseRow row = reverse_table({}, options).at(index);
+  const kernels::ReverseRow row = reverse_path({}, options).rows.at(index);
   EXPECT_EQ(row.t, expected_t);
   return row.from_x +
          row.from_x0 * (options.clip == Clip::none ? row.x0_per_x : std::min(row.x0_per_x, 1.0F));
@@ -62,26 +62,27 @@ TEST(ReverseSteps, HaveThreeWaysToClip) {
 
 TEST(ReverseSteps, AddThePublishedNoiseAndNoneAtTheEnd) {
   const auto config = read_scheduler_config({{"variance_type", "fixed_large_log"}}, "test", {});
-  EXPECT_NEAR(reverse_table(config.diffusion, config.sampling)[499].sigma, 0.100299, 1e-6);
-  EXPECT_NEAR(std::pow(reverse_table({}, {.kind = ddim, .eta = 1})[28].sigma, 2), 0.14771, 1e-5);
+  EXPECT_NEAR(reverse_path(config.diffusion, config.sampling).rows[499].sigma, 0.100299, 1e-6);
+  EXPECT_NEAR(std::pow(reverse_path({}, {.kind = ddim, .eta = 1}).rows[28].sigma, 2), 0.14771,
+              1e-5);
   for (const Spacing spacing :
        {Spacing::leading, Spacing::linspace, Spacing::trailing, Spacing::quadratic}) {
-    EXPECT_EQ(reverse_table(config.diffusion, {ddpm, 7, spacing, 1}).back().sigma, 0);
-    EXPECT_EQ(reverse_table({}, {.kind = ddim, .spacing = spacing, .eta = 1, .end_at_image = false})
-                  .back()
+    EXPECT_EQ(reverse_path(config.diffusion, {ddpm, 7, spacing, 1}).rows.back().sigma, 0);
+    EXPECT_EQ(reverse_path({}, {.kind = ddim, .spacing = spacing, .eta = 1, .end_at_image = false})
+                  .rows.back()
                   .sigma,
               0);
   }
 }
 
 TEST(ReverseSteps, ImpossibleCombinationsAreRefused) {
-  EXPECT_REFUSED(reverse_table({}, {.kind = ddim, .eta = 1.5}), "[0, 1]");
-  EXPECT_REFUSED(reverse_table({}, {.kind = ddpm, .eta = 0.5}), "belongs to the ddim");
-  EXPECT_REFUSED(reverse_table({}, {.kind = ddim, .variance = Variance::large}),
+  EXPECT_REFUSED(reverse_path({}, {.kind = ddim, .eta = 1.5}), "[0, 1]");
+  EXPECT_REFUSED(reverse_path({}, {.kind = ddpm, .eta = 0.5}), "belongs to the ddim");
+  EXPECT_REFUSED(reverse_path({}, {.kind = ddim, .variance = Variance::large}),
                  "belongs to the ddpm");
-  EXPECT_REFUSED(reverse_table({}, {.threshold_ratio = 0.9}), "clip none");
-  EXPECT_REFUSED(reverse_table({}, {.strength = 0.5}), "needs an image");
-  EXPECT_REFUSED(reverse_table({}, {.invert = true}), "backwards");
+  EXPECT_REFUSED(reverse_path({}, {.threshold_ratio = 0.9}), "clip none");
+  EXPECT_REFUSED(reverse_path({}, {.strength = 0.5}), "needs an image");
+  EXPECT_REFUSED(reverse_path({}, {.invert = true}), "backwards");
   EXPECT_REFUSED(draw_exactly({}, kOneGaussian, {.variance = Variance::learned}), "variance");
 }
 

@@ -60,7 +60,7 @@ class OwnNetwork : public WithDevice {
     options.conditional = true;
     options.learning_rate = 1e-2;
     options.warmup = 2;
-    options.rate_factor = [](int64_t step) { return 1.0 / (1 + step / 4); };
+    options.rate_factor = [](int64_t step) { return 1 / (1 + std::floor(step / 4.0)); };
     options.preview_every = options.eval_every = 0;
     options.on_notice = [](const std::string&) {};
   }

@@ -88,7 +88,7 @@ TEST_P(EachCard, WholeModelsMatchFloat64PyTorch) {
         << entry;
     ++cases;
   }
-  EXPECT_EQ(cases, 5);
+  EXPECT_EQ(cases, 6);
 }
 
 TEST_P(EachCard, TwoRanksMatchOne) {

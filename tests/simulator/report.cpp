@@ -48,7 +48,7 @@ std::string host_call_site(bool in_signal_handler) {
   }
   const std::regex not_the_programs(
       R"(^\?\?|^_start|simulator::|^(\w+ )?(std::|\(anonymous(?!.* at ))|stub|)"
-      R"(^_*(cuda|cudnn|cublasLt|nccl)[A-Z]\w*\s|(cuda_runtime|device_functions)\.h)");
+      R"(^_*(cuda|cudnn|cublasLt|nccl)[A-Z]\w*[\s.]|(cuda_runtime|device_functions)\.h)");
   const std::regex noise(R"( \(inlined by\) | \(discriminator \d+\)| at [^ ]*:\?)");
   std::string site;
   FILE* lines = popen(command.c_str(), "r");

@@ -1,0 +1,145 @@
+"""Trains and samples diffusion models, on an NVIDIA GPU or the CPU.
+
+Keywords are the flags of the `ddpm` command, with underscores, and give its results. Images are
+floats [N, C, H, W] in [-1, 1]. Messages and progress go to stderr, unless `quiet` is set.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _core
+from ._arrays import as_array, channels_first, channels_last, data_file, starting_files
+from ._core import Error
+from ._flags import lists_options_of, words_for
+
+__all__ = ["Error", "Model", "evaluate", "load", "save_images", "train"]
+__version__ = _core.build_description().split()[1]
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """A U-Net and its diffusion. It stays as it was loaded, even while its run goes on."""
+
+    def __init__(self, options: dict[str, Any], quiet: bool) -> None:
+        self._options = options
+        self._quiet = quiet
+        self._core = _core.Model(words_for("sample", options), quiet)
+        facts = json.loads(self._core.facts())
+        self.image_shape: tuple[int, int, int] = tuple(facts["image_shape"])
+        self.class_names: list[str] = facts["class_names"]
+        self.parameters: int = facts["parameters"]
+        self.scheduler: dict[str, Any] = facts["scheduler"]  # as diffusers' config
+
+    def __repr__(self) -> str:
+        return f"<ddpm.Model {self._options['model']}: {self.parameters:,} parameters>"
+
+    @lists_options_of("sample")
+    def sample(self, *, quiet: bool | None = None, **options: Any) -> NDArray[np.float32]:
+        """What `ddpm sample --out x.npy` writes: neither clamped nor rounded.
+
+        `init_noise`, `image`, `mask` and the two ends of `interpolate` may be arrays. All but the
+        first are rounded to 8 bits, and a mask is 1 where to draw.
+        """
+        if options.keys() & {"model", "weights"}:
+            raise TypeError("the model and its weights are chosen by ddpm.load")
+        with tempfile.TemporaryDirectory() as folder:
+            words = words_for("sample", self._options | starting_files(options, Path(folder)))
+            return channels_first(self._core.sample(words, self._quiet if quiet is None else quiet))
+
+    def denoise(
+        self, x: ArrayLike, t: ArrayLike, label: ArrayLike | None = None
+    ) -> NDArray[np.float32]:
+        """The network's output for x at t, which `scheduler` says how to read.
+
+        `t` and `label` are one for all images, or one for each. A label is a name or a number.
+        """
+        images = channels_last(x, "x")
+
+        def for_each_image(name: str, values: ArrayLike) -> list[Any]:
+            array = as_array(values)
+            if array.shape not in ((), (1,), (len(images),)):
+                raise Error(f"{name} is shaped {array.shape}, but there are {len(images)} images")
+            return list(np.broadcast_to(array, len(images)).tolist())
+
+        times = [float(one) for one in for_each_image("t", t)]
+        labels = [] if label is None else [str(one) for one in for_each_image("label", label)]
+        return channels_first(self._core.denoise(images, times, labels))
+
+    def save(self, folder: PathLike) -> None:
+        """Writes a pipeline folder that diffusers opens."""
+        self._core.save(os.fsencode(folder))
+
+
+def load(
+    model: PathLike,
+    *,
+    weights: str | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    threads: int | None = None,
+    quiet: bool = False,
+) -> Model:
+    """Opens a model's folder, a run, a checkpoint, or OWNER/NAME on the Hugging Face hub."""
+    name = Path(model).absolute() if os.path.exists(model) else model
+    options = {"weights": weights, "device": device, "precision": precision, "threads": threads}
+    return Model({"model": name} | options, quiet)
+
+
+@lists_options_of("train")
+def train(
+    data: PathLike | ArrayLike | None = None,
+    *,
+    out: PathLike,
+    labels: ArrayLike | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Runs `ddpm train` on a path or an array, and returns what its --json prints.
+
+    `callback` gets step, loss, held_out_loss, fd and images_per_second, a few times a second and
+    at every score. If it returns True or raises, and at Ctrl-C, the run is saved and stops.
+    """
+
+    def report(text: str) -> bool:
+        answer = callback(json.loads(text)) if callback else None
+        return isinstance(answer, bool | np.bool_) and bool(answer)
+
+    words = words_for("train", options | {"out": out})
+    words += words_for("train", {"data": data_file(data, labels)})
+    return dict(json.loads(_core.train(words, report, quiet)))
+
+
+@lists_options_of("eval")
+def evaluate(
+    model: Model | PathLike | None = None,
+    data: PathLike | ArrayLike | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    samples: PathLike | ArrayLike | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Runs `ddpm eval`, and returns what its --json prints. Data and samples may be arrays."""
+    words_for("eval", options)  # so that a misspelt one is refused before any array is written
+    options |= {"data": data_file(data, labels), "samples": data_file(samples)}
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(model, Model):  # its own weights, whatever its folder holds by now
+            model.save(folder)
+            options = model._options | {"weights": None} | options
+            model = folder
+        words = words_for("eval", options | {"model": model})
+        return dict(json.loads(_core.evaluate(words, quiet)))
+
+
+def save_images(images: ArrayLike, path: PathLike, columns: int = 0) -> None:
+    """Writes x.png (a grid), folder/, x.npz or x.npy, as `ddpm sample --out` does."""
+    _core.write_images(os.fsencode(path), channels_last(images, "images"), columns)

@@ -1,0 +1,312 @@
+// ddpm._core: the program's commands, for the package in ddpm/. Options arrive as flags, and are
+// read by the program's own parsers. Images cross as f32 [count, height, width, channels].
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "apps/command.h"
+#include "apps/console.h"
+#include "apps/jobs/stored_run.h"
+#include "engine/autograd.h"
+#include "engine/io/files.h"
+#include "engine/io/text.h"
+#include "engine/storage.h"
+#include "kernels/core/build_info.h"
+
+namespace ddpm::app {
+namespace {
+
+namespace nb = nanobind;
+
+// As bytes, since a path need not be UTF-8.
+using Words = std::vector<nb::bytes>;
+using ImagesIn = nb::ndarray<const float, nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+using ImagesOut = nb::ndarray<nb::numpy, float>;
+
+std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void parse(CLI::App& command, const Words& words) {
+  std::vector<std::string> reversed;
+  for (size_t i = words.size(); i-- > 0;) reversed.push_back(text_of(words[i]));
+  refuse_empty_values(command);
+  try {
+    command.parse(reversed);
+  } catch (const CLI::ParseError& error) {
+    fail("{}", error.what());
+  }
+}
+
+ImageShape shape_of(const ImagesIn& images) {
+  DDPM_REQUIRE(images.size() > 0 && images.size() <= INT32_MAX,
+               "the images hold {} values, and must hold from 1 to 2^31", images.size());
+  return {static_cast<int>(images.shape(1)), static_cast<int>(images.shape(2)),
+          static_cast<int>(images.shape(3))};
+}
+
+ImagesOut to_numpy(std::vector<float> values, ImageShape shape) {
+  auto* held = new std::vector<float>(std::move(values));
+  const nb::capsule owner(held,
+                          [](void* own) noexcept { delete static_cast<std::vector<float>*>(own); });
+  const size_t sides[] = {held->size() / shape.values(), static_cast<size_t>(shape.height),
+                          static_cast<size_t>(shape.width), static_cast<size_t>(shape.channels)};
+  return {held->data(), 4, sides, owner};
+}
+
+// One call into the engine, without the GIL. What Python raises meanwhile, by Ctrl-C or in a
+// callback, stops the work, and is raised again when that has ended.
+class Call {
+ public:
+  explicit Call(bool quiet) {
+    job_.notice = [this, quiet](const std::string& message) {
+      if (!quiet) console_.say(message);
+    };
+    job_.progress = [this, quiet](const Progress& progress) {
+      if (!quiet) console_.show(progress);
+      // The trainer asks by itself, so that it can save first.
+      if (progress.activity != std::string_view("training") && is_stopped()) throw Stopped();
+    };
+  }
+
+  void run(const std::function<void(const Job&)>& work) {
+    std::exception_ptr failure;
+    {
+      const nb::gil_scoped_release release;
+      const DeviceScope scope(current_device());  // or the thread would keep the job's device
+      try {
+        work(job_);
+      } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): `raised_` has the cause
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      console_.end_bar();
+    }
+    // A save that failed matters more than the Ctrl-C that asked for it.
+    if (failure || raised_) std::rethrow_exception(failure ? failure : raised_);
+  }
+
+  // True if Python has raised, now or before.
+  bool in_python(const std::function<void()>& work) {
+    const nb::gil_scoped_acquire acquire;
+    try {
+      if (!raised_) work();
+    } catch (const nb::python_error&) {
+      raised_ = std::current_exception();
+    }
+    return static_cast<bool>(raised_);
+  }
+
+  bool is_stopped() {
+    // Taking the GIL can take 5 ms, which is longer than a GPU's step.
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_look_) return static_cast<bool>(raised_);
+    next_look_ = now + std::chrono::milliseconds(100);
+    return in_python([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+  }
+
+ private:
+  struct Stopped {};
+
+  std::unique_ptr<ProcessGroup> group_ = single_process();
+  Console console_;
+  Job job_ = Job{*group_};
+  std::exception_ptr raised_;
+  std::chrono::steady_clock::time_point next_look_;
+};
+
+std::string train_with(const Words& words, const nb::callable& callback, bool quiet) {
+  CLI::App command;
+  TrainOptions flags;
+  add_train_flags(command, flags);
+  parse(command, words);
+  Call call(quiet);
+  bool is_called_off = false;
+  const TrainWatcher watcher = {[&](const TrainingSummary& now) {
+                                  call.in_python([&] {
+                                    is_called_off |=
+                                        nb::cast<bool>(callback(to_text(summary_json(now))));
+                                  });
+                                },
+                                [&] { return is_called_off || call.is_stopped(); }};
+  Outcome outcome;
+  call.run([&](const Job& job) { outcome = run_training(flags, job, watcher); });
+  return to_text(outcome.json);
+}
+
+std::string evaluate_with(const Words& words, bool quiet) {
+  CLI::App command;
+  const Action action = define_eval(command);
+  parse(command, words);
+  Outcome outcome;
+  Call(quiet).run([&](const Job& job) { outcome = action(job); });
+  return to_text(outcome.json);
+}
+
+class LoadedModel {
+ public:
+  LoadedModel(const Words& words, bool quiet) {
+    const SampleRequest request = request_from(words);
+    Call(quiet).run([&](const Job& job) {
+      folder_.emplace(open_model(request.model, request.weights, job));
+      start_device(request.device, job);
+      device_ = current_device();
+      model_.emplace(folder_->spec());
+      folder_->assign_weights(model_->parameters());
+    });
+  }
+
+  std::string facts() const {
+    const ImageShape shape = model_->image_shape();
+    return to_text({{"image_shape", {shape.channels, shape.height, shape.width}},
+                    {"class_names", model_->class_names()},
+                    {"parameters", model_->parameters().count()},
+                    {"scheduler", scheduler_config_json(model_->spec().scheduler)}});
+  }
+
+  ImagesOut sample(const Words& words, bool quiet) {
+    const SampleRequest request = request_from(words);
+    std::vector<float> all;
+    ImageShape shape;
+    use(quiet, [&](const Job& job) {
+      shape = ddpm::sample(request, *folder_, job, [&](std::span<const float> images) {
+                all.insert(all.end(), images.begin(), images.end());
+              }).shape;
+    });
+    return to_numpy(std::move(all), shape);
+  }
+
+  ImagesOut denoise(const ImagesIn& x, const std::vector<double>& t,
+                    const std::vector<std::string>& labels) {
+    ImageShape shape = shape_of(x);
+    const auto count = static_cast<int64_t>(x.shape(0));
+    const ModelSpec& spec = model_->spec();
+    DDPM_REQUIRE(shape.channels == spec.unet.in_channels,
+                 "x has {} channels as [N, C, H, W], but the model takes {}", shape.channels,
+                 spec.unet.in_channels);
+    std::vector<float> output;
+    use(true, [&](const Job& /*job*/) {
+      const NoGrad no_grad;
+      const Tensor images = Tensor::empty({count, shape.height, shape.width, shape.channels});
+      images.upload(x.data());
+      output = model_->denoiser()({images, timesteps(t), label_rows(labels, count)}).to_vector();
+    });
+    shape.channels = spec.unet.out_channels;
+    return to_numpy(std::move(output), shape);
+  }
+
+  void save(const nb::bytes& folder) {
+    const Path path = text_of(folder);
+    use(true, [&](const Job& /*job*/) {
+      const RunPaths run = std::filesystem::exists(path) ? run_around(path) : RunPaths{path};
+      DDPM_REQUIRE(!run.holds_run(), "{} belongs to a training run: save to another folder",
+                   shown(path));
+      model_->save(path);
+    });
+  }
+
+ private:
+  static SampleRequest request_from(const Words& words) {
+    CLI::App command;
+    SampleRequest request;
+    add_sample_flags(command, request);
+    parse(command, words);
+    return request;
+  }
+
+  void use(bool quiet, const std::function<void(const Job&)>& work) {
+    Call(quiet).run([&](const Job& job) {
+      const std::lock_guard lock(mutex_);  // only without the GIL, or two threads could deadlock
+      set_current_device(device_);
+      work(job);
+    });
+  }
+
+  Tensor timesteps(const std::vector<double>& t) const {
+    const Schedule& schedule = model_->diffusion().schedule;
+    const int most = schedule.timesteps() - (schedule.is_flow() ? 0 : 1);
+    for (const double one : t) {
+      DDPM_REQUIRE(one >= 0 && one <= most && (schedule.is_flow() || one == std::floor(one)),
+                   "t is {}, but must be a {}number from 0 to {}", one,
+                   schedule.is_flow() ? "" : "whole ", most);
+    }
+    return schedule.is_flow()
+               ? Tensor::from(std::vector<float>(t.begin(), t.end()), {std::ssize(t)})
+               : Tensor::from_ints(std::vector<int32_t>(t.begin(), t.end()));
+  }
+
+  Tensor label_rows(const std::vector<std::string>& names, int64_t count) const {
+    const ModelSpec& spec = model_->spec();
+    if (names.empty() && !spec.takes_labels()) return {};
+    DDPM_REQUIRE(!names.empty() || spec.knows_no_label,
+                 "this model has no trained row for \"no label\", so it needs a label");
+    std::vector<int32_t> rows(count, spec.no_label());
+    for (size_t i = 0; i < names.size(); ++i) rows.at(i) = spec.label_named(names[i]);
+    return Tensor::from_ints(rows);
+  }
+
+  std::mutex mutex_;
+  std::optional<PipelineFolder> folder_;
+  std::shared_ptr<Device> device_;
+  std::optional<Model> model_;
+};
+
+// Each flag's name, whether it takes a value, and its help.
+std::vector<std::tuple<std::string, bool, std::string>> flags_of(const std::string& name) {
+  CLI::App command;
+  command.set_help_flag();
+  const Action owner = (name == "train"  ? define_train
+                        : name == "eval" ? define_eval
+                                         : define_sample)(command);
+  std::vector<std::tuple<std::string, bool, std::string>> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    flags.emplace_back(option->get_lnames().at(0), option->get_expected_min() > 0,
+                       option->get_description());
+  }
+  return flags;
+}
+
+void write_images(const nb::bytes& path, const ImagesIn& images, int columns) {
+  const Path to = text_of(path);
+  const ImageShape shape = shape_of(images);
+  const nb::gil_scoped_release release;
+  save_images(to, {images.data(), images.data() + images.size()}, shape, columns);
+}
+
+void translate(const std::exception_ptr& thrown, void* error_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::runtime_error& error) {  // the file system's and the flags' too
+    if (dynamic_cast<const nb::builtin_exception*>(&error)) throw;
+    PyErr_SetString(static_cast<PyObject*>(error_type), valid_utf8(error.what()).c_str());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  PyObject* error = PyErr_NewExceptionWithDoc(
+      "ddpm.Error", "A refusal, with the program's message.", PyExc_RuntimeError, nullptr);
+  module.attr("Error") = nb::handle(error);
+  nb::register_exception_translator(translate, error);
+  module.def("build_description", [] { return std::string(build_description()); });
+  module.def("cache_folder", [] {
+    const std::string path = cache_folder();
+    return nb::bytes(path.data(), path.size());
+  });
+  module.def("flags_of", flags_of).def("train", train_with).def("evaluate", evaluate_with);
+  module.def("write_images", write_images);
+  nb::class_<LoadedModel>(module, "Model")
+      .def(nb::init<const Words&, bool>())
+      .def("facts", &LoadedModel::facts)
+      .def("sample", &LoadedModel::sample)
+      .def("denoise", &LoadedModel::denoise)
+      .def("save", &LoadedModel::save);
+}
+
+}  // namespace ddpm::app

@@ -1,0 +1,33 @@
+// Muon's share of an optimiser's step: it turns the gradients of matrices into their updates.
+#pragma once
+
+#include <vector>
+
+#include "engine/nn.h"
+
+namespace ddpm {
+
+class Muon {
+ public:
+  // A filter counts as [outputs, everything else].
+  Muon(const std::vector<Parameters::Entry>& matrices, float momentum);
+
+  // Both arrays are flat. `state` is the AdamState of this step.
+  void replace_gradients(const Tensor& gradients, const Tensor& moments, const Tensor& state) const;
+
+ private:
+  // The matrices of one shape, which each product takes as a batch.
+  struct Stack {
+    int64_t first, count, rows, columns;
+  };
+
+  static void orthogonalise(const Stack& stack, Tensor from, Tensor to);
+
+  float momentum_;
+  bool in_fours_ = true;
+  int64_t stacked_values_ = 0;
+  std::vector<Stack> stacks_;
+  Tensor chunks_;
+};
+
+}  // namespace ddpm

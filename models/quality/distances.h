@@ -1,0 +1,31 @@
+// How far two sets of features lie apart, by dgm-eval's conventions (Stein et al. 2023). All sums
+// are in fp64, over tiles, so memory does not grow with the square of the counts.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace ddpm {
+
+struct Features {
+  int width = 0;
+  std::vector<float> values = std::vector<float>();  // a row for each image
+
+  int64_t count() const { return static_cast<int64_t>(values.size()) / width; }
+};
+
+// A point's ball reaches its fifth nearest neighbour, so a set needs one more than that.
+constexpr int kNeighbours = 5, kLeastImages = kNeighbours + 1;
+
+// ‖μ₁ − μ₂‖² + tr Σ₁ + tr Σ₂ − 2·tr √(Σ₁Σ₂) (Heusel et al. 2017)
+double frechet_distance(const Features& real, const Features& drawn, int threads);
+
+// The unbiased MMD² under k(x, y) = (x·y / width + 1)³ (Bińkowski et al. 2018), as the mean over
+// 100 subsets of up to 1,000 a side. It can be negative.
+double kernel_distance(const Features& real, const Features& drawn, uint64_t seed, int threads);
+
+// The share of `points` that lie in some ball of `set` (Kynkäänniemi et al. 2019). With the real
+// images as the set it is precision, and with the samples, recall.
+double share_inside(const Features& points, const Features& set, int threads);
+
+}  // namespace ddpm

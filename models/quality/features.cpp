@@ -1,0 +1,160 @@
+#include "models/quality/features.h"
+
+#include <algorithm>
+
+#include "engine/autograd.h"
+#include "engine/data/digest.h"
+#include "engine/data/parallel.h"
+#include "engine/io/crc.h"
+#include "engine/io/grid.h"
+#include "engine/io/state_dict.h"
+#include "kernels/core/check.h"
+#include "kernels/core/portable.h"
+#include "models/quality/bicubic.h"
+
+namespace ddpm {
+namespace {
+
+constexpr int kSeen = Dinov2Config::kSide;
+constexpr int64_t kSeenValues = int64_t{kSeen} * kSeen * 3;
+
+// As dgm-eval: 8-bit RGB, resized with no crop, and normalised by ImageNet's statistics.
+void prepare_image(std::span<const float> image, ImageShape shape, float* prepared) {
+  constexpr float kMean[] = {0.485F, 0.456F, 0.406F}, kDeviation[] = {0.229F, 0.224F, 0.225F};
+  std::vector<uint8_t> pixels(image.size());
+  std::transform(image.begin(), image.end(), pixels.begin(), to_pixel);
+  pixels = pillow_bicubic(pixels, shape, kSeen);
+  const int64_t channel_step = shape.channels == 3 ? 1 : 0;
+  for (int64_t p = 0; p < kSeenValues / 3; ++p) {
+    for (int c = 0; c < 3; ++c) {
+      const float value = pixels[p * shape.channels + c * channel_step];
+      prepared[3 * p + c] = (value / 255 - kMean[c]) / kDeviation[c];
+    }
+  }
+}
+
+std::string checksum_of(const std::vector<float>& values) {
+  return std::to_string(crc_of(std::as_bytes(std::span(values))));
+}
+
+// Nothing if the file is missing or damaged.
+std::vector<float> read_cached_features(const Path& path) {
+  try {
+    const SafetensorsFile file(path);
+    std::vector<float> values =
+        file.shapes().contains("features") ? file.floats("features") : std::vector<float>();
+    return file.metadata() == Metadata{{"crc32", checksum_of(values)}} ? values
+                                                                       : std::vector<float>();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+int64_t usual_distance_count() { return current_device()->is_cuda() ? 10'000 : 1000; }
+
+int usual_feature_batch() {
+  return current_device()->is_cuda() ? 64 : std::min(4 * current_device()->threads, 64);
+}
+
+void check_feature_channels(int channels) {
+  DDPM_REQUIRE(channels == 1 || channels == 3,
+               "DINOv2 takes grey or RGB images, and these have {} channels", channels);
+}
+
+void warn_of_few_images(int64_t real, int64_t drawn, int width, const OnNotice& on_notice) {
+  if (std::min(real, drawn) >= width) return;
+  on_notice(
+      fmt::format("warning: {} images are fewer than the {} features, so their covariance is "
+                  "singular and the distance far too high",
+                  std::min(real, drawn), width));
+}
+
+Dataset typical_images(const Dataset& images, int64_t count) {
+  const int64_t all = images.count();
+  int64_t changes = 0;
+  for (size_t i = 1; i < images.labels.size(); ++i)
+    changes += images.labels[i] != images.labels[i - 1] ? 1 : 0;
+  // Each of up to three splits may go through the classes once.
+  if (count >= all || changes == 0 || changes >= 3 * std::ssize(images.class_names))
+    return images.head(count);
+  std::vector<int32_t> spread(count);
+  for (int64_t i = 0; i < count; ++i)
+    spread[i] = static_cast<int32_t>((2 * i + 1) * all / (2 * count));
+  return images.select(spread);
+}
+
+FeatureTaker::FeatureTaker(const Dinov2Config& config, int batch)
+    : images_(Tensor::empty({batch, kSeen, kSeen, 3})),
+      program_([&] {
+        const NoGrad no_grad;
+        features_ = Dinov2(parameters_, config)(images_).keep();
+      }),
+      identity_(fmt::format(
+          "1 {} {} {}", config.heads, config.epsilon,
+          current_device()->is_cuda() && current_device()->precision != Precision::fp32)) {
+  program_.prepare();
+}
+
+void FeatureTaker::load(const Dinov2Folder& folder) {
+  const std::vector<float> weights = folder.weights_for(parameters_);
+  parameters_.assign(weights);
+  identity_ += fmt::format(" {} {}", weights.size(), checksum_of(weights));
+}
+
+void FeatureTaker::append(Features& features, ImageShape shape, std::span<const float> images,
+                          ProcessGroup& group) {
+  check_feature_channels(shape.channels);
+  const int64_t values = shape.values(), count = std::ssize(images) / values;
+  std::vector<float> own, prepared(images_.count());
+  for (int64_t first = 0; first < count; first += images_.dim(0)) {
+    const int64_t taken = std::min(images_.dim(0), count - first);
+    for_each_in_parallel(taken, current_device()->threads, [&](int64_t n) {
+      prepare_image(images.subspan((first + n) * values, values), shape,
+                    &prepared[n * kSeenValues]);
+    });
+    images_.upload(prepared.data());
+    program_.run();
+    const std::vector<float> rows = features_.to_vector();
+    own.insert(own.end(), rows.begin(), rows.begin() + taken * features.width);
+  }
+  DDPM_REQUIRE(all_finite(own), "DINOv2 gave features that are not finite");
+  const std::vector<float> all = gather_values(group, own);
+  features.values.insert(features.values.end(), all.begin(), all.end());
+}
+
+Features FeatureTaker::of(const Dataset& images, ProcessGroup& group,
+                          const OnProgress& on_progress) {
+  Features features = none();
+  const int64_t batch = group.maximum(images_.dim(0)), count = images.count();
+  for (int64_t done = 0; done < count;) {
+    const int64_t first = std::min(done + batch * group.rank(), count);
+    append(features, images.shape, images.floats(first, std::min(batch, count - first)), group);
+    done = std::min(done + batch * group.size(), count);
+    on_progress(done, count);
+  }
+  return features;
+}
+
+Features FeatureTaker::cached(const Dataset& images, ProcessGroup& group,
+                              const OnProgress& on_progress) {
+  Digest digest;
+  digest.add(identity_);
+  const Path path = cache_folder() / "features" /
+                    fmt::format("{}-{:016x}.safetensors", images.fingerprint(), digest.value());
+  const bool is_first = group.rank() == 0;
+  Features features = none();
+  if (is_first) features.values = read_cached_features(path);
+  if (group.maximum(features.count()) == images.count()) return features;
+  features = of(images, group, on_progress);
+  if (is_first) {
+    make_folder(folder_of(path));
+    const std::vector tensors = {
+        NamedFloats{"features", {features.count(), features.width}, features.values}};
+    write_safetensors(path, tensors, {{"crc32", checksum_of(features.values)}});
+  }
+  return features;
+}
+
+}  // namespace ddpm

@@ -1,0 +1,25 @@
+// RUN/best: the model with the lowest Fréchet distance so far, and its score.json.
+#pragma once
+
+#include <cmath>
+
+#include "models/training/run_folder.h"
+
+namespace ddpm {
+
+class BestModel {
+ public:
+  // Refuses a folder that was scored in other features or on another count: the two do not compare.
+  BestModel(const RunPaths& paths, const std::string& features, int64_t count);
+
+  bool is_beaten_by(double distance) const { return distance < distance_; }
+  // The score is written last. A run that is killed in between takes this step again.
+  void replace(int64_t step, double distance, const std::function<void(const Path&)>& write_model);
+
+ private:
+  Path folder_;
+  Json score_;
+  double distance_ = INFINITY;
+};
+
+}  // namespace ddpm

@@ -1,0 +1,60 @@
+#include "models/training/judge.h"
+
+#include "kernels/core/check.h"
+#include "models/diffusion/labels.h"
+#include "models/diffusion/reverse_table.h"
+
+namespace ddpm {
+namespace {
+
+// A part that was held out of the training images is too small to measure against.
+const Dataset& reference_of(const Data& data) {
+  if (data.has_own_test && data.test) return *data.test;
+  return data.all.count() > 0 ? data.all : data.train;
+}
+
+SamplerOptions judged_sampling(const Trainee& trainee, uint64_t seed) {
+  SamplerOptions sampling = quick_sampling(trainee.diffusion, trainee.sampling);
+  sampling.seed = seed;
+  return sampling;
+}
+
+}  // namespace
+
+Judge::Judge(const Trainee& trainee, const Data& data, const TrainerOptions& options,
+             const Dinov2Config& network, int batch)
+    : count_(options.fd_count.value_or(usual_distance_count())),
+      batch_(static_cast<int>(std::min<int64_t>(batch, count_))),
+      classes_(trainee.classes.value_or(0)),
+      real_(typical_images(reference_of(data), count_)),
+      sampler_(trainee.denoiser, trainee.diffusion, real_.shape, batch_,
+               judged_sampling(trainee, options.seed), trainee.classes.has_value()),
+      features_(network, std::min(batch_, usual_feature_batch())) {
+  check_feature_channels(real_.shape.channels);
+  DDPM_REQUIRE(real_.count() >= kLeastImages,
+               "a distance needs at least {} images of the data, and there are {}", kLeastImages,
+               real_.count());
+  sampler_.program().prepare();
+}
+
+void Judge::load(const Dinov2Folder& folder, const OnNotice& on_notice) {
+  features_.load(folder);
+  warn_of_few_images(real_.count(), count_, folder.config().width, on_notice);
+}
+
+double Judge::distance(ProcessGroup& group, const std::function<void()>& look_up) {
+  if (!real_features_)
+    real_features_ = features_.cached(real_, group, [&](int64_t, int64_t) { look_up(); });
+  Features drawn = features_.none();
+  for (int64_t done = 0; done < count_; done += int64_t{batch_} * group.size()) {
+    const int64_t first = std::min(done + int64_t{batch_} * group.rank(), count_);
+    if (classes_ > 0) sampler_.set_labels(labels_in_turn(first, batch_, classes_));
+    std::vector<float> images = sampler_.draw(first, [&](int /*step*/) { look_up(); });
+    images.resize(std::min<int64_t>(batch_, count_ - first) * real_.shape.values());
+    features_.append(drawn, real_.shape, images, group);
+  }
+  return group.rank() == 0 ? frechet_distance(*real_features_, drawn, current_device()->threads)
+                           : 0;
+}
+
+}  // namespace ddpm

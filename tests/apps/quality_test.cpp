@@ -1,0 +1,122 @@
+// Scoring samples, and choosing a model by its score.
+#include "tests/apps/program.h"
+#include "tests/support/launcher.h"
+
+namespace ddpm::test {
+namespace {
+
+using Quality = ProgramTest;
+
+const std::string kDino = golden_path("dinov2");
+const std::string kFeatures = fmt::format(" --features '{}' --precision fp32 ", kDino);
+
+TEST_F(Quality, TheDistancesArePyTorchs) {
+  const std::string command = fmt::format(
+      "eval --metric fd --data '{0}/real.npy' --samples '{0}/drawn.npy' {1}", kDino, kFeatures);
+  const Json expected = read_json(kDino + "/expected.json"), scores = ddpm(command);
+  for (const char* name : {"fd", "kd", "precision", "recall"})
+    EXPECT_NEAR(scores.at(name).get<double>() / expected.at(name).get<double>(), 1, 1e-4) << name;
+  EXPECT_EQ(scores.at("count"), 270);
+  EXPECT_EQ(scores.at("data_count"), 270);
+  EXPECT_EQ(scores.at("features"), kDino);
+
+  const std::vector<std::string> cached = names_under(folder / "cache/features");
+  ASSERT_EQ(cached.size(), 1U);
+  EXPECT_EQ(ddpm(command), scores);
+  write_file(folder / "cache/features" / cached[0], "damaged");
+#ifdef DDPM_MPIEXEC
+  EXPECT_NEAR(ddpm(command + "--device cpu", mpi_launcher(3)).at("fd"), scores.at("fd"), 1e-4);
+#endif
+  EXPECT_THAT(shell("\"$DDPM\" " + command + "--count 8").err, HasSubstr("fewer than the 12"));
+}
+
+TEST_F(Quality, AModelScoresAsItsSamplesDo) {
+  train("--steps 3 --out run");
+  const std::string eval = "eval --metric fd --data data --count 14" + kFeatures;
+  ddpm("sample --model run --precision fp32 --sampler ddim --steps 4 --count 14 --out x.npz");
+  EXPECT_NEAR(ddpm(eval + "--model run --sampler ddim --steps 4 --batch 5").at("fd"),
+              ddpm(eval + "--samples x.npz").at("fd"), 1e-3);
+}
+
+TEST_F(Quality, TrainingKeepsTheBestModelAndChangesNoBit) {
+  const std::string run = "--conditional --precision fp32 --predict v --steps 30 ";
+  train(run + "--out quiet");
+  train(run + "--fd-every 10 --fd-count 14 --out judged" + kFeatures);
+  EXPECT_EQ(state_at("judged", 30), state_at("quiet", 30));
+  std::vector<double> logged;
+  for (const Json& line : metrics("judged")) {
+    if (line.contains("fd")) logged.push_back(line.at("fd"));
+  }
+  ASSERT_EQ(logged.size(), 3U);
+  const double least = *std::min_element(logged.begin(), logged.end());
+  const Json best = read_json(folder / "judged/best/score.json");
+  EXPECT_NEAR(best.at("fd"), least, 1e-4);
+  EXPECT_NEAR(
+      ddpm("eval --metric fd --model judged/best --data data --count 14" + kFeatures).at("fd"),
+      least, 1e-3);
+
+  write_file(folder / "judged/best/score.json",
+             Json({{"features", kDino}, {"count", 14}, {"fd", 0}}).dump());
+  ddpm("train --out judged --resume --steps 31");
+  EXPECT_EQ(read_json(folder / "judged/best/score.json").at("fd"), 0);
+  expect_refusal("train --out judged --resume --steps 32 --fd-count 20", "does not compare");
+}
+
+TEST_F(Quality, ACheckpointIsAModelWithTwoSetsOfWeights) {
+  train("--steps 8 --out early");
+  train("--steps 8 --ema 0 --out unaveraged");
+  train("--steps 16 --save-every 8 --out run");
+  const auto drawn = [&](const std::string& model) {
+    ddpm("sample --sampler ddim --steps 2 --count 2 --out x.npy --model " + model);
+    return images("x.npy");
+  };
+  const std::string file = "run/checkpoints/step-00000008.safetensors";
+  EXPECT_EQ(drawn(file), drawn("early"));
+  EXPECT_LT(relative_error(drawn(file + " --weights raw"), drawn("unaveraged")), 1e-5);
+  EXPECT_EQ(drawn("early --weights raw"), drawn(file + " --weights raw"));
+  EXPECT_NE(drawn("early --weights raw"), drawn("early"));
+  EXPECT_EQ(ddpm("eval --data data --model " + file), ddpm("eval --data data --model early"));
+  train("--steps 1 --out from-file --model " + file);
+  train("--steps 1 --out from-folder --model early");
+  EXPECT_EQ(state_at("from-file", 1), state_at("from-folder", 1));
+  expect_refusal("sample --model run/model --weights raw --out y.npy", "one set of weights");
+  expect_refusal("sample --model run/model/unet/diffusion_pytorch_model.safetensors --out y.npy",
+                 "is not a checkpoint");
+}
+
+TEST_F(Quality, TheStandardErrorIsTheScatterBetweenDraws) {
+  train("--steps 40 --timesteps 20 --schedule cosine --predict v --out run");
+  constexpr int kDraws = 16;
+  for (int seed = 0; seed < kDraws; ++seed) put_data(fmt::format("data{}", seed), 90, seed + 1);
+  double sum = 0, squares = 0, stated = 0;
+  for (int seed = 0; seed < kDraws; ++seed) {
+    const Json score = ddpm(fmt::format("eval --model run --data data{0} --seed {0}", seed));
+    sum += score.at("loss").get<double>();
+    squares += std::pow(score.at("loss").get<double>(), 2);
+    stated += score.at("standard_error").get<double>() / kDraws;
+  }
+  const double seen = std::sqrt((squares - sum * sum / kDraws) / (kDraws - 1));
+  EXPECT_NEAR(std::log(stated / seen), 0, std::log(2));
+
+  // Of two images, it is half of their difference.
+  const std::string bound = "eval --model run --data data1 --metric bpd --count ";
+  const Json one = ddpm(bound + "1"), two = ddpm(bound + "2");
+  EXPECT_TRUE(one.at("standard_error").is_null());
+  EXPECT_NEAR(two.at("standard_error"),
+              std::abs(two.at("bpd").get<double>() - one.at("bpd").get<double>()), 1e-3);
+}
+
+TEST_F(Quality, WhatHasNoMeaningIsRefused) {
+  train("--steps 1 --out run");
+  const std::string eval = "eval --data data" + kFeatures;
+  expect_refusal(eval + "--metric fd", "either --model or --samples");
+  expect_refusal(eval + "--metric fd --samples data --steps 5", "already drawn");
+  expect_refusal(eval + "--metric fd --model run --count 5", "6 or more");
+  expect_refusal(eval + "--model run", "belong to --metric fd");
+  expect_refusal("eval --metric fd --data data --model run --features run/model/unet",
+                 "model_type");
+  expect_refusal("train --data data --out other --fd-count 20", "need --fd-every");
+}
+
+}  // namespace
+}  // namespace ddpm::test
