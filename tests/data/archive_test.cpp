@@ -35,6 +35,7 @@ TEST_F(Archive, GivesWhatTheUnpackedFolderGives) {
     std::shuffle(files.begin(), files.end(), generator);
     auto zipped = files;
     std::vector<TarMember> tarred;
+    tarred.reserve(zipped.size());
     for (auto& [name, bytes] : zipped) tarred.push_back({name.insert(0, wrapper), bytes});
     for (const auto& [name, bytes] :
          {std::pair("a.zip", zip_file(zipped)), std::pair("a.tar", tar_file(tarred)),

@@ -36,12 +36,12 @@ std::string as_utf16(const std::u16string& text) {
 TEST_F(MetadataFile, GivesTheSameLabelsHoweverASpreadsheetSavesIt) {
   for (const std::string& text : std::vector<std::string>{
            "file_name,label\nx/1.png,dog\n\"x/2, é.png\",cat\ny/3.png,dog\n",
-           "\ufefffile_name,label\r\ny/3.png,dog\r\n\"x/2, "
-           "é.png\",\"cat\"\r\nx/1.png,dog\r\n,\r\n\r\n",
+           ("\ufefffile_name,label\r\ny/3.png,dog\r\n\"x/2, "
+            "é.png\",\"cat\"\r\nx/1.png,dog\r\n,\r\n\r\n"),
            "File_Name;Label;\rx\\1.png;dog ;\r./x/2, é.png; cat;\ry/3.png;dog;",
            "sep=;\nlabel;file_name\ndog;x/1.png\ncat;x/2, é.png\ndog;y/3.png\ndog;y/3.png\n",
-           ",text,label,image_file_name\n0,\"a \"\"b\"\"\nc\",dog,x/1.png\n1,5\" wide,cat,\"x/2, "
-           "é.png\"\n2,,dog,y/3.png\n",
+           (",text,label,image_file_name\n0,\"a \"\"b\"\"\nc\",dog,x/1.png\n1,5\" wide,cat,\"x/2, "
+            "é.png\"\n2,,dog,y/3.png\n"),
            as_utf16(u"file_name\tlabel\r\nx/1.png\tdog\r\nx/2, é.png\tcat\r\ny/3.png\tdog\r\n")}) {
     const Dataset all = with("metadata.csv", text);
     EXPECT_THAT(levels(all), ElementsAre(1, 2, 3)) << text;
