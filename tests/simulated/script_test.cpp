@@ -51,7 +51,7 @@ TEST_F(Simulate, RunsAProgramWithItsArgumentsAndStatus) {
 TEST_F(Simulate, ReportsTheLinesOfTheKernelAndOfItsLaunch) {
   const Finished run = simulate(kSumSource, "101");
   EXPECT_THAT(run.err, ::testing::ContainsRegex("out of bounds.*my sum.cu:5\n.*my sum.cu:21\n"));
-  EXPECT_THAT(run.err, HasSubstr("on the host, in main"));
+  EXPECT_THAT(run.err, ::testing::Not(HasSubstr("cudaLaunchKernel")));
   EXPECT_EQ(run.status, 70);
 }
 

@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _nvidia  # noqa: F401 (it must come before _core)
+
+# isort: split
 from . import _core
 from ._arrays import as_array, channels_first, channels_last, data_file, starting_files
 from ._core import Error
