@@ -94,7 +94,8 @@ struct AdamEmaBody : AdamEma {
     const int64_t at = pack * V;
     const Pack<V> raw = load<V>(gradients + at);
     Pack<V> w = load<V>(weights + at), average = load<V>(ema + at);
-    const Role role = roles ? roles[at / kRoleSpan] : Role::vector;
+    Role role = Role::vector;
+    if (roles) role = roles[at / kRoleSpan];  // nvcc 12.4 refuses this as a conditional expression
     const float rate = role == Role::muon ? muon_ratio * now.learning_rate : now.learning_rate;
     if (role != Role::vector)
       w = pack_of<V>([&](int i) { return w[i] - rate * weight_decay * w[i]; });
