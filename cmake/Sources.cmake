@@ -9,6 +9,28 @@ function(ddpm_add_sources target)
   endif()
 endfunction()
 
+# Replaces .cu files in the list `variable` by files that include eight each. CMake before 3.31 does
+# this only for C++, and nvcc spends most of a small file's time on the standard headers.
+function(ddpm_join_kernels variable name)
+  set(small ${${variable}})
+  list(FILTER small INCLUDE REGEX "\\.cu$")
+  # These are large, and the simulator reads all of a file's PTX to run one of its kernels.
+  list(FILTER small EXCLUDE REGEX "(/mma/|_tiled)[^/]*$")
+  set(sources ${${variable}})
+  set(index 0)
+  while(small)
+    list(SUBLIST small 0 8 batch)
+    list(REMOVE_ITEM small ${batch})
+    list(REMOVE_ITEM sources ${batch})
+    list(JOIN batch "\"\n#include \"" includes)
+    set(joined ${CMAKE_CURRENT_BINARY_DIR}/${name}_unity_${index}.cu)
+    file(CONFIGURE OUTPUT ${joined} CONTENT "#include \"@includes@\"\n" @ONLY)
+    list(APPEND sources ${joined})
+    math(EXPR index "${index} + 1")
+  endwhile()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 # The library ddpm::<layer>, from FOLDERS or else the folder <layer>, less the files whose paths
 # from the repository's root match EXCLUDE.
 function(ddpm_add_layer layer)
@@ -26,6 +48,9 @@ function(ddpm_add_layer layer)
     list(FILTER layer_sources EXCLUDE REGEX ${pattern})
   endforeach()
   list(TRANSFORM layer_sources PREPEND ${root}/)
+  if(CMAKE_UNITY_BUILD AND DDPM_WITH_CUDA AND NOT DDPM_LINT)
+    ddpm_join_kernels(layer_sources ${layer})
+  endif()
 
   add_library(ddpm_${layer} STATIC)
   add_library(ddpm::${layer} ALIAS ddpm_${layer})
