@@ -5,6 +5,8 @@
 namespace ddpm::test {
 namespace {
 
+using namespace std::string_view_literals;
+
 // 20 gives the whole check, in every precision. It takes too long for each run of the tests.
 const char* const kAskedSteps = std::getenv("DDPM_SIMULATED_STEPS");
 
@@ -15,7 +17,33 @@ struct CardSetting {
 class OnCard : public SimulatedTest, public ::testing::WithParamInterface<CardSetting> {
  protected:
   const ScopedVariable card{"DDPM_SIMULATED_CARD", GetParam().card};
+
+  // Each step of `run` as the CPU takes it in fp32, from the checkpoint that `run` had before it.
+  std::vector<Json> retaken_on_cpu(const std::string& run, int steps) const {
+    std::filesystem::copy(folder / run, folder / "again", std::filesystem::copy_options::recursive);
+    std::vector<Json> retaken(steps);
+    for (int step = steps; step > 1; --step) {
+      std::filesystem::remove(checkpoint("again", step));
+      ddpm(
+          fmt::format("train --resume --out again --steps {} --device cpu --precision fp32", step));
+      retaken[step - 1] = metrics("again").at(step - 1);
+      std::filesystem::remove(checkpoint("again", step));
+    }
+    retaken[0] = metrics("cpu").at(0);
+    return retaken;
+  }
 };
+
+double worst_error(const std::vector<Json>& actual, const std::vector<Json>& expected,
+                   const std::string& figure) {
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double ratio =
+        actual.at(i).at(figure).get<double>() / expected[i].at(figure).get<double>();
+    worst = std::max(worst, std::abs(ratio - 1));
+  }
+  return worst;
+}
 
 TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
   const int steps = kAskedSteps ? std::stoi(kAskedSteps) : 2;
@@ -28,24 +56,31 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
                                    ? ""
                                    : " --variant conv=plain --variant matmul=plain";
   ddpm(recipe + fmt::format("--steps {} --device cpu --out cpu", steps));
-  simulated(recipe + fmt::format("--steps {} --save-every {} --precision {} --out whole{}", steps,
-                                 steps / 2, GetParam().precision, variants));
-  const std::vector<Json> expected = metrics("cpu"), actual = metrics("whole");
+  simulated(recipe +
+            fmt::format("--steps {0} --save-every 1 --keep {0} --precision {1} --out whole{2}",
+                        steps, GetParam().precision, variants));
+  const std::vector<Json> actual = metrics("whole"), retaken = retaken_on_cpu("whole", steps);
   ASSERT_EQ(std::ssize(actual), steps);
   for (const auto& [figure, tolerance] : {std::pair{"loss", 0.02}, {"grad_norm", 0.1}}) {
-    double worst = 0;
-    for (int i = 0; i < steps; ++i) {
-      const double error =
-          actual[i].at(figure).get<double>() / expected[i].at(figure).get<double>() - 1;
-      EXPECT_LT(std::abs(error), is_fp32 ? 0.005 : tolerance) << figure << " at step " << i + 1;
-      worst = std::max(worst, std::abs(error));
+    const double of_step = worst_error(actual, retaken, figure);
+    const double of_run = worst_error(actual, metrics("cpu"), figure);
+    fmt::print(
+        "{}: within {:.2g}% of the CPU's from the same weights, and {:.2g}% of its own run\n",
+        figure, 100 * of_step, 100 * of_run);
+    EXPECT_LT(of_step, is_fp32 ? 1e-4 : 0.02) << figure;
+    // Rounding the weights to bf16 is enough to part two runs' norms, in PyTorch too: see
+    // docs/simulator.md. So after the first steps only the comparison above judges that norm.
+    const bool drifts = steps > 2 && GetParam().precision == "bf16" && figure == "grad_norm"sv;
+    if (!drifts) {
+      EXPECT_LT(of_run, is_fp32 ? 0.005 : tolerance) << figure;
     }
-    fmt::print("{}: within {:.2g}% of the CPU's\n", figure, 100 * worst);
   }
 
   // With no cache, only the checkpoint says which plans the run had.
   const std::vector<float> unbroken = state_at("whole", steps);
-  ASSERT_TRUE(std::filesystem::remove(checkpoint("whole", steps)));
+  for (int step = steps; step > steps / 2; --step) {
+    ASSERT_TRUE(std::filesystem::remove(checkpoint("whole", step)));
+  }
   ASSERT_GT(std::filesystem::remove_all(folder / "cache/plans"), 0U);
   simulated("train --resume --out whole" + variants);
   EXPECT_TRUE(state_at("whole", steps) == unbroken);
