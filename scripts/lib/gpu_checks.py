@@ -183,6 +183,25 @@ class Checks:
             chart = []
         self.compare("every row meets its target beside PyTorch", *chart)
 
+    def recipes(self) -> None:
+        seconds, batch, count = (4, 4, 4) if self.rehearsing else (120, 128, 1000)
+        quiet = "--preview-every 0 --eval-every 0 --save-every 1000000 --no-flip"
+        for recipe in ("paper", "fast"):
+            flags = f"--model small --recipe {recipe} --batch {batch} {quiet}"
+            # A decay must know its last step, so a short run says how many fit. The first run
+            # also times the plans.
+            self.train(f"{recipe}-plans", f"{flags} --steps 1")
+            trial = self.train(f"{recipe}-trial", f"{flags} {self.steps(1000)}")
+            steps = max(round(seconds * trial["images_per_second"] / batch), 1)
+            run = self.train(recipe, f"{flags} --steps {steps}")
+            samples = self.report.folder / f"{recipe}.npz"
+            sampler = f"--sampler ddim --steps 20 --spacing trailing --count {count}"
+            self.ddpm(
+                f"{recipe}-samples", "sample", sampler, "--model", run["model"], "--out", samples
+            )
+            taken = steps * batch / run["images_per_second"]
+            self.report.note(f"{recipe} took {steps} steps in {taken:.0f} s, and drew {samples}")
+
 
 PARTS: dict[str, Callable[[Checks], None]] = {
     part.__name__: part
@@ -197,5 +216,6 @@ PARTS: dict[str, Callable[[Checks], None]] = {
         Checks.speed,
         Checks.kernels,
         Checks.peer,
+        Checks.recipes,
     )
 }

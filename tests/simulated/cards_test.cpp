@@ -67,7 +67,7 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
     fmt::print(
         "{}: within {:.2g}% of the CPU's from the same weights, and {:.2g}% of its own run\n",
         figure, 100 * of_step, 100 * of_run);
-    EXPECT_LT(of_step, is_fp32 ? 1e-4 : 0.02) << figure;
+    EXPECT_LT(of_step, is_fp32 ? 1e-4 : tolerance) << figure;
     // Rounding the weights to bf16 is enough to part two runs' norms, in PyTorch too: see
     // docs/simulator.md. So after the first steps only the comparison above judges that norm.
     const bool drifts = steps > 2 && GetParam().precision == "bf16" && figure == "grad_norm"sv;
