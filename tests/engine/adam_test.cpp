@@ -122,7 +122,7 @@ TEST_P(Optimiser, KeepsTheBf16CopyCurrent) {
 }
 
 TEST_P(Optimiser, AGradientThatIsNotFiniteLeavesNoTrace) {
-  if (has_bf16(*device)) device->precision = Precision::bf16;
+  device->precision = has_bf16(*device) ? Precision::bf16 : Precision::fp16;
   for (const double max_norm : {0.0, 1.0}) {
     FedOptimiser hit(300, {.warmup = 5, .max_norm = max_norm}),
         spared(300, {.warmup = 5, .max_norm = max_norm});
