@@ -5,8 +5,6 @@
 namespace ddpm::test {
 namespace {
 
-using namespace std::string_view_literals;
-
 // 20 gives the whole check, in every precision. It takes too long for each run of the tests.
 const char* const kAskedSteps = std::getenv("DDPM_SIMULATED_STEPS");
 
@@ -68,12 +66,8 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
         "{}: within {:.2g}% of the CPU's from the same weights, and {:.2g}% of its own run\n",
         figure, 100 * of_step, 100 * of_run);
     EXPECT_LT(of_step, is_fp32 ? 1e-4 : tolerance) << figure;
-    // Rounding the weights to bf16 is enough to part two runs' norms, in PyTorch too: see
-    // docs/simulator.md. So after the first steps only the comparison above judges that norm.
-    const bool drifts = steps > 2 && GetParam().precision == "bf16" && figure == "grad_norm"sv;
-    if (!drifts) {
-      EXPECT_LT(of_run, is_fp32 ? 0.005 : tolerance) << figure;
-    }
+    // Over 20 steps the norm in bf16 misses this: see docs/simulator.md.
+    EXPECT_LT(of_run, is_fp32 ? 0.005 : tolerance) << figure;
   }
 
   // With no cache, only the checkpoint says which plans the run had.
