@@ -71,7 +71,7 @@ if(DDPM_SANITIZE OR DDPM_FUZZ)
     list(APPEND sanitizers -fsanitize=fuzzer-no-link)
   endif()
   ddpm_add_host_flags(${sanitizers} -fno-omit-frame-pointer -g1)
-  add_compile_options(-O1)  # higher levels take several times as long to compile
+  add_compile_options(-Og)  # higher levels take up to several times as long to compile
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers})
 endif()

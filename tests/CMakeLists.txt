@@ -25,7 +25,9 @@ if(simulating AND TARGET ddpm)
 endif()
 
 # The tests take longer to compile than to run.
-add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
+if(NOT DDPM_SANITIZE)  # which has a lower level still
+  add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
+endif()
 
 function(ddpm_register_tests program prefix label filter)
   target_link_libraries(${program} PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
