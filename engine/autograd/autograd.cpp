@@ -73,6 +73,17 @@ void run_backward(const Tensor& root, Gradient seed) {
 
 }  // namespace
 
+// Frees the graph in a loop: if each node freed its inputs, a long chain would overflow the stack.
+Node::~Node() {
+  backward = nullptr;  // it holds the inputs too
+  while (!inputs.empty()) {
+    const std::shared_ptr<Node> input = std::move(inputs.back());
+    inputs.pop_back();
+    if (input.use_count() > 1) continue;
+    for (auto& earlier : std::exchange(input->inputs, {})) inputs.push_back(std::move(earlier));
+  }
+}
+
 NoGrad::NoGrad() : was_tracking_(std::exchange(tracking_gradients, false)) {}
 NoGrad::~NoGrad() { tracking_gradients = was_tracking_; }
 

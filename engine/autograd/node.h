@@ -9,6 +9,8 @@
 namespace ddpm {
 
 struct Node {
+  ~Node();
+
   uint64_t order = 0;  // a node is made after its inputs, so falling order is the tape reversed
   std::vector<std::shared_ptr<Node>> inputs;
   std::function<void(const Gradient&)> backward;

@@ -292,12 +292,24 @@ TEST(Autograd, LongChainsAreWalkedAndFreedWithoutRecursion) {
   const Tensor x = Tensor::from({1}, {1}).requires_grad();
   const auto chain = [&] {
     Tensor y = x;
-    for (int i = 0; i < 50'000; ++i) y = y.reshape({1});
+    // A stack of 8 MiB holds 50,000 optimised frames, so a shorter chain would prove nothing.
+    for (int i = 0; i < 250'000; ++i) {
+      y = y.reshape({1});
+      y = with_gradient(y, {y, y}, [y](const Gradient& dy) { add_gradient(y, dy); });  // two edges
+    }
     return y;
   };
   chain();
   chain().backward();
   EXPECT_EQ(x.grad().item(), 1);
+}
+
+TEST(Autograd, FreeingABranchKeepsTheTrunk) {
+  const Tensor x = Tensor::from({3}, {1}).requires_grad();
+  const Tensor trunk = (x * x).reshape({1});
+  static_cast<void>(silu(silu(trunk)));
+  trunk.backward();
+  EXPECT_EQ(x.grad().item(), 6);
 }
 
 TEST(Autograd, MisuseIsNamed) {
