@@ -57,8 +57,8 @@ class Stepper {
     } else {
       sampler_.emplace(model.denoiser(), model.diffusion(), model.image_shape(), batch,
                        model.sampler_defaults(), model.spec().takes_labels());
-      sampler_->program().prepare();
     }
+    program().prepare();
   }
 
   Program& program() { return trainer_ ? trainer_->program() : sampler_->program(); }

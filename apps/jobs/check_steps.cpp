@@ -78,7 +78,7 @@ double share_of_other_bits(const std::vector<float>& actual, const std::vector<f
 
 }  // namespace
 
-void CheckedSteps::allocate() const { new_trainer(*this, Model(preset.spec)); }
+void CheckedSteps::allocate() const { new_trainer(*this, Model(preset.spec))->program().prepare(); }
 
 std::shared_ptr<Program> CheckedSteps::training_program() const {
   const auto trainer = new_trainer(*this, random_model(*this));

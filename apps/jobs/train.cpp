@@ -53,7 +53,8 @@ bool fit_in_memory(const ModelSpec& spec, const Data& data, const TrainerOptions
     trial.batch = images * ranks * options.accumulate;
     trial.stream = true;
     const Trainee trainee = trainee_of(Model(spec));
-    const TrainingStep step(trainee, data.train, trial, job.group);
+    TrainingStep step(trainee, data.train, trial, job.group);
+    step.program().prepare();
     const Monitor monitor(trainee, data, trial, ranks, features);
     // A save holds two copies of four arrays, on the host.
     if (!on_gpu) current_device()->allocate(8 * step.ema().bytes());

@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <bit>
+#include <cstdlib>
 #include <exception>
 
 #include "kernels/cuda/status.h"
@@ -15,6 +16,9 @@ void check_nccl(ncclResult_t status, const char* action) {
   forget_last_error();
   fail("NCCL could not {}: {}. {}", action, ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
+
+// Sums inside an NVSwitch (NVLS) do not round the same way in every call.
+void keep_sums_repeatable() { setenv("NCCL_NVLS_ENABLE", "0", /*overwrite=*/0); }
 
 class JoinedCommunicator final : public NcclCommunicator {
  public:
@@ -47,18 +51,21 @@ class JoinedCommunicator final : public NcclCommunicator {
 }  // namespace
 
 NcclId new_nccl_id() {
+  keep_sums_repeatable();
   ncclUniqueId id;
   check_nccl(ncclGetUniqueId(&id), "start");
   return std::bit_cast<NcclId>(id);
 }
 
 std::unique_ptr<NcclCommunicator> join_nccl(Device& device, const NcclId& id, int rank, int size) {
+  keep_sums_repeatable();
   auto communicator = std::make_unique<JoinedCommunicator>(device, id, rank, size);
-  // NCCL picks an algorithm by size and connects it on first use. Let that happen before capture.
-  constexpr int64_t kLargest = 1 << 24;
+  // NCCL picks an algorithm by size and connects it on first use. Let that happen before capture,
+  // for every size up to that of a bucket of gradients.
+  constexpr int64_t kLargest = 4 << 20;
   const Device::Memory values = device.allocate(kLargest * sizeof(float));
   device.zero(values.get(), kLargest * sizeof(float));
-  for (int64_t count = 1; count <= kLargest; count *= 16) {
+  for (int64_t count = 1; count <= kLargest; count *= 2) {
     float first = 1;
     device.upload(values.get(), &first, sizeof first);
     communicator->all_reduce(static_cast<float*>(values.get()), count);

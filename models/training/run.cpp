@@ -24,7 +24,7 @@ double seconds_now() {
 }
 
 // Calls `plan` on every rank, on rank 0 first, so that all take its library plans. Resuming can
-// then restore every rank's rounding from one checkpoint.
+// then restore every rank's rounding from one checkpoint. `plan` must make no collective call.
 void plan_as_rank_zero(ProcessGroup& group, const std::function<void()>& plan) {
   Libraries& libraries = current_device()->libraries();
   if (group.rank() == 0) plan();
@@ -81,6 +81,7 @@ class Run {
       steps_.emplace(trainee, data.train, options_, run.group);
       monitor_.emplace(trainee, data, options_, run.group.size(), features);
     });
+    steps_->program().prepare();
     if (features) {
       best_.emplace(run.paths, options_.features, monitor_->judge()->count());
       monitor_->judge()->load(*features, say);

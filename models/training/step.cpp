@@ -56,9 +56,7 @@ TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions 
       randomness_(options_.seed),
       share_(share_of_rank(options_, group)),
       feed_(data, share_, trainee_.classes.has_value(), options_.stream.value_or(false)),
-      program_([&] { record(group); }) {
-  program_.prepare();
-}
+      program_([&] { record(group); }) {}
 
 void TrainingStep::record(ProcessGroup& group) {
   parameters().zero_grad();  // or every replay would add to what an earlier backward pass left

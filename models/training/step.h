@@ -29,7 +29,9 @@ Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion);
 
 class TrainingStep {
  public:
-  // Give the network its first weights before this: the EMA starts from them.
+  // Give the network its first weights before this: the EMA starts from them. It only records the
+  // step. All ranks must then call `program().prepare()` together, since NCCL's capture waits for
+  // every one of them.
   TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions options, ProcessGroup& group);
 
   // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.

@@ -136,6 +136,19 @@ TEST_P(EachCard, TwoRanksMatchOne) {
 INSTANTIATE_TEST_SUITE_P(, EachCard, ::testing::Values("h200", "a100", "rtx4090", "t4"),
                          [](const auto& each) { return each.param; });
 
+#if defined(DDPM_MPIEXEC) && defined(DDPM_WITH_NCCL)
+TEST_F(SimulatedTest, TwoRanksRepeatTheirBitsUnlessTheUserAsksForNvls) {
+  const auto state_of = [&](const std::string& run, const std::string& variables) {
+    simulated(kMicroRun + std::string(" --steps 2 --precision fp32 --out ") + run,
+              variables + " DDPM_SIMULATED_GPUS=2 " + mpi_launcher(2));
+    return state_at(run, 2, "adam_m");
+  };
+  const std::vector<float> first = state_of("first", "");
+  EXPECT_TRUE(state_of("second", "") == first);
+  EXPECT_FALSE(state_of("switched", "NCCL_NVLS_ENABLE=1") == first);
+}
+#endif
+
 TEST_F(SimulatedTest, StreamedDataGivesTheSameBits) {
   const std::string flags = kMicroRun + std::string(" --steps 12 --out ");
   simulated(flags + "resident");

@@ -26,10 +26,13 @@ struct Exchange {
 struct Communicator {
   Exchange* exchange = nullptr;  // mapped until the process ends
   int rank = 0, size = 0;
+  bool sums_in_switch = false;  // by NVLS
   uint64_t meetings = 0;
 
   void meet() {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
+    static const std::chrono::seconds patience(
+        std::stoi(setting("DDPM_SIMULATED_PATIENCE", "300")));
+    const auto deadline = std::chrono::steady_clock::now() + patience;
     const uint64_t all = ++meetings * size;
     for (++exchange->arrivals; exchange->arrivals < all;) {
       require(std::chrono::steady_clock::now() < deadline, "deadlock: a rank never calls NCCL");
@@ -58,6 +61,16 @@ struct Communicator {
       }
       meet();
     }
+    if (sums_in_switch) round_as_a_switch_does(values);
+  }
+
+  // All ranks get the same bits, but not the same in every call.
+  void round_as_a_switch_does(Floats& values) {
+    if (rank == 0) exchange->claims[0] = std::random_device()();
+    meet();
+    std::minstd_rand random(exchange->claims[0]);
+    for (float& value : values) value *= random() % 16 == 0 ? 1 + 0x1p-23F : 1;
+    meet();
   }
 };
 
@@ -81,6 +94,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int
   const int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
   require(size <= kMostRanks && ftruncate(file, sizeof(Exchange)) == 0, "NCCL cannot connect");
   auto& made = create<Communicator>(handle) = {nullptr, rank, size};
+  made.sums_in_switch =
+      size > 1 && card().capability >= 90 && setting("NCCL_NVLS_ENABLE", "2") != "0";
   made.exchange = static_cast<Exchange*>(
       mmap(nullptr, sizeof(Exchange), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
   close(file);
@@ -96,6 +111,13 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) { return ncclCommDestroy(handle); 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t handle, cudaStream_t stream) {
   require(type == ncclFloat32 && operation == ncclSum, "NCCL: unknown type or operation");
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(stream, &capture);
+  if (capture != cudaStreamCaptureStatusNone) {
+    // Capture is collective: NCCL registers the buffers then, and waits for every rank to do so.
+    Communicator& ranks = *object_of<Communicator>(handle);
+    require(ranks.count_same(~count) == ranks.size, "the ranks do not capture the same NCCL calls");
+  }
   const auto run = [=, ranks = object_of<Communicator>(handle)](GlobalMemory& memory, Counts&) {
     Floats values = Strided{address_of(from), kFloat, {int64_t(count)}, {1}}.read(memory);
     ranks->sum(values);
