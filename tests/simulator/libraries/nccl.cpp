@@ -69,7 +69,11 @@ struct Communicator {
     if (rank == 0) exchange->claims[0] = std::random_device()();
     meet();
     std::minstd_rand random(exchange->claims[0]);
-    for (float& value : values) value *= random() % 16 == 0 ? 1 + 0x1p-23F : 1;
+    for (float& value : values) {
+      const auto bits = std::bit_cast<uint32_t>(value);
+      const bool is_rounded = (bits & 0xff) != 0;
+      value = std::bit_cast<float>(bits ^ static_cast<uint32_t>(is_rounded && random() % 16 == 0));
+    }
     meet();
   }
 };
