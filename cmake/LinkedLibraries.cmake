@@ -7,10 +7,11 @@ find_package(fmt 9 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PNG REQUIRED)
 
-# Debian's CMake packages for these two name files that it does not install, or no target.
+# Debian's CMake packages for these name files that it does not install, or no target.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ddpm_blas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(ddpm_zip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(ddpm_icu REQUIRED IMPORTED_TARGET icu-uc)
 
 # The optional libraries of ddpm::files. Each part that is found becomes the target ddpm::with_<part>.
 set(DDPM_FILE_PARTS VIPS ARCHIVE CSV HUB)

@@ -38,7 +38,7 @@ class MetadataReader {
     folder_ = Path(name).parent_path();
     source_ = shown(request_.path / name);
     row_ = 0;
-    const std::string text = as_utf8(std::move(bytes), source_);
+    const std::string text = decoded_text(std::move(bytes), source_);
     const std::string ending = lower_case(Path(name).extension());
     const bool lists_images = ending == ".csv"     ? read_csv(text)
                               : ending == ".jsonl" ? read_json_lines(text)

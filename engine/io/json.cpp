@@ -47,9 +47,7 @@ Json parse_json(std::string_view text, const std::string& source, size_t limit) 
   const std::string name = printable(source);
   DDPM_REQUIRE(text.size() <= limit, "{} is too large: {} bytes, and the limit is {}", name,
                text.size(), limit);
-  // The parser would take a NUL for the end, and ignore all that follows.
-  DDPM_REQUIRE(text.find('\0') == std::string_view::npos,
-               "{} holds a NUL byte, so it is binary or UTF-16; JSON must be saved as UTF-8", name);
+  require_utf8(text, name);  // also since the parser would take a NUL for the end
   Json value;
   try {
     value = Json::parse(checked_json_text(text, name), nullptr, /*allow_exceptions=*/true,
@@ -66,7 +64,7 @@ Json parse_json(std::string_view text, const std::string& source, size_t limit) 
 Json read_json(const Path& path) {
   const std::string text = read_text(path, max_json_bytes);
   refuse_failed_download(text, path);
-  return parse_json(as_utf8(text, shown(path)), path.string());
+  return parse_json(decoded_text(text, shown(path)), path.string());
 }
 
 std::string to_text(const Json& value, int indent) {

@@ -1,55 +1,62 @@
 #include "engine/io/text.h"
 
 #include <fmt/core.h>
-#include <iconv.h>
+#include <unicode/bytestream.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/ucnv.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
-#include <iterator>
-#include <memory>
 
 #include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
 
-struct CodePoint {
-  char32_t value = 0;
-  size_t bytes = 0;  // 0: not UTF-8
-};
+// Moves `at` past it. Negative for bytes that are not UTF-8.
+UChar32 next_character(std::string_view text, size_t& at) {
+  UChar32 character = 0;
+  U8_NEXT(text.data(), at, text.size(), character);
+  return character;
+}
 
-CodePoint first_code_point(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t bytes = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < bytes) return {};
-  char32_t value = lead & (0x7f >> bytes);
-  for (size_t i = 1; i < bytes; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return {};
-    value = value << 6 | (text[i] & 0x3f);
+// How many bytes at the start are UTF-8.
+size_t utf8_length(std::string_view text) {
+  size_t length = 0;
+  for (size_t at = 0; at < text.size() && next_character(text, at) > 0;) length = at;
+  return length;
+}
+
+std::string normalised_by(const icu::Normalizer2* (*form)(UErrorCode&), std::string_view text) {
+  std::string result;
+  icu::StringByteSink sink(&result);
+  UErrorCode status = U_ZERO_ERROR;
+  if (const icu::Normalizer2* normaliser = form(status)) {
+    normaliser->normalizeUTF8(0, {text.data(), static_cast<int32_t>(text.size())}, sink, nullptr,
+                              status);
   }
-  constexpr char32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = value >= 0xd800 && value <= 0xdfff;
-  if (value < least[bytes] || value > 0x10ffff || surrogate) return {};
-  return {value, bytes};
+  DDPM_REQUIRE(U_SUCCESS(status), "ICU cannot normalise text: {}", u_errorName(status));
+  return result;
 }
 
 // The C0 and C1 controls, line separators, and the marks that reverse the text after them.
-bool steers_terminal(char32_t c) {
+bool steers_terminal(UChar32 c) {
   return c < 0x20 || (c >= 0x7f && c <= 0x9f) || (c >= 0x2028 && c <= 0x202e) ||
          (c >= 0x2066 && c <= 0x2069);
 }
 
 std::string with_escapes(std::string_view text, bool escape_controls) {
   std::string result;
-  while (!text.empty()) {
-    const CodePoint point = first_code_point(text);
-    const std::string_view piece = text.substr(0, point.bytes == 0 ? 1 : point.bytes);
-    if (point.bytes == 0 || (escape_controls && steers_terminal(point.value))) {
+  for (size_t at = 0; at < text.size();) {
+    const size_t start = at;
+    const UChar32 character = next_character(text, at);
+    const std::string_view piece = text.substr(start, at - start);
+    if (character < 0 || (escape_controls && steers_terminal(character))) {
       for (const char c : piece) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
     } else {
       result += piece;
     }
-    text.remove_prefix(piece.size());
   }
   return result;
 }
@@ -64,17 +71,64 @@ std::string excerpt(std::string_view text, size_t limit) {
   return printable(text.substr(0, limit)) + (text.size() > limit ? "..." : "");
 }
 
-std::string as_utf8(std::string bytes, const std::string& source) {
-  if (bytes.starts_with("\xef\xbb\xbf")) return bytes.erase(0, 3);
-  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return bytes;
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", "UTF-16"),
-                                                          iconv_close);
+bool is_ascii(std::string_view text) {
+  return std::all_of(text.begin(), text.end(), [](unsigned char c) { return c < 0x80; });
+}
+
+bool is_utf8(std::string_view text) { return utf8_length(text) == text.size(); }
+
+std::string decoded_text(std::string bytes, const std::string& source) {
+  UErrorCode status = U_ZERO_ERROR;
+  int32_t mark = 0;
+  const auto size = static_cast<int32_t>(bytes.size());
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &status);
+  if (encoding == nullptr || encoding == std::string_view("UTF-8")) return bytes.erase(0, mark);
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding, &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &status);
   std::string text(2 * bytes.size(), '\0');
-  char *from = bytes.data(), *to = text.data();
-  size_t left = bytes.size(), room = text.size();
-  DDPM_REQUIRE(iconv(converter.get(), &from, &left, &to, &room) == 0,
-               "{} starts as UTF-16, but is not; save it as UTF-8", source);
-  return text.erase(text.size() - room);
+  const int32_t length = ucnv_toAlgorithmic(UCNV_UTF8, converter.getAlias(), text.data(), 2 * size,
+                                            bytes.data() + mark, size - mark, &status);
+  DDPM_REQUIRE(U_SUCCESS(status), "{} is marked with the encoding {}, but is not in it; {}", source,
+               encoding, "save it as UTF-8");
+  return text.erase(length);
+}
+
+void require_utf8(std::string_view text, const std::string& source) {
+  const size_t length = utf8_length(text);
+  DDPM_REQUIRE(length == text.size(), "{}, line {}: the encoding is not UTF-8{}; save it as UTF-8",
+               source, std::count(text.begin(), text.begin() + length, '\n') + 1,
+               text[length] == '\0' ? " (it has a NUL byte, as UTF-16 does)" : "");
+}
+
+std::string as_utf8(std::string bytes, const std::string& source) {
+  std::string text = decoded_text(std::move(bytes), source);
+  require_utf8(text, source);
+  return text;
+}
+
+std::string normal_name(std::string_view name) {
+  return is_ascii(name) ? std::string(name) : normalised_by(icu::Normalizer2::getNFCInstance, name);
+}
+
+bool is_same_name(std::string_view a, std::string_view b) {
+  return a == b || normal_name(a) == normal_name(b);
+}
+
+std::string caseless_name(std::string_view name) {
+  return normalised_by(icu::Normalizer2::getNFKCCasefoldInstance, name);
+}
+
+std::string_view trimmed_cell(std::string_view text) {
+  size_t first = text.size(), end = text.size();
+  for (size_t at = 0; at < text.size();) {
+    const size_t start = at;
+    const UChar32 character = next_character(text, at);
+    if (u_isUWhiteSpace(character) || character == 0x200b || character == 0xfeff) continue;
+    first = std::min(first, start);
+    end = at;
+  }
+  return text.substr(first, end - first);
 }
 
 std::string_view trimmed(std::string_view text) {

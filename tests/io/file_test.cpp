@@ -117,6 +117,25 @@ TEST(Text, EscapesWhatCouldSteerATerminal) {
   EXPECT_EQ(describe_bytes(1.5 * (1 << 30)), "1.5 GiB");
 }
 
+TEST(Text, ComesFromTheEncodingThatItsMarkNames) {
+  using namespace std::string_literals;
+  for (const std::string& bytes :
+       {"é"s, "\ufeffé"s, "\xff\xfe\xe9\0"s, "\xfe\xff\0\xe9"s, "\xff\xfe\0\0\xe9\0\0\0"s}) {
+    EXPECT_EQ(as_utf8(bytes, "x"), "é");
+  }
+  EXPECT_REFUSED(as_utf8("a\ncaf\xe9", "x"), "x, line 2: the encoding is not UTF-8");
+  EXPECT_REFUSED(as_utf8("a\0b\0"s, "x"), "UTF-16");
+  EXPECT_REFUSED(as_utf8("\xff\xfe\0\xd8!\0"s, "x"), "the encoding UTF-16LE");
+}
+
+TEST(Text, NamesMatchInEitherUnicodeForm) {
+  EXPECT_TRUE(is_same_name("cafe\u0301", "caf\u00e9"));
+  EXPECT_TRUE(is_same_name("\u1112\u1161\u11ab", "\ud55c"));
+  EXPECT_FALSE(is_same_name("cafe", "caf\u00e9"));
+  EXPECT_EQ(normal_name("\xff/e\u0301"), "\xff/\u00e9");
+  EXPECT_EQ(caseless_name("CAFE\u0301"), "caf\u00e9");
+}
+
 TEST(Text, AgreesWithTheJsonLibraryOnWhatUtf8Is) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 5000; ++trial) {
