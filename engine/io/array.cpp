@@ -28,8 +28,7 @@ void ArrayReader::read_rows(std::span<std::byte> to) {
 // Each row is strewn over the whole file, which may be compressed and larger than memory.
 void ArrayReader::read_fortran_rows(std::span<std::byte> to) {
   if (!unpacked_) {
-    make_folder(cache_folder());
-    unpacked_.emplace(cache_folder());
+    unpacked_.emplace(static_cast<double>(bytes_), "reordering " + name());
     std::vector<std::byte> piece;
     for (int64_t left = bytes_; left > 0; left -= std::ssize(piece)) {
       piece.resize(std::min<int64_t>(left, 1 << 20));

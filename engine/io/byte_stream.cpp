@@ -32,9 +32,9 @@ class PlainStream : public ByteStream {
 
 class GzipStream : public ByteStream {
  public:
-  explicit GzipStream(const InputFile& file)
+  GzipStream(const InputFile& file, const Path& place)
       : ByteStream(shown(file.path()), file.size() * max_deflate_ratio, false),
-        file_(gzopen(file.path().c_str(), "rbe"), gzclose) {
+        file_(gzopen(place.c_str(), "rbe"), gzclose) {
     if (!file_) fail_from_errno("open", file.path());
   }
 
@@ -54,16 +54,16 @@ class GzipStream : public ByteStream {
 
 using ZipArchive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
 
-ZipArchive open_zip_archive(const Path& path) {
+ZipArchive open_zip_archive(const NamedFile& path) {
   int code = 0;
-  ZipArchive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+  ZipArchive archive(zip_open(path.place.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (archive) return archive;
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string cause = zip_error_strerror(&error);
   zip_error_fini(&error);
-  fail("{} is a ZIP file that is cut short or damaged ({}); fetch or save it again", shown(path),
-       cause);
+  fail("{} is a ZIP file that is cut short or damaged ({}); fetch or save it again",
+       shown(path.name), cause);
 }
 
 class ZipMemberStream : public ByteStream {
@@ -129,28 +129,29 @@ void ByteStream::fail_on_length(const std::string& actual) const {
       name_, contents_, expected_end_, actual);
 }
 
-std::unique_ptr<ByteStream> open_stream(const Path& path) {
+std::unique_ptr<ByteStream> open_stream(const NamedFile& path) {
   InputFile file(path);
   const std::string start = file.text(0, 64);
-  refuse_failed_download(start, path);
-  if (is_gzip(start)) return std::make_unique<GzipStream>(file);
+  refuse_failed_download(start, path.name);
+  if (is_gzip(start)) return std::make_unique<GzipStream>(file, path.place);
   return std::make_unique<PlainStream>(std::move(file));
 }
 
-std::vector<std::string> zip_member_names(const Path& path) {
+std::vector<std::string> zip_member_names(const NamedFile& path) {
   const ZipArchive archive = open_zip_archive(path);
   std::vector<std::string> names(zip_get_num_entries(archive.get(), 0));
   for (size_t i = 0; i < names.size(); ++i) {
     const char* name = zip_get_name(archive.get(), i, 0);
-    DDPM_REQUIRE(name != nullptr, "cannot list {}: {}", shown(path), zip_strerror(archive.get()));
+    DDPM_REQUIRE(name != nullptr, "cannot list {}: {}", shown(path.name),
+                 zip_strerror(archive.get()));
     names[i] = name;
   }
   return names;
 }
 
-std::unique_ptr<ByteStream> open_zip_member(const Path& path, const std::string& member) {
+std::unique_ptr<ByteStream> open_zip_member(const NamedFile& path, const std::string& member) {
   ZipArchive archive = open_zip_archive(path);
-  const std::string label = fmt::format("{} in {}", excerpt(member), shown(path));
+  const std::string label = fmt::format("{} in {}", excerpt(member), shown(path.name));
   zip_stat_t status;
   DDPM_REQUIRE(zip_stat(archive.get(), member.c_str(), 0, &status) == 0, "cannot read {}: {}",
                label, zip_strerror(archive.get()));

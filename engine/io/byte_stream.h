@@ -46,9 +46,9 @@ class ByteStream {
 };
 
 // Unpacks as it reads if the file is gzipped.
-std::unique_ptr<ByteStream> open_stream(const Path& path);
+std::unique_ptr<ByteStream> open_stream(const NamedFile& path);
 
-std::vector<std::string> zip_member_names(const Path& path);
-std::unique_ptr<ByteStream> open_zip_member(const Path& path, const std::string& member);
+std::vector<std::string> zip_member_names(const NamedFile& path);
+std::unique_ptr<ByteStream> open_zip_member(const NamedFile& path, const std::string& member);
 
 }  // namespace ddpm

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstdlib>
 #include <optional>
 #include <system_error>
@@ -16,6 +17,7 @@
 #include "engine/describe_bytes.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/cpu/host_limits.h"
 
 namespace ddpm {
 namespace {
@@ -47,20 +49,29 @@ void read_fully(const Descriptor& file, uint64_t offset, std::span<std::byte> to
   }
 }
 
-Descriptor open_folder(const Path& folder) {
-  Descriptor file(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!file.is_open()) fail_from_errno("open the folder", folder);
-  return file;
-}
+enum class Claim { ours, rivals, unknown };
 
-// False where a living writer has `file`, or renamed it between our open and our lock.
-bool claim_temporary(const Descriptor& file, const Path& name) {
-  // Only EWOULDBLOCK tells of a rival. A file system without locks must still be writable.
-  if (::flock(file.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+// A rival is a living writer that has `file`, or that renamed it between our open and our lock.
+Claim claim_temporary(const Descriptor& file, const Path& name) {
+  if (::flock(file.number(), LOCK_EX | LOCK_NB) != 0) {
+    return errno == EWOULDBLOCK ? Claim::rivals : Claim::unknown;  // it has no locks
+  }
   struct stat opened {};
   struct stat named {};
   if (::fstat(file.number(), &opened) != 0) fail_from_errno("inspect", name);
-  return ::stat(name.c_str(), &named) == 0 && named.st_ino == opened.st_ino;
+  return ::stat(name.c_str(), &named) == 0 && named.st_ino == opened.st_ino ? Claim::ours
+                                                                            : Claim::rivals;
+}
+
+// All that tells of a killed writer where there are no locks.
+bool has_lain_for_a_day(const Path& path) {
+  std::error_code gone;
+  const auto written = std::filesystem::last_write_time(path, gone);
+  return !gone && decltype(written)::clock::now() - written > std::chrono::hours(24);
+}
+
+bool has_room(const Path& folder, double bytes) {
+  return ::access(folder.c_str(), W_OK) == 0 && bytes <= free_space(folder);
 }
 
 }  // namespace
@@ -85,9 +96,9 @@ Descriptor::~Descriptor() {
   if (is_open()) ::close(number_);
 }
 
-InputFile::InputFile(Path path) : path_(std::move(path)) {
+InputFile::InputFile(const NamedFile& file) : path_(file.name) {
   // Without O_NONBLOCK, opening a pipe waits for a writer.
-  file_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  file_ = Descriptor(::open(file.place.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status {};
   if (!file_.is_open() || ::fstat(file_.number(), &status) != 0) fail_from_errno("open", path_);
   DDPM_REQUIRE(S_ISREG(status.st_mode), "{} is a {}, where a file is needed", shown(path_),
@@ -105,14 +116,14 @@ std::string InputFile::text(uint64_t offset, size_t length) const {
   return result;
 }
 
-std::string read_text(const Path& path, size_t limit) {
+std::string read_text(const NamedFile& path, size_t limit) {
   const InputFile file(path);
   DDPM_REQUIRE(file.size() <= limit, "{} is too large: it has {} bytes, and the limit is {}",
-               shown(path), file.size(), limit);
+               shown(path.name), file.size(), limit);
   return file.text(0, limit);
 }
 
-AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(Path path, std::filesystem::perms mode) : path_(std::move(path)) {
   struct stat status {};
   if (::stat(path_.c_str(), &status) == 0) {
     DDPM_REQUIRE(S_ISREG(status.st_mode), "cannot write {}: it is a {}; name a file", shown(path_),
@@ -123,14 +134,19 @@ AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
   const std::string stem = path_.filename().string().substr(0, 200);  // names end at 255 bytes
   for (int slot = 0;; ++slot) {
     temporary_ = folder_of(path_) / fmt::format(".{}.{}{}", stem, slot, unfinished_ending);
-    file_ =
-        Descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+    constexpr int flags = O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+    int number = ::open(temporary_.c_str(), flags | O_EXCL, static_cast<mode_t>(mode));
+    const bool was_there = number < 0 && errno == EEXIST;
+    if (was_there) number = ::open(temporary_.c_str(), flags, static_cast<mode_t>(mode));
+    file_ = Descriptor(number);
     if (!file_.is_open()) {
       if (errno != ENOENT) fail_from_errno("write", path_);
       throw MissingFile(fmt::format("cannot write {}: there is no folder {}; make it first",
                                     shown(path_), shown(folder_of(path_))));
     }
-    if (claim_temporary(file_, temporary_)) break;
+    const Claim claim = claim_temporary(file_, temporary_);
+    if (claim == Claim::ours) break;
+    if (claim == Claim::unknown && (!was_there || has_lain_for_a_day(temporary_))) break;
   }
   if (::ftruncate(file_.number(), 0) != 0) fail_from_errno("write", path_);
 }
@@ -171,7 +187,9 @@ void remove_unfinished_files(const Path& folder) {
     if (!name.starts_with('.') || !name.ends_with(unfinished_ending)) continue;
     // A sampler may be writing its output into the trainer's folder.
     const Descriptor file(::open(entry->path().c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
-    if (file.is_open() && !claim_temporary(file, entry->path())) continue;
+    const Claim claim = file.is_open() ? claim_temporary(file, entry->path()) : Claim::ours;
+    if (claim == Claim::rivals) continue;
+    if (claim == Claim::unknown && !has_lain_for_a_day(entry->path())) continue;
     if (::unlink(entry->path().c_str()) != 0 && errno != ENOENT) {
       fail_from_errno("remove", entry->path());
     }
@@ -180,13 +198,60 @@ void remove_unfinished_files(const Path& folder) {
                shown(folder), error.message());
 }
 
-ScratchFile::ScratchFile(Path folder) : folder_(std::move(folder)) {
-  std::string name = (folder_ / ".scratch.XXXXXX").string();
-  file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
-  if (!file_.is_open() || ::unlink(name.c_str()) != 0) fail_from_errno("write in", folder_);
+ScratchFile::ScratchFile(Path folder) : spares_{std::move(folder)} { move_to_next_folder(); }
+
+ScratchFile::ScratchFile(double bytes, const std::string& purpose) {
+  std::vector<Path> folders;
+  try {
+    make_folder(cache_folder());
+    folders.push_back(cache_folder());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the others serve as well
+  }
+  std::error_code none;
+  folders.push_back(std::filesystem::temp_directory_path(none));
+  if (bytes < static_cast<double>(cpu::available_memory()) / 2) folders.emplace_back("/dev/shm");
+  std::copy_if(folders.rbegin(), folders.rend(), std::back_inserter(spares_),
+               [&](const Path& folder) { return has_room(folder, bytes); });
+  DDPM_REQUIRE(!spares_.empty(),
+               "{} needs {}, and there is no such room in the cache, in the temporary folder or in "
+               "memory; set DDPM_CACHE_DIR to a folder on a larger disk",
+               purpose, describe_bytes(bytes));
+  move_to_next_folder();
 }
 
-void ScratchFile::write(Bytes bytes) { write_fully(file_, bytes, folder_); }
+void ScratchFile::move_to_next_folder() {
+  const Path folder = std::move(spares_.back());
+  spares_.pop_back();
+  try {
+    std::string name = (folder / ".scratch.XXXXXX").string();
+    Descriptor next(::mkostemp(name.data(), O_CLOEXEC));
+    if (!next.is_open() || ::unlink(name.c_str()) != 0) fail_from_errno("write in", folder);
+    std::vector<std::byte> piece;
+    for (uint64_t at = 0; at < size_; at += piece.size()) {
+      piece.resize(std::min<uint64_t>(size_ - at, 1 << 20));
+      read(at, piece);
+      write_fully(next, piece, folder);
+    }
+    file_ = std::move(next);
+    folder_ = folder;
+  } catch (const Error&) {
+    if (spares_.empty()) throw;
+    move_to_next_folder();
+  }
+}
+
+void ScratchFile::write_at(uint64_t offset, Bytes bytes) {
+  try {
+    write_fully(file_, bytes, folder_, offset);
+    size_ = std::max(size_, offset + bytes.size());
+  } catch (const Error&) {
+    if (spares_.empty()) throw;
+    move_to_next_folder();
+    write_at(offset, bytes);
+  }
+}
+
+Path ScratchFile::place() const { return fmt::format("/proc/self/fd/{}", file_.number()); }
 
 void ScratchFile::read(uint64_t offset, std::span<std::byte> to) const {
   read_fully(file_, offset, to, folder_);
@@ -240,25 +305,6 @@ void AppendFile::sync() {
   if (::fsync(file_.number()) != 0) fail_from_errno("sync", path_);
 }
 
-FolderLock::FolderLock(const Path& folder) : folder_(open_folder(folder)) {
-  if (::flock(folder_.number(), LOCK_EX | LOCK_NB) == 0) return;
-  DDPM_REQUIRE(errno != EWOULDBLOCK,
-               "{} is in use by another process; stop that one or choose another folder",
-               shown(folder));
-  fail_from_errno("lock", folder);
-}
-
-Descriptor wait_for_lock(const Path& path, const std::function<void()>& on_wait) {
-  make_folder(folder_of(path));
-  Descriptor lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock.is_open()) fail_from_errno("write", path);
-  if (::flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno != EWOULDBLOCK) fail_from_errno("lock", path);
-  on_wait();
-  if (::flock(lock.number(), LOCK_EX) != 0) fail_from_errno("lock", path);
-  return lock;
-}
-
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 void make_folder(const Path& folder) {
@@ -267,18 +313,28 @@ void make_folder(const Path& folder) {
   DDPM_REQUIRE(!error, "cannot make the folder {}: {}", shown(folder), error.message());
 }
 
+Descriptor open_folder(const Path& folder) {
+  Descriptor file(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!file.is_open()) fail_from_errno("open the folder", folder);
+  return file;
+}
+
 void sync_folder(const Path& folder) {
   // EINVAL is how a file system says that it has no such thing as syncing a folder.
   const Descriptor opened = open_folder(folder);
   if (::fsync(opened.number()) != 0 && errno != EINVAL) fail_from_errno("sync", folder);
 }
 
-void require_free_space(const Path& folder, double bytes, const std::string& purpose,
-                        const std::string& fix) {
+double free_space(const Path& folder) {
   struct statvfs disk {};
   if (::statvfs(folder.c_str(), &disk) != 0) fail_from_errno("inspect", folder);
-  if (disk.f_blocks == 0) return;  // some mounted stores report no size at all
-  const double available = static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize);
+  if (disk.f_blocks == 0) return INFINITY;  // some mounted stores report no size at all
+  return static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize);
+}
+
+void require_free_space(const Path& folder, double bytes, const std::string& purpose,
+                        const std::string& fix) {
+  const double available = free_space(folder);
   DDPM_REQUIRE(bytes <= available, "{} needs {} of disk space, but {} has {} free; {}", purpose,
                describe_bytes(bytes), shown(folder), describe_bytes(available), fix);
 }

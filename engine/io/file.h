@@ -1,14 +1,17 @@
 // Reading whole files, and writing them so that a crash leaves the old or the new one.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "kernels/core/error.h"
 
@@ -51,10 +54,20 @@ class Descriptor {
   int number_;
 };
 
+// A file that messages call `name`. One that was unpacked from an archive is opened elsewhere.
+struct NamedFile {
+  template <std::convertible_to<Path> Text>
+  NamedFile(const Text& path) : name(path), place(name) {}
+  NamedFile(Path shown_as, Path opened_at)
+      : name(std::move(shown_as)), place(std::move(opened_at)) {}
+
+  Path name, place;
+};
+
 // A regular file, read at any offset from any thread. Folders and pipes are refused.
 class InputFile {
  public:
-  explicit InputFile(Path path);
+  explicit InputFile(const NamedFile& file);
 
   const Path& path() const { return path_; }
   uint64_t size() const { return size_; }
@@ -71,14 +84,14 @@ class InputFile {
 };
 
 // Refuses a file longer than `limit` bytes.
-std::string read_text(const Path& path, size_t limit);
+std::string read_text(const NamedFile& path, size_t limit);
 
 // Writes beside `path` under a temporary name. `commit` syncs the file, renames it and syncs the
 // folder; without it the destructor removes the temporary file. What a killed writer leaves is
 // taken over by the next writer of that path. Of two writers at once, the last to commit wins.
 class AtomicFile {
  public:
-  explicit AtomicFile(Path path);
+  explicit AtomicFile(Path path, std::filesystem::perms mode = std::filesystem::perms(0666));
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -100,16 +113,27 @@ void write_atomically(const Path& path, std::string_view text);
 // Removes what killed writers left in `folder`. Call it only while holding the folder's lock.
 void remove_unfinished_files(const Path& folder);
 
-// Disk space in `folder` that has no name, so that it is freed however the process ends.
+// Disk space that has no name, so that it is freed however the process ends.
 class ScratchFile {
  public:
   explicit ScratchFile(Path folder);
-  void write(Bytes bytes);
+  // Wherever `bytes` fit: in the cache, in the temporary folder or in memory. If a write fails, it
+  // moves on to the next of those. `purpose` opens the message where none has room.
+  ScratchFile(double bytes, const std::string& purpose);
+
+  void write(Bytes bytes) { write_at(size_, bytes); }
+  void write_at(uint64_t offset, Bytes bytes);
   void read(uint64_t offset, std::span<std::byte> to) const;
+  // Where this process can open it, once all is written.
+  Path place() const;
 
  private:
+  void move_to_next_folder();
+
+  std::vector<Path> spares_;  // the next is the last
   Path folder_;
   Descriptor file_;
+  uint64_t size_ = 0;
 };
 
 // A log that only grows. Opening it keeps its first `keep_bytes` and drops the rest.
@@ -130,26 +154,33 @@ class AppendFile {
   size_t size_ = 0;
 };
 
-// Exclusive while this object lives, and gone with the process however that ends. It makes no
-// file. Throws at once if another process holds it.
+// Exclusive while this object lives, and gone with the process however that ends. It is `flock`,
+// or on a file system without that a file which names its holder.
+struct HeldLock {
+  Descriptor file;
+  std::shared_ptr<class HolderFile> holder = nullptr;
+};
+
+// It makes no file in the folder. Throws if another process holds it.
 class FolderLock {
  public:
   explicit FolderLock(const Path& folder);
 
  private:
-  Descriptor folder_;
+  HeldLock lock_;
 };
 
-// Holds the lock file `path`, made if need be, until the descriptor or the process ends. It calls
-// `on_wait` first if another process has it.
-Descriptor wait_for_lock(const Path& path, const std::function<void()>& on_wait);
+// Holds the lock file `path`, made if need be. It calls `on_wait` first if another process has it.
+HeldLock wait_for_lock(const Path& path, const std::function<void()>& on_wait);
 
 // The folder that holds `path`: "." for a bare name.
 Path folder_of(const Path& path);
 // Makes `folder` and its parents where they are missing.
 void make_folder(const Path& folder);
+Descriptor open_folder(const Path& folder);
 // Makes the names in `folder` durable.
 void sync_folder(const Path& folder);
+double free_space(const Path& folder);
 // Refuses if the disk under `folder` has less than `bytes` free. `purpose` opens the message and
 // `fix` ends it.
 void require_free_space(const Path& folder, double bytes, const std::string& purpose,

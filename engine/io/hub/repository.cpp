@@ -82,7 +82,7 @@ std::optional<Path> HubRepository::find(const Path& file, uint64_t most_bytes) {
 
 void HubRepository::fetch(const Path& file, const HubFile& found) const {
   const Path blob = folder_ / "blobs" / found.etag, link = folder_ / "snapshots" / commit_ / file;
-  const Descriptor lock = wait_for_lock(
+  const HeldLock lock = wait_for_lock(
       client_.settings.cache / ".locks" / folder_.filename() / (found.etag + ".lock"),
       [&] { client_.on_notice("waiting for another process that is downloading " + shown(file)); });
   if (!is_in_cache(blob)) {
