@@ -36,7 +36,8 @@ DataRequest data_request(const DataFlags& flags, ImageShape wanted) {
                          .layout = flags.layout.value_or("auto"),
                          .range = flags.range.value_or("auto"),
                          .label_column = flags.label_column.value_or(""),
-                         .leave_out = flags.leave_out};
+                         .leave_out = flags.leave_out,
+                         .use_cache = flags.use_cache};
   if (flags.rules) request.rules = static_cast<int>(*flags.rules);
   return request;
 }
@@ -48,6 +49,7 @@ Data load_data(const DataFlags& flags, ImageShape wanted, const Job& job) {
     job.progress({"reading", done, total, 1});
   };
   request.on_notice = job.notice;
+  request.on_repair = [](const std::string& notice) { throw Error(notice); };
   return load_data(request);
 }
 

@@ -16,6 +16,7 @@ struct DataFlags {
   std::optional<std::string> path, size, layout, range, label_column;
   std::optional<int64_t> channels, rules;
   Path leave_out = Path();
+  bool use_cache = true;
 };
 
 // `wanted` gives whatever the flags leave open; its zeros are left to the data.

@@ -123,47 +123,31 @@ bool may_be_array_file(const std::string& name) {
 
 // CIFAR, IDX and NumPy files are read at any offset, so they are unpacked while they are decoded.
 std::optional<Catalogue> decode_array_files(const DataRequest& request, ImageSink& sink) {
-  const Path folder = sink.scratch_folder();
-  std::vector<Path> files;
+  std::vector<ScratchFile> unpacked;
+  FilesByName files;
   ArchiveReader reader(request.path);
   while (const std::optional<ArchiveMember> member = reader.next()) {
-    const Path name = Path(member->name).filename();  // so that nothing lands outside
+    const Path name = Path(member->name).filename();
     if (lies_in_litter(member->name) || !member->link.empty() || !may_be_array_file(name)) continue;
-    DDPM_REQUIRE(!std::filesystem::exists(folder / name),
-                 "{} holds several files called {}; unpack it and name one", shown(request.path),
-                 shown(name));
+    DDPM_REQUIRE(!files.contains(name), "{} holds several files called {}; unpack it and name one",
+                 shown(request.path), shown(name));
     constexpr size_t most_files = 1000;
     DDPM_REQUIRE(files.size() < most_files, "{} holds over {} array files, which is the limit",
                  shown(request.path), most_files);
-    make_folder(folder);
-    require_free_space(folder, static_cast<double>(member->size), "unpacking " + shown(name),
-                       "set DDPM_CACHE_DIR to a folder on a larger disk");
-    AtomicFile file(files.emplace_back(folder / name));
+    ScratchFile& file =
+        unpacked.emplace_back(static_cast<double>(member->size), "unpacking " + shown(name));
     reader.read([&](Bytes bytes) { file.write(bytes); });
-    file.commit_without_sync();
+    files.emplace(name, NamedFile(request.path / name, file.place()));
   }
   if (files.empty()) return {};
-  // Messages name the archive, which is what the user knows.
-  const auto reworded = [&](std::string text) {
-    const std::string from = shown(folder), to = shown(request.path);
-    for (size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
-      text.replace(at, from.size(), to);
-    }
-    return text;
-  };
-  try {
-    std::optional<Source> source = array_folder_source(folder);
-    if (!source && files.size() == 1) source = array_file_source(files[0], request.rules);
-    if (!source && files[0].extension() == ".npy") source = npz_source(request.path, request.rules);
-    if (!source) return {};
-    Catalogue catalogue = source->decode(*source, request, sink);
-    catalogue.notices.insert(catalogue.notices.end(), source->notices.begin(),
-                             source->notices.end());
-    for (std::string& notice : catalogue.notices) notice = reworded(notice);
-    return catalogue;
-  } catch (const Error& error) {
-    throw Error(reworded(error.what()));
-  }
+  const NamedFile& first = files.begin()->second;
+  std::optional<Source> source = array_set_source(files, request.path);
+  if (!source && files.size() == 1) source = array_file_source(first, request.rules);
+  if (!source && first.name.extension() == ".npy") source = npz_source(request.path, request.rules);
+  if (!source) return {};
+  Catalogue catalogue = source->decode(*source, request, sink);
+  catalogue.notices.insert(catalogue.notices.end(), source->notices.begin(), source->notices.end());
+  return catalogue;
 }
 
 Catalogue decode_archive(const Source& /*source*/, const DataRequest& request, ImageSink& sink) {

@@ -5,7 +5,8 @@
 
 namespace ddpm {
 
-// Of several processes that ask at once, one decodes and the others wait for it.
-CachedData load_through_cache(const Source& source, const DataRequest& request);
+// Of several processes that ask at once, one decodes and the others wait for it. A cache that
+// fails, now or while the pixels are in use, costs only the time to decode without it.
+DecodedData load_through_cache(const Source& source, const DataRequest& request);
 
 }  // namespace ddpm

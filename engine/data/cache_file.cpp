@@ -1,18 +1,17 @@
 #include "engine/data/cache_file.h"
 
 #include <array>
-#include <limits>
 #include <sstream>
 
-#include "engine/data/pixel_store.h"
+#include "engine/data/cache_folder.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
 
 // Raise the number with any change to this layout, or to the pixels that a source gives.
-constexpr std::array<char, 16> cache_magic = {"ddpm data v2"};
-constexpr int64_t cache_pixels_at = 4096;
+constexpr std::array<char, 16> cache_magic = {"ddpm data v3"};
+constexpr int64_t cache_pixels_at = 8192;
 
 struct CacheHeader {
   std::array<char, 16> magic;
@@ -31,33 +30,22 @@ struct CacheHeader {
 };
 static_assert(std::has_unique_object_representations_v<CacheHeader>, "padding would be hashed");
 
-template <class Integer>
-std::vector<Integer> quantised(std::span<const float> image) {
-  constexpr float middle = std::numeric_limits<Integer>::max() / 2.0F;
-  std::vector<Integer> levels(image.size());
-  Integer* to = levels.data();
-  for (size_t i = 0; i < image.size(); ++i) {
-    to[i] = static_cast<Integer>(image[i] * middle + (middle + 0.5F));
-  }
-  return levels;
+std::optional<CacheHeader> read_cache_header(const InputFile& file) {
+  CacheHeader header{};
+  file.read(0, std::as_writable_bytes(std::span(&header, 1)));
+  if (header.magic != cache_magic || header.checksum != header.own_checksum()) return {};
+  return header;
 }
 
 }  // namespace
 
-std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp) {
-  std::optional<InputFile> file;
-  try {
-    file.emplace(path);
-  } catch (const Error&) {  // asking first whether it exists would race with its renewal
-    return {};
-  }
-  CacheHeader header{};
-  if (file->size() < sizeof header) return {};
-  file->read(0, std::as_writable_bytes(std::span(&header, 1)));
-  if (header.magic != cache_magic || header.checksum != header.own_checksum()) return {};
+std::optional<DecodedData> read_cache_file(const Path& path, uint64_t stamp,
+                                           const PixelStore::Remake& remake) try {
+  InputFile file(path);
+  const CacheHeader header = read_cache_header(file).value_or(CacheHeader());
   const uint64_t end =
       header.tables_at() + 4 * (header.count + header.label_count) + header.text_bytes;
-  if (header.stamp != stamp || file->size() != end) return {};
+  if (header.stamp != stamp || file.size() != end) return {};
 
   std::vector<uint32_t> checksums(header.count);
   std::vector<int32_t> labels(header.label_count);
@@ -67,57 +55,61 @@ std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp) {
   for (const std::span<std::byte> table :
        {std::as_writable_bytes(std::span(checksums)), std::as_writable_bytes(std::span(labels)),
         std::as_writable_bytes(std::span(text))}) {
-    file->read(at, table);
+    file.read(at, table);
     checksum = checksum_of(table, checksum);
     at += table.size();
   }
   if (checksum != header.tables_checksum) return {};
 
-  auto store = std::make_shared<const PixelStore>(std::move(*file), cache_pixels_at,
-                                                  header.image_bytes(), std::move(checksums));
-  CachedData data{Dataset(header.shape, header.type, std::move(store)), header.test_count, {}};
-  data.all.labels = std::move(labels);
+  DecodedData data = {
+      header.shape, header.type,
+      std::make_shared<const PixelStore>(std::move(file), cache_pixels_at, header.image_bytes(),
+                                         std::move(checksums), remake),
+      Catalogue()};
+  Catalogue& catalogue = data.catalogue;
+  catalogue.test_count = header.test_count;
+  catalogue.labels = std::move(labels);
   std::istringstream strings(text);
+  std::getline(strings, catalogue.why_no_labels, '\0');
   for (std::string one; std::getline(strings, one, '\0');) {
-    const bool is_class = std::ssize(data.all.class_names) < header.class_count;
-    (is_class ? data.all.class_names : data.notices).push_back(one);
+    const bool is_class = std::ssize(catalogue.class_names) < header.class_count;
+    (is_class ? catalogue.class_names : catalogue.notices).push_back(one);
   }
   return data;
+} catch (const Error&) {  // asking first whether it exists would race with its renewal
+  return {};
 }
 
-CacheFileWriter::CacheFileWriter(const Path& path)
-    : path_(path), scratch_(path.string() + ".unpacked"), file_(path) {
-  std::filesystem::remove_all(scratch_);  // what a killed process left
+bool is_obsolete_cache_file(const Path& path) try {
+  const InputFile file(path);
+  if (!read_cache_header(file)) return true;
+  const std::string source = file.text(sizeof(CacheHeader), cache_pixels_at - sizeof(CacheHeader));
+  std::error_code unknown;
+  return !std::filesystem::exists(source.substr(0, source.find('\0')), unknown) && !unknown;
+} catch (const Error&) {
+  return false;
 }
 
-CacheFileWriter::~CacheFileWriter() {
-  std::error_code left_for_next_time;
-  std::filesystem::remove_all(scratch_, left_for_next_time);
+CacheFileWriter::CacheFileWriter(const Path& path) try
+    : path_(path), file_(path, std::filesystem::perms(0600)) {
+} catch (const Error& error) {
+  throw CacheFault(error.what());
 }
 
-void CacheFileWriter::start(ImageShape shape, DType type, int64_t count) {
-  require_free_space(folder_of(path_), static_cast<double>(count) * shape.values() * size_of(type),
-                     fmt::format("decoding {} images of {}x{}x{}", count, shape.height, shape.width,
-                                 shape.channels),
-                     "pass a smaller --size, or set DDPM_CACHE_DIR to a folder on a larger disk");
-  shape_ = shape;
-  type_ = type;
-  checksums_.resize(count);
+void CacheFileWriter::reserve(double bytes) {
+  bytes += cache_pixels_at + 8.0 * static_cast<double>(checksums_.size());
+  trim_cache(bytes);
+  as_cache_work([&] {
+    require_free_space(folder_of(path_), bytes, "the data", "a smaller --size takes less");
+  });
 }
 
-void CacheFileWriter::put(int64_t index, std::span<const float> image) {
-  const auto write = [&](const auto& values) {
-    const Bytes bytes = std::as_bytes(std::span(values));
-    checksums_[index] = checksum_of(bytes);
-    file_.write_at(cache_pixels_at + index * bytes.size(), bytes);
-  };
-  if (type_ == DType::u8) return write(quantised<uint8_t>(image));
-  if (type_ == DType::u16) return write(quantised<uint16_t>(image));
-  write(image);
+void CacheFileWriter::store(uint64_t offset, Bytes bytes) {
+  as_cache_work([&] { file_.write_at(cache_pixels_at + offset, bytes); });
 }
 
-void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp) {
-  std::string text;
+void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp, const Path& source) {
+  std::string text = catalogue.why_no_labels + '\0';
   for (const std::string& name : catalogue.class_names) text += name + '\0';
   for (const std::string& notice : catalogue.notices) text += notice + '\0';
   CacheHeader header{.magic = cache_magic,
@@ -127,8 +119,8 @@ void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp) {
                      .label_count = std::ssize(catalogue.labels),
                      .class_count = std::ssize(catalogue.class_names),
                      .text_bytes = std::ssize(text),
-                     .shape = shape_,
-                     .type = type_,
+                     .shape = shape,
+                     .type = type,
                      .tables_checksum = 0,
                      .checksum = 0};
   uint64_t at = header.tables_at();
@@ -140,6 +132,7 @@ void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp) {
   }
   header.checksum = header.own_checksum();
   file_.write_at(0, std::as_bytes(std::span(&header, 1)));
+  file_.write_at(sizeof header, bytes_of(source.native()));
   file_.commit();
 }
 

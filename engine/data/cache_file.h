@@ -1,41 +1,60 @@
-// The file that holds decoded data. In order: a header; from byte 4096 the pixels, [N, H, W, C];
-// a CRC-32 of each image; the labels; the class names and notices, each ended by a NUL.
+// The file that holds decoded data. In order: a header, and the path of the source; from byte 8192
+// the pixels, [N, H, W, C]; a CRC-32 of each image; the labels; and the texts, each ended by a NUL:
+// why there are no labels, the class names and the notices.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include "engine/data/source.h"
+#include "engine/data/pixel_sink.h"
+#include "engine/data/pixel_store.h"
 
 namespace ddpm {
 
-struct CachedData {
-  Dataset all;
-  int64_t test_count = 0;
-  std::vector<std::string> notices;
+struct DecodedData {
+  ImageShape shape;
+  DType type;
+  std::shared_ptr<const PixelStore> pixels;
+  Catalogue catalogue;
 };
 
 // Nothing if the file is missing, damaged, of another version, or has another `stamp`.
-std::optional<CachedData> read_cache_file(const Path& path, uint64_t stamp);
+std::optional<DecodedData> read_cache_file(const Path& path, uint64_t stamp,
+                                           const PixelStore::Remake& remake);
 
-class CacheFileWriter : public ImageSink {
+// Whether it is of an earlier version, or its source has been removed.
+bool is_obsolete_cache_file(const Path& path);
+
+// The cache has failed, and not the data. It is no Error, so that no source takes it for its own.
+class CacheFault : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Turns an Error into a CacheFault.
+template <class Work>
+auto as_cache_work(Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw CacheFault(error.what());
+  }
+}
+
+class CacheFileWriter : public PixelSink {
  public:
   explicit CacheFileWriter(const Path& path);
-  ~CacheFileWriter() override;
-
-  Path scratch_folder() const override { return scratch_; }
-  void start(ImageShape shape, DType type, int64_t count) override;
-  void put(int64_t index, std::span<const float> image) override;
   // The file appears only now, and whole.
-  void finish(const Catalogue& catalogue, uint64_t stamp);
+  void finish(const Catalogue& catalogue, uint64_t stamp, const Path& source);
 
  private:
-  Path path_, scratch_;
+  void reserve(double bytes) override;
+  void store(uint64_t offset, Bytes bytes) override;
+
+  Path path_;
   AtomicFile file_;
-  ImageShape shape_;
-  DType type_ = DType::u8;
-  std::vector<uint32_t> checksums_;
 };
 
 }  // namespace ddpm

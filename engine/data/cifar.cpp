@@ -44,23 +44,25 @@ const std::array<CifarKind, 2>& cifar_kinds() {
 
 struct CifarFiles {
   const CifarKind* kind;
-  std::vector<Path> batches;
+  std::vector<NamedFile> batches;
   bool last_is_test = false;
-  Path class_names = {};  // empty where the file is missing
+  std::optional<NamedFile> class_names = std::nullopt;
 };
 
 std::vector<std::string> cifar_class_names(const CifarFiles& files) {
-  if (files.class_names.empty()) return numbered_classes(files.kind->classes);
-  const std::string text = read_text(files.class_names, 1 << 16);
-  std::istringstream lines(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
+  if (!files.class_names) return numbered_classes(files.kind->classes);
+  const std::string source = shown(files.class_names->name);
+  std::string text = decoded_text(read_text(*files.class_names, 1 << 16), source);
+  if (text.find('\0') != std::string::npos) require_utf8(text, source);
+  std::replace(text.begin(), text.end(), '\r', '\n');
+  std::istringstream lines(text);
   std::vector<std::string> names;
   for (std::string line; std::getline(lines >> std::ws, line);) {
-    names.push_back(valid_utf8(line.substr(0, line.find_last_not_of(" \t\r") + 1)));
+    names.push_back(valid_utf8(trimmed(line)));
   }
-  DDPM_REQUIRE(
-      std::ssize(names) == files.kind->classes && text.find('\0') == std::string::npos,
-      "{} should name {} classes, one to a line in UTF-8, but has {} lines; mend or remove it",
-      shown(files.class_names), files.kind->classes, names.size());
+  DDPM_REQUIRE(std::ssize(names) == files.kind->classes,
+               "{} should name {} classes, one to a line, but has {} lines; mend or remove it",
+               source, files.kind->classes, names.size());
   return names;
 }
 
@@ -83,7 +85,7 @@ Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, Imag
   catalogue.class_names = cifar_class_names(files);
   std::vector<InputFile> batches;
   int64_t count = 0;
-  for (const Path& path : files.batches) {
+  for (const NamedFile& path : files.batches) {
     const int64_t records = count_cifar_records(batches.emplace_back(path), kind);
     catalogue.test_count = files.last_is_test ? records : 0;
     count += records;
@@ -119,47 +121,49 @@ Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, Imag
 
 Source cifar_source(CifarFiles files) {
   Source source;
-  source.files.assign(files.batches.begin(), files.batches.end());
-  const Path names = files.batches[0].parent_path() / files.kind->names_file;
-  if (std::error_code missing; std::filesystem::exists(names, missing)) {
-    files.class_names = names;
-    source.files.push_back(names);
-  }
+  for (const NamedFile& batch : files.batches) source.files.push_back(batch.name);
+  if (files.class_names) source.files.push_back(files.class_names->name);
   source.decode = [files](const Source&, const DataRequest& request, ImageSink& sink) {
     return decode_cifar(files, request, sink);
   };
   return source;
 }
 
+Source cifar_source(const CifarKind& kind, const NamedFile& batch) {
+  CifarFiles files{&kind, {batch}};
+  const Path names = batch.place.parent_path() / kind.names_file;
+  if (std::error_code missing; std::filesystem::exists(names, missing)) files.class_names = names;
+  return cifar_source(std::move(files));
+}
+
 }  // namespace
 
-Source cifar_file_source(const Path& path) {
+Source cifar_file_source(const NamedFile& file) {
+  const Path& path = file.name;
   for (const CifarKind& kind : cifar_kinds()) {
-    if (kind.has_file(path.filename())) return cifar_source({&kind, {path}});
+    if (kind.has_file(path.filename())) return cifar_source(kind, file);
   }
-  const uint64_t size = InputFile(path).size();
+  const uint64_t size = InputFile(file).size();
   const auto& [ten, hundred] = cifar_kinds();
   const bool fits_ten = size % ten.record_bytes() == 0;
   DDPM_REQUIRE(fits_ten != (size % hundred.record_bytes() == 0),
                "cannot tell what {} is: it has {} bytes, and CIFAR-10 records take {} each, those "
                "of CIFAR-100 {}; if it is CIFAR, give it its original name",
                shown(path), size, ten.record_bytes(), hundred.record_bytes());
-  return cifar_source({fits_ten ? &ten : &hundred, {path}});
+  return cifar_source(fits_ten ? ten : hundred, file);
 }
 
-std::optional<Source> cifar_folder_source(const Path& folder,
-                                          const std::vector<std::string>& names) {
-  const auto has = [&](const std::string& name) {
-    return std::binary_search(names.begin(), names.end(), name);
-  };
+std::optional<Source> cifar_set_source(const FilesByName& found, const Path& folder) {
+  const auto has = [&](const std::string& name) { return found.contains(name); };
   for (const CifarKind& kind : cifar_kinds()) {
     CifarFiles files{&kind, {}};
     for (const std::string& name : kind.train_files) {
-      if (has(name)) files.batches.push_back(folder / name);
+      if (has(name)) files.batches.push_back(found.at(name));
     }
     const size_t train_batches = files.batches.size();
-    if (has(kind.test_file)) files.batches.push_back(folder / kind.test_file);
+    if (has(kind.test_file)) files.batches.push_back(found.at(kind.test_file));
     if (files.batches.empty()) continue;
+    if (has(kind.names_file)) files.class_names = found.at(kind.names_file);
     files.last_is_test = train_batches > 0 && has(kind.test_file);
     Source source = cifar_source(std::move(files));
     if (train_batches < kind.train_files.size()) {
@@ -169,9 +173,7 @@ std::optional<Source> cifar_folder_source(const Path& folder,
     }
     return source;
   }
-  std::error_code missing;
-  DDPM_REQUIRE(!has("data_batch_1") && !has("test_batch") &&
-                   !(has("meta") && std::filesystem::is_regular_file(folder / "train", missing)),
+  DDPM_REQUIRE(!has("data_batch_1") && !has("test_batch") && !(has("meta") && has("train")),
                "{} is the Python version of CIFAR, made of pickles, which are never opened; fetch "
                "the binary version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz, from "
                "https://www.cs.toronto.edu/~kriz/cifar.html",

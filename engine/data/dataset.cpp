@@ -57,6 +57,7 @@ Dataset Dataset::select(const std::vector<int32_t>& positions) const {
   part.shape = shape;
   part.type = type;
   part.class_names = class_names;
+  part.why_no_labels = why_no_labels;
   part.store_ = store_;
   for (const int32_t position : positions) {
     DDPM_REQUIRE(position >= 0 && position < count(), "there is no image {}: the data has {}",

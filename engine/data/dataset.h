@@ -26,6 +26,8 @@ class Dataset {
   // One for each image, in [0, class_names.size()); empty when the data has no labels.
   std::vector<int32_t> labels;
   std::vector<std::string> class_names;
+  // Where the data seems to have labels that cannot be used. It follows "because".
+  std::string why_no_labels;
 
   Dataset() = default;
   // Holds `pixels`, laid out [N, H, W, C], in memory.
@@ -52,6 +54,9 @@ class Dataset {
   std::vector<int32_t> rows_;  // where each image lies in the store
 };
 
+// The version of the rules by which new runs read data.
+inline constexpr int newest_data_rules = 2;
+
 // How images are brought to one shape. Zero: as the data has it.
 struct DataRequest {
   std::filesystem::path path;
@@ -66,10 +71,15 @@ struct DataRequest {
   std::function<void(const std::string&)> on_notice;
   // The column of a metadata.csv or .jsonl that holds the labels. Default: "label".
   std::string label_column = std::string();
-  // How splits and classes are found. 1 is the first release's way, which its runs need to resume.
-  int rules = 2;
+  // An earlier version reads data as an earlier release did, which its runs need to resume.
+  int rules = newest_data_rules;
   // A folder inside the data that is not part of it.
   std::filesystem::path leave_out = std::filesystem::path();
+  // Off for data that is read only once, or must leave no copy on the disk.
+  bool use_cache = true;
+  // Told if the cache fails later, so that the data is decoded again. Unlike the callbacks above,
+  // it may be called for as long as the data is in use.
+  std::function<void(const std::string&)> on_repair = nullptr;
 };
 
 struct Data {

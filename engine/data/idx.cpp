@@ -9,13 +9,14 @@
 namespace ddpm {
 namespace {
 
-ArrayReader open_idx(const Path& path) {
+ArrayReader open_idx(const NamedFile& file) {
+  const Path& path = file.name;
   using Kind = NumberFormat::Kind;
   static const std::map<char, NumberFormat> formats = {
       {0x08, {Kind::unsigned_integer, 1, true}}, {0x09, {Kind::signed_integer, 1, true}},
       {0x0b, {Kind::signed_integer, 2, true}},   {0x0c, {Kind::signed_integer, 4, true}},
       {0x0d, {Kind::ieee_float, 4, true}},       {0x0e, {Kind::ieee_float, 8, true}}};
-  std::unique_ptr<ByteStream> stream = open_stream(path);
+  std::unique_ptr<ByteStream> stream = open_stream(file);
   const std::string magic = stream->text(4);
   DDPM_REQUIRE(magic.size() == 4 && magic[0] == 0 && magic[1] == 0 && formats.contains(magic[2]),
                "{} is not an IDX file: it starts with \"{}\"", shown(path), printable(magic));
@@ -43,18 +44,24 @@ bool names_idx_images(std::string_view name) {
   return rest.starts_with("idx") && rest.find('.') == std::string_view::npos;
 }
 
-// Finds the labels beside the images, and adds both to `files`.
-ArrayPair idx_pair(const Path& images, std::vector<std::string>& files) {
-  files.push_back(images);
+// The names that the labels of these images may have.
+std::vector<std::string> idx_label_names(const std::string& images) {
+  if (!names_idx_images(images)) return {};
+  const std::string stem = images.substr(0, images.rfind("images")) + "labels";
+  return {stem + "-idx1-ubyte", stem + ".idx1-ubyte", stem + "-idx1-ubyte.gz",
+          stem + ".idx1-ubyte.gz"};
+}
+
+// Finds the labels of the images, and adds both to `used`.
+ArrayPair idx_pair(const std::string& name, const FilesByName& files,
+                   std::vector<std::string>& used) {
+  const NamedFile& images = files.at(name);
+  used.push_back(images.name);
   ArrayPair pair{[images] { return open_idx(images); }, nullptr};
-  const std::string name = images.filename();
-  if (!names_idx_images(name)) return pair;
-  const std::string stem = name.substr(0, name.rfind("images")) + "labels";
-  for (const char* ending : {"-idx1-ubyte", ".idx1-ubyte", "-idx1-ubyte.gz", ".idx1-ubyte.gz"}) {
-    const Path labels = images.parent_path() / (stem + ending);
-    if (std::error_code missing; !std::filesystem::is_regular_file(labels, missing)) continue;
-    files.push_back(labels);
-    pair.labels = [labels] { return open_idx(labels); };
+  for (const std::string& labels : idx_label_names(name)) {
+    if (!files.contains(labels)) continue;
+    used.push_back(files.at(labels).name);
+    pair.labels = [file = files.at(labels)] { return open_idx(file); };
     break;
   }
   return pair;
@@ -62,19 +69,25 @@ ArrayPair idx_pair(const Path& images, std::vector<std::string>& files) {
 
 }  // namespace
 
-Source idx_file_source(const Path& path) {
-  std::vector<std::string> files;
-  ArrayPair pair = idx_pair(path, files);
-  return array_source(std::move(files), {std::move(pair)});
+Source idx_file_source(const NamedFile& file) {
+  const std::string name = file.name.filename();
+  FilesByName files = {{name, file}};
+  for (const std::string& labels : idx_label_names(name)) {
+    const Path beside = file.place.parent_path() / labels;
+    std::error_code missing;
+    if (std::filesystem::is_regular_file(beside, missing)) files.emplace(labels, beside);
+  }
+  std::vector<std::string> used;
+  ArrayPair pair = idx_pair(name, files, used);
+  return array_source(std::move(used), {std::move(pair)});
 }
 
-std::optional<Source> idx_folder_source(const Path& folder, const std::vector<std::string>& names) {
+std::optional<Source> idx_set_source(const FilesByName& files, const Path& folder) {
   // By what comes before "images". Downloaders keep the .gz beside the unpacked file, which sorts
   // first and so is the one taken.
   std::map<std::string, std::string> train, test;
-  for (const std::string& name : names) {
-    std::error_code missing;
-    if (!names_idx_images(name) || std::filesystem::is_directory(folder / name, missing)) continue;
+  for (const auto& [name, file] : files) {
+    if (!names_idx_images(name)) continue;
     const std::string set = name.substr(0, name.rfind("images"));
     const std::string_view kind = std::string_view(set).substr(0, set.size() - 1);
     (kind.ends_with("t10k") || kind.ends_with("test") ? test : train).emplace(set, name);
@@ -88,11 +101,10 @@ std::optional<Source> idx_folder_source(const Path& folder, const std::vector<st
   }
   if (train.empty()) train.merge(test);
   if (train.empty()) return {};
-  std::vector<std::string> files;
-  std::vector<ArrayPair> parts = {idx_pair(folder / train.begin()->second, files)};
-  if (!test.empty())
-    parts.emplace_back(idx_pair(folder / test.begin()->second, files)).is_test = true;
-  return array_source(std::move(files), std::move(parts));
+  std::vector<std::string> used;
+  std::vector<ArrayPair> parts = {idx_pair(train.begin()->second, files, used)};
+  if (!test.empty()) parts.emplace_back(idx_pair(test.begin()->second, files, used)).is_test = true;
+  return array_source(std::move(used), std::move(parts));
 }
 
 }  // namespace ddpm

@@ -34,16 +34,21 @@ std::vector<bool> choose_held_out(const Dataset& all) {
   return held;
 }
 
-void drop_left_out_images(CachedData& data) {
-  const std::vector<int32_t>& labels = data.all.labels;
-  const int64_t left_out = std::count(labels.begin(), labels.end(), -1);
-  if (left_out == 0) return;
+// Without the test images that the catalogue leaves out.
+Dataset dataset_of(DecodedData& decoded) {
+  Catalogue& catalogue = decoded.catalogue;
+  Dataset all(decoded.shape, decoded.type, decoded.pixels);
+  all.labels = std::move(catalogue.labels);
+  all.class_names = std::move(catalogue.class_names);
+  all.why_no_labels = catalogue.why_no_labels;
+  const int64_t left_out = std::count(all.labels.begin(), all.labels.end(), -1);
+  if (left_out == 0) return all;
   std::vector<int32_t> kept;
-  for (int32_t i = 0; i < std::ssize(labels); ++i) {
-    if (labels[i] >= 0) kept.push_back(i);
+  for (int32_t i = 0; i < all.count(); ++i) {
+    if (all.labels[i] >= 0) kept.push_back(i);
   }
-  data.all = data.all.select(kept);
-  data.test_count -= left_out;
+  catalogue.test_count -= left_out;
+  return all.select(kept);
 }
 
 void check_data_request(const DataRequest& request) {
@@ -65,18 +70,21 @@ Data load_data(const DataRequest& request) {
     if (request.on_notice) std::for_each(notices.begin(), notices.end(), request.on_notice);
   };
   const Source source = find_source(request);
-  CachedData cached = load_through_cache(source, request);
+  DecodedData decoded = load_through_cache(source, request);
+  const Catalogue& catalogue = decoded.catalogue;
   announce(source.notices);
-  announce(cached.notices);
-  drop_left_out_images(cached);
+  announce(catalogue.notices);
+  if (!catalogue.why_no_labels.empty()) {
+    announce({"the data has no labels, because " + catalogue.why_no_labels});
+  }
 
   Data data;
-  data.all = std::move(cached.all);
-  data.has_own_test = cached.test_count > 0;
+  data.all = dataset_of(decoded);
+  data.has_own_test = catalogue.test_count > 0;
   const int64_t count = data.all.count();
   std::vector<bool> is_test =
-      cached.test_count > 0 ? std::vector<bool>(count) : choose_held_out(data.all);
-  std::fill(is_test.end() - cached.test_count, is_test.end(), true);
+      catalogue.test_count > 0 ? std::vector<bool>(count) : choose_held_out(data.all);
+  std::fill(is_test.end() - catalogue.test_count, is_test.end(), true);
   std::vector<int32_t> train, test;
   for (int32_t i = 0; i < count; ++i) (is_test[i] ? test : train).push_back(i);
   data.train = data.all.select(train);

@@ -12,12 +12,19 @@ namespace {
 // Hands out an archive's arrays by name, and remembers which were never asked for.
 class NpzArrays {
  public:
-  explicit NpzArrays(Path path) : path_(std::move(path)) {
-    for (const std::string& member : zip_member_names(path_)) {
-      if (member.ends_with(".npy")) unused_.push_back(member.substr(0, member.size() - 4));
-    }
+  explicit NpzArrays(const NamedFile& file)
+      : path_(file.name),
+        open_([file](const std::string& member) { return open_zip_member(file, member); }) {
+    for (const std::string& member : zip_member_names(file)) add(member);
   }
 
+  NpzArrays(const FilesByName& files, Path folder)
+      : path_(std::move(folder)),
+        open_([files](const std::string& name) { return open_stream(files.at(name)); }) {
+    for (const auto& [name, file] : files) add(name);
+  }
+
+  const Path& path() const { return path_; }
   const std::vector<std::string>& unused() const { return unused_; }
 
   // Opens the first of `names` that is there, in any letter case. Empty if none is.
@@ -27,9 +34,7 @@ class NpzArrays {
         return lower_case(key) == lower_case(name);
       });
       if (found == unused_.end()) continue;
-      auto open = [path = path_, member = *found + ".npy"] {
-        return open_npy(open_zip_member(path, member));
-      };
+      auto open = [open = open_, member = *found + ".npy"] { return open_npy(open(member)); };
       unused_.erase(found);
       return open;
     }
@@ -65,40 +70,17 @@ class NpzArrays {
   }
 
  private:
+  void add(const std::string& member) {
+    if (member.ends_with(".npy")) unused_.push_back(member.substr(0, member.size() - 4));
+  }
+
   Path path_;
+  std::function<std::unique_ptr<ByteStream>(const std::string&)> open_;
   std::vector<std::string> unused_;
 };
 
-}  // namespace
-
-Source npy_source(const Path& path) {
-  return array_source({path}, {ArrayPair{[path] { return open_npy(open_stream(path)); }, nullptr}});
-}
-
-std::optional<Source> imagenet_folder_source(const Path& folder,
-                                             const std::vector<std::string>& names) {
-  std::vector<std::string> files;
-  std::vector<ArrayPair> parts;
-  const auto add = [&](const std::string& name) {
-    if (!std::binary_search(names.begin(), names.end(), name)) return false;
-    parts.push_back(NpzArrays(files.emplace_back(folder / name)).take_only_set());
-    return true;
-  };
-  constexpr size_t training_files = 10;
-  for (size_t i = 1; i <= training_files; ++i) add(fmt::format("train_data_batch_{}.npz", i));
-  const size_t found = parts.size();
-  if (add("val_data.npz")) parts.back().is_test = found > 0;
-  if (parts.empty()) return {};
-  Source source = array_source(std::move(files), std::move(parts));
-  if (found < training_files) {
-    source.notices.push_back(fmt::format("{} holds only {} of ImageNet's {} training files",
-                                         shown(folder), found, training_files));
-  }
-  return source;
-}
-
-Source npz_source(const Path& path, int rules) {
-  NpzArrays arrays(path);
+Source named_arrays_source(NpzArrays arrays, std::vector<std::string> files, int rules) {
+  const Path& path = arrays.path();
   DDPM_REQUIRE(!arrays.unused().empty(), "{} is a ZIP file with no NumPy arrays in it",
                shown(path));
   std::vector<ArrayPair> parts = {arrays.take_split("train")};
@@ -112,12 +94,51 @@ Source npz_source(const Path& path, int rules) {
       if (parts.size() > 1 || rules == 1) break;
     }
   }
-  Source source = array_source({path}, std::move(parts));
+  Source source = array_source(std::move(files), std::move(parts));
   if (!arrays.unused().empty()) {
     source.notices.push_back(
         fmt::format("these arrays of {} are not used: {}", shown(path), arrays.describe_unused()));
   }
   return source;
+}
+
+}  // namespace
+
+Source npy_source(const NamedFile& file) {
+  return array_source({file.name},
+                      {ArrayPair{[file] { return open_npy(open_stream(file)); }, nullptr}});
+}
+
+std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& folder) {
+  std::vector<std::string> used;
+  std::vector<ArrayPair> parts;
+  const auto add = [&](const std::string& name) {
+    if (!files.contains(name)) return false;
+    used.push_back(files.at(name).name);
+    parts.push_back(NpzArrays(files.at(name)).take_only_set());
+    return true;
+  };
+  constexpr size_t training_files = 10;
+  for (size_t i = 1; i <= training_files; ++i) add(fmt::format("train_data_batch_{}.npz", i));
+  const size_t found = parts.size();
+  if (add("val_data.npz")) parts.back().is_test = found > 0;
+  if (parts.empty()) return {};
+  Source source = array_source(std::move(used), std::move(parts));
+  if (found < training_files) {
+    source.notices.push_back(fmt::format("{} holds only {} of ImageNet's {} training files",
+                                         shown(folder), found, training_files));
+  }
+  return source;
+}
+
+Source npz_source(const NamedFile& file, int rules) {
+  return named_arrays_source(NpzArrays(file), {file.name}, rules);
+}
+
+Source npy_set_source(const FilesByName& files, const Path& folder, int rules) {
+  std::vector<std::string> names;
+  for (const auto& [name, file] : files) names.push_back(file.name);
+  return named_arrays_source(NpzArrays(files, folder), std::move(names), rules);
 }
 
 }  // namespace ddpm

@@ -23,11 +23,12 @@ PixelStore::PixelStore(std::vector<std::byte> pixels, size_t image_bytes)
 }
 
 PixelStore::PixelStore(InputFile file, size_t offset, size_t image_bytes,
-                       std::vector<uint32_t> checksums)
+                       std::vector<uint32_t> checksums, Remake remake)
     : image_bytes_(image_bytes),
       offset_(offset),
       checksums_(std::move(checksums)),
-      file_(std::move(file)) {}
+      file_(std::move(file)),
+      remake_(std::move(remake)) {}
 
 void PixelStore::copy_image(int64_t row, std::byte* to) const {
   if (!file_) {
@@ -41,9 +42,19 @@ void PixelStore::copy_image(int64_t row, std::byte* to) const {
   } catch (const Error& error) {
     cause = error.what();
   }
-  std::error_code gone;
-  std::filesystem::remove(file_->path(), gone);
-  fail("the cache of the data is damaged ({}): start again, and it is made anew", cause);
+  replacement(cause).copy_image(row, to);
+}
+
+const PixelStore& PixelStore::replacement(const std::string& cause) const {
+  const std::lock_guard lock(mutex_);
+  if (replacement_) return *replacement_;
+  DDPM_REQUIRE(remake_, "the decoded data is damaged ({}): start again", cause);
+  std::shared_ptr<const PixelStore> again = remake_(cause);
+  DDPM_REQUIRE(again->image_bytes_ == image_bytes_ && again->checksums_ == checksums_,
+               "the cache of the data is damaged ({}), and the data has changed since it was read",
+               cause);
+  replacement_ = std::move(again);
+  return *replacement_;
 }
 
 }  // namespace ddpm

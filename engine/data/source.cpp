@@ -13,9 +13,10 @@ namespace ddpm {
 namespace {
 
 // CIFAR has no magic number, and its pixels can look like any other format's.
-bool is_cifar_file(const Path& path) {
-  const uint64_t size = InputFile(path).size();
-  return lower_case(path.filename()).ends_with(".bin") && (size % 3073 == 0 || size % 3074 == 0);
+bool is_cifar_file(const NamedFile& file) {
+  const uint64_t size = InputFile(file).size();
+  return lower_case(file.name.filename()).ends_with(".bin") &&
+         (size % 3073 == 0 || size % 3074 == 0);
 }
 
 bool is_archive(const Path& path, int rules) {
@@ -70,31 +71,41 @@ void keep_training_classes(Catalogue& catalogue, bool keeps_numbers) {
   }
 }
 
-Source array_file_source(const Path& path, int rules) {
-  if (is_cifar_file(path)) return cifar_file_source(path);
+Source array_file_source(const NamedFile& file, int rules) {
+  if (is_cifar_file(file)) return cifar_file_source(file);
+  const Path& path = file.name;
   const std::string name = lower_case(path.filename());
-  const std::string start = open_stream(path)->text(512);
-  if (start.starts_with(npy_magic)) return npy_source(path);
-  if (is_zip(start)) return npz_source(path, rules);
+  const std::string start = open_stream(file)->text(512);
+  if (start.starts_with(npy_magic)) return npy_source(file);
+  if (is_zip(start)) return npz_source(file, rules);
   DDPM_REQUIRE(!is_pickle(start),
                "{} is a Python pickle, which is never opened; save its images with np.save, or for "
                "CIFAR fetch the binary version (cifar-10-binary.tar.gz)",
                shown(path));
-  if (name.ends_with(".bin")) return cifar_file_source(path);
-  if (name.ends_with(".npy")) return npy_source(path);
+  if (name.ends_with(".bin")) return cifar_file_source(file);
+  if (name.ends_with(".npy")) return npy_source(file);
   DDPM_REQUIRE(start.starts_with(std::string(2, '\0')) || name.find("idx") != std::string::npos,
                "cannot tell what {} is: it starts with \"{}\"; --data takes a folder or a zip or "
                "tar archive "
                "of images, IDX, binary CIFAR, .npy or .npz",
                shown(path), excerpt(start, 16));
-  return idx_file_source(path);
+  return idx_file_source(file);
+}
+
+std::optional<Source> array_set_source(const FilesByName& files, const Path& folder) {
+  if (auto source = idx_set_source(files, folder)) return source;
+  if (auto source = cifar_set_source(files, folder)) return source;
+  return imagenet_set_source(files, folder);
 }
 
 std::optional<Source> array_folder_source(const Path& folder) {
-  const std::vector<std::string> names = names_in(folder);
-  if (auto source = idx_folder_source(folder, names)) return source;
-  if (auto source = cifar_folder_source(folder, names)) return source;
-  return imagenet_folder_source(folder, names);
+  FilesByName files;
+  for (const std::string& name : names_in(folder)) {
+    std::error_code missing;
+    if (has_image_ending(name) || std::filesystem::is_directory(folder / name, missing)) continue;
+    files.emplace(name, folder / name);
+  }
+  return array_set_source(files, folder);
 }
 
 Source find_source(const DataRequest& request) {

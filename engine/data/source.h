@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,8 +21,6 @@ inline constexpr int max_class_number = 65535;
 class ImageSink {
  public:
   virtual ~ImageSink() = default;
-  // A folder that a source may make and fill. It goes with the sink.
-  virtual Path scratch_folder() const = 0;
   virtual void start(ImageShape shape, DType type, int64_t count) = 0;
   // Floats in [−1, 1], [H, W, C]. Called once for each index, in any order, from any thread.
   virtual void put(int64_t index, std::span<const float> image) = 0;
@@ -32,6 +31,7 @@ struct Catalogue {
   int64_t test_count = 0;       // the last images are the data's own test split
   std::vector<int32_t> labels;  // −1 for a test image that is to be left out
   std::vector<std::string> class_names;
+  std::string why_no_labels;  // as Dataset's
   std::vector<std::string> notices;
 };
 
@@ -47,21 +47,25 @@ struct Source {
 
 // Tells the format, and lists the files. It decodes nothing.
 Source find_source(const DataRequest& request);
-// The same, for IDX, CIFAR and NumPy files alone. `rules` is DataRequest's.
-Source array_file_source(const Path& path, int rules);
+
+// IDX, CIFAR and NumPy files. `rules` is DataRequest's.
+using FilesByName = std::map<std::string, NamedFile>;
+Source array_file_source(const NamedFile& file, int rules);
+// Nothing where the files make no set of IDX, CIFAR or downsampled ImageNet. `folder` names them.
+std::optional<Source> array_set_source(const FilesByName& files, const Path& folder);
 std::optional<Source> array_folder_source(const Path& folder);
 
-// Each of these gives nothing where `names`, the folder's sorted entries, are not of its format.
-std::optional<Source> idx_folder_source(const Path& folder, const std::vector<std::string>& names);
-std::optional<Source> cifar_folder_source(const Path& folder,
-                                          const std::vector<std::string>& names);
-std::optional<Source> imagenet_folder_source(const Path& folder,
-                                             const std::vector<std::string>& names);
+std::optional<Source> idx_set_source(const FilesByName& files, const Path& folder);
+std::optional<Source> cifar_set_source(const FilesByName& files, const Path& folder);
+std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& folder);
 
-Source idx_file_source(const Path& path);
-Source cifar_file_source(const Path& path);
-Source npy_source(const Path& path);
-Source npz_source(const Path& path, int rules);
+Source idx_file_source(const NamedFile& file);
+Source cifar_file_source(const NamedFile& file);
+Source npy_source(const NamedFile& file);
+Source npz_source(const NamedFile& file, int rules);
+// The arrays of an .npz, as files of their own.
+Source npy_set_source(const FilesByName& files, const Path& folder, int rules);
+
 Source archive_source(const Path& path);
 Source image_file_source(const Path& path);
 Source image_folder_source(const DataRequest& request);

@@ -87,7 +87,7 @@ TEST_F(Archive, ArrayFilesInsideAreReadAndLeaveNothingBehind) {
                                  {"mnist/train-labels-idx1-ubyte", idx_file({2}, "\1\2")}})));
   EXPECT_THAT(levels(data.all), ElementsAre('a', 'b'));
   EXPECT_THAT(data.all.labels, ElementsAre(1, 2));
-  EXPECT_EQ(names_under(cache.path() / "data").size(), 2U);  // the cache file and its lock
+  EXPECT_EQ(names_under(cache.path() / "data").size(), 1U);
   EXPECT_REFUSED(load("b.tar", tar_file({{"test_batch.bin", "short"}})), "b.tar/test_batch.bin");
   EXPECT_EQ(load("c.zip", zip_file({{"images.npy", npy_file("|u1", "(1, 1, 1)", "a")},
                                     {"labels.npy", npy_file("|u1", "(1,)", "\1")}}))

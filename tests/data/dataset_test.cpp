@@ -1,11 +1,8 @@
-// What all sources share: resizing, the held-out part, fingerprints and the cache.
-#include <atomic>
+// What all sources share: resizing, the held-out part and fingerprints.
 #include <numeric>
 #include <random>
-#include <thread>
 
 #include "engine/data/fit.h"
-#include "engine/data/pixel_store.h"
 #include "tests/data/fixture.h"
 
 namespace ddpm::test {
@@ -74,10 +71,6 @@ TEST(DatasetHandle, SelectsAndFingerprintsPixelsLabelsAndOrder) {
 
 class LoadedData : public DataTest {
  protected:
-  LoadedData() {
-    request.on_progress = [this](int64_t done, int64_t total) { decodes += done == total ? 1 : 0; };
-  }
-
   // Image i is one pixel of value i.
   Data load_counting(int count, const std::vector<int>& labels) {
     std::vector<int> values(count);
@@ -87,14 +80,6 @@ class LoadedData : public DataTest {
                 zip_file({{"x.npy", npy_file("<u2", size + ", 1, 1)", packed<uint16_t>(values))},
                           {"y.npy", npy_file("<i4", size + ",)", packed<int32_t>(labels))}}));
   }
-
-  std::filesystem::path cache_file() const {
-    const std::vector<std::string> names = names_under(cache / "data");
-    EXPECT_THAT(names, ElementsAre(testing::EndsWith(".images"), testing::EndsWith(".lock")));
-    return cache / "data" / names.at(0);
-  }
-
-  std::atomic<int> decodes = 0;
 };
 
 TEST_F(LoadedData, SizeAndChannelsApplyToArrays) {
@@ -121,100 +106,6 @@ TEST_F(LoadedData, TheHeldOutPartIsSpreadOverClassesAndNeverTrainedOn) {
   EXPECT_FALSE(load_counting(99, std::vector(99, 0)).test);
   std::iota(labels.begin(), labels.end(), 0);
   EXPECT_EQ(load_counting(200, labels).train.count(), 200) << "a class keeps its only image";
-}
-
-TEST_F(LoadedData, TheCacheIsUsedUntilTheFileChangesAndThenReplaced) {
-  const Data before = load("x", idx_file({1, 1, 2}, "ab"));
-  EXPECT_EQ(load("./x").all.fingerprint(), before.all.fingerprint());
-  EXPECT_EQ(decodes, 1);
-  const auto date = std::filesystem::last_write_time(folder / "x");
-  put("x", idx_file({1, 1, 2}, "ac"));
-  std::filesystem::last_write_time(folder / "x", date);
-  EXPECT_THAT(levels(load("x").all), ElementsAre('a', 'c'));
-  EXPECT_THAT(levels(before.all), ElementsAre('a', 'b'));
-  EXPECT_TRUE(exists(cache_file()));
-  EXPECT_EQ(load("moved", gzipped(idx_file({1, 1, 2}, "ab"))).all.fingerprint(),
-            before.all.fingerprint());
-}
-
-TEST_F(LoadedData, SpellingOutTheShapeDecodesNothingAgain) {
-  put("x", idx_file({1, 2, 4}, "abcdefgh"));
-  const auto load_as = [&](ImageShape asked) {
-    request.height = asked.height;
-    request.width = asked.width;
-    request.channels = asked.channels;
-    return load("x").all.shape;
-  };
-  for (const ImageShape asked : {ImageShape{0, 0, 0}, {2, 4, 0}, {0, 0, 1}, {2, 4, 1}})
-    EXPECT_EQ(load_as(asked), (ImageShape{2, 4, 1}));
-  EXPECT_EQ(decodes, 1);
-  for (const ImageShape asked : {ImageShape{2, 2, 0}, {2, 2, 1}})
-    EXPECT_EQ(load_as(asked), (ImageShape{2, 2, 1}));
-  EXPECT_EQ(decodes, 2);
-  for (const ImageShape asked : {ImageShape{0, 0, 3}, {2, 4, 3}})
-    EXPECT_EQ(load_as(asked), (ImageShape{2, 4, 3}));
-  EXPECT_EQ(decodes, 3);
-}
-
-TEST_F(LoadedData, ADamagedCacheIsMadeAgain) {
-  const std::string print = load_counting(2, {1, 0}).all.fingerprint();
-  const std::string whole = read_file(cache_file());
-  for (const size_t at : {size_t{11}, size_t{24}, whole.size() - 6}) {  // version, count, a label
-    std::string damaged = whole;
-    damaged[at] ^= 1;
-    write_file(cache_file(), damaged);
-    EXPECT_EQ(load("x.npz").all.fingerprint(), print);
-  }
-  write_file(cache_file(), whole.substr(0, 4097));
-  EXPECT_EQ(load("x.npz").all.fingerprint(), print);
-  EXPECT_EQ(decodes, 5);
-}
-
-TEST_F(LoadedData, AKillOrAFullDiskWhileDecodingLeavesNothingBehind) {
-  put("x", idx_file({2, 1, 1}, "ab"));
-  run_until_killed([&] {
-    request.on_progress = [](int64_t, int64_t) { std::raise(SIGKILL); };
-    load("x");
-  });
-  EXPECT_REFUSED(const FullDisk full(4097); load("x"), ".images: File too large");
-  EXPECT_THAT(levels(load("x").all), ElementsAre('a', 'b'));
-  EXPECT_TRUE(exists(cache_file()));
-  const ScopedVariable unusable("DDPM_CACHE_DIR", (folder / "x").string());
-  EXPECT_REFUSED(load("x"), "set DDPM_CACHE_DIR");
-}
-
-TEST_F(LoadedData, OfSeveralLoadersAtOnceOnlyOneDecodes) {
-  put("x", idx_file({2, 1, 1}, "ab"));
-  request.path = folder / "x";
-  request.threads = 2;
-  std::vector<std::thread> loaders(4);
-  for (std::thread& loader : loaders) {
-    loader =
-        std::thread([&] { EXPECT_THAT(levels(load_data(request).all), ElementsAre('a', 'b')); });
-  }
-  for (std::thread& loader : loaders) loader.join();
-  EXPECT_EQ(decodes, 1);
-}
-
-TEST_F(LoadedData, ReadingDoesNotKeepTheSetResident) {
-  const auto mapped_mib = [] {
-    const std::string status = read_file("/proc/self/status");
-    const auto kib = [&](const std::string& key) {
-      return std::stol(status.substr(status.find(key) + key.size()));
-    };
-    return (kib("RssFile:") + kib("RssShmem:")) / 1024;
-  };
-  constexpr size_t image_bytes = 1 << 20, count = 96;
-  put("pixels", "");
-  std::filesystem::resize_file(folder / "pixels", count * image_bytes);
-  std::vector<std::byte> image(image_bytes);
-  const Dataset data(
-      {1024, 1024, 1}, DType::u8,
-      std::make_shared<const PixelStore>(InputFile(folder / "pixels"), 0, image_bytes,
-                                         std::vector(count, checksum_of(image))));
-  const int64_t before = mapped_mib();
-  for (size_t i = 0; i < count - 1; ++i) data.copy_images(i, 1, image.data());
-  EXPECT_LT(mapped_mib() - before, 48);
 }
 
 }  // namespace

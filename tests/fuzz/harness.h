@@ -44,12 +44,6 @@ void allow_refusal(Parse parse) {
 }
 
 struct CheckingSink : ImageSink {
-  Path scratch_folder() const override {
-    Path folder = cache_folder() / "fuzz/unpacked";
-    std::filesystem::remove_all(folder);
-    return folder;
-  }
-
   void start(ImageShape image_shape, DType /*type*/, int64_t count) override {
     check(count > 0 && image_shape.values() > 0, "accepted data is not empty");
     shape = image_shape;
