@@ -114,6 +114,9 @@ class Device {
   int multiprocessors = 132;               // the CPU keeps these two at an H200's values,
   size_t shared_memory_bytes = 227 << 10;  // so that it rehearses that card's geometry
   int capability = 0;                      // 90 for 9.0; 0 on the CPU
+  size_t memory_bytes = 0;                 // of a GPU, free or not
+  // Set around a launch for which programmatic dependent launch was timed as faster.
+  bool uses_dependent_launch = false;
 };
 
 struct DeviceOptions {

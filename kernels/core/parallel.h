@@ -129,9 +129,60 @@ constexpr size_t kSharedBytesOfAnyCard = 32 << 10;  // a launch has to ask for m
 inline size_t most_shared_bytes(const Device& device) { return device.shared_memory_bytes - 1024; }
 
 #ifdef __CUDACC__
+inline void check_launch(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());  // or a later call would take the blame
+  throw Error(std::string("a CUDA kernel could not be launched: ") + cudaGetErrorString(status));
+}
+
+// The newest architecture that this file is compiled for, among those that the card runs.
+static inline int compiled_capability(const Device& device) {
+  int newest = 0;
+  for (const int architecture : {__CUDA_ARCH_LIST__}) {
+    if (architecture / 10 <= device.capability) newest = greater(newest, architecture / 10);
+  }
+  return newest;
+}
+
+// Under programmatic dependent launch, a kernel's blocks take their places while the kernel before
+// still runs. This waits for that kernel's results, and lets the next one take its places.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// kernel<<<grid>>>(arguments), for a kernel that begins with `await_earlier_kernels`.
+template <class... Parameters>
+void launch_kernel(Device& device, void (*kernel)(Parameters...), const Grid& grid,
+                   std::type_identity_t<Parameters>... arguments) {
+  // First, because it selects the GPU that the attribute is set on.
+  auto* stream = static_cast<cudaStream_t>(device.stream());
+  if (grid.shared_bytes > kSharedBytesOfAnyCard) {
+    // Always the most, so that no launch lowers another's allowance.
+    const size_t most = greater(most_shared_bytes(device), grid.shared_bytes);
+    check_launch(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      static_cast<int>(most)));
+  }
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  // Graphs keep this attribute from CUDA 12.3 on.
+  const bool is_early =
+      device.uses_dependent_launch && compiled_capability(device) >= 90 && CUDART_VERSION >= 12030;
+  const cudaLaunchConfig_t launch = {static_cast<unsigned>(grid.blocks),
+                                     static_cast<unsigned>(grid.threads),
+                                     grid.shared_bytes,
+                                     stream,
+                                     &early,
+                                     is_early ? 1U : 0U};
+  check_launch(cudaLaunchKernelEx(&launch, kernel, arguments...));
+}
+
 template <class Body>
 __global__ void __launch_bounds__(256)
     each_element(const __grid_constant__ Body body, int64_t count) {
+  await_earlier_kernels();
   const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i < count) body(i);
 }
@@ -148,18 +199,15 @@ __global__ void __launch_bounds__(greater(kResidentThreads<Body>, kMaxBlockThrea
                                   kResidentThreads<Body> > 0 ? 1 : 0)
     each_block(const __grid_constant__ Body body) {
   extern __shared__ __align__(16) std::byte block_memory[];
+  await_earlier_kernels();
   body(Block{blockIdx.x, static_cast<int>(blockDim.x), block_memory});
 }
 
 template <class Body>
 __global__ void __launch_bounds__(256) each_warp(const __grid_constant__ Body body, int64_t count) {
+  await_earlier_kernels();
   const int64_t i = int64_t{blockIdx.x} * (256 / kWarp) + threadIdx.x / kWarp;
   if (i < count) body(Warp{i});
-}
-
-inline void check_launch(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  throw Error(std::string("a CUDA kernel could not be launched: ") + cudaGetErrorString(status));
 }
 #else
 [[noreturn]] inline void not_built_for_gpu() {
@@ -175,10 +223,8 @@ void for_each(Device& device, int64_t count, const Body& body) {
   if (count == 0) return;
   if (device.is_cuda()) {
 #ifdef __CUDACC__
-    const auto blocks = static_cast<unsigned>(ceil_div(count, 256));
-    auto* stream = static_cast<cudaStream_t>(device.stream());
-    detail::each_element<<<blocks, 256, 0, stream>>>(body, count);
-    return detail::check_launch(cudaGetLastError());
+    return detail::launch_kernel(device, detail::each_element<Body>, {ceil_div(count, 256)}, body,
+                                 count);
 #else
     detail::not_built_for_gpu();
 #endif
@@ -195,10 +241,8 @@ void for_each_warp(Device& device, int64_t count, const Body& body) {
   if (count == 0) return;
   if (device.is_cuda()) {
 #ifdef __CUDACC__
-    const auto blocks = static_cast<unsigned>(ceil_div(count, 256 / kWarp));
-    auto* stream = static_cast<cudaStream_t>(device.stream());
-    detail::each_warp<<<blocks, 256, 0, stream>>>(body, count);
-    return detail::check_launch(cudaGetLastError());
+    return detail::launch_kernel(device, detail::each_warp<Body>, {ceil_div(count, 256 / kWarp)},
+                                 body, count);
 #else
     detail::not_built_for_gpu();
 #endif
@@ -225,17 +269,7 @@ void for_each_block(Device& device, const Grid& grid, const Body& body) {
   }
   if (device.is_cuda()) {
 #ifdef __CUDACC__
-    // First, because it selects the GPU that the attribute is set on.
-    auto* stream = static_cast<cudaStream_t>(device.stream());
-    if (asks_for_memory) {
-      // Always the most, so that no launch lowers another's allowance.
-      detail::check_launch(cudaFuncSetAttribute(
-          detail::each_block<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-          static_cast<int>(detail::most_shared_bytes(device))));
-    }
-    const auto blocks = static_cast<unsigned>(grid.blocks);
-    detail::each_block<<<blocks, grid.threads, grid.shared_bytes, stream>>>(body);
-    return detail::check_launch(cudaGetLastError());
+    return detail::launch_kernel(device, detail::each_block<Body>, grid, body);
 #else
     detail::not_built_for_gpu();
 #endif

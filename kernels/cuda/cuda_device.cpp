@@ -53,6 +53,7 @@ class CudaDevice final : public Device {
     multiprocessors = properties.multiProcessorCount;
     shared_memory_bytes = properties.sharedMemPerBlockOptin;
     capability = properties.major * 10 + properties.minor;
+    memory_bytes = properties.totalGlobalMem;
     tuning.for_gpu = true;
     free_at_start_ = CudaDevice::free_bytes();
 

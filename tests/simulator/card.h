@@ -30,6 +30,7 @@ struct Counts {
   uint64_t global_requests = 0, global_sectors = 0;    // a sector is 32 bytes
   uint64_t shared_requests = 0, shared_conflicts = 0;  // extra passes over the banks
   uint64_t flops = 0;                                  // of tensor cores and libraries
+  uint64_t early_starts = 0;                           // by programmatic dependent launch
 
   // Not an estimate of the card's speed: only a fixed function, so that choices by time repeat.
   double milliseconds() const;
@@ -42,7 +43,8 @@ constexpr std::pair<const char*, uint64_t Counts::*> kCountNames[] = {
     {"global_sectors", &Counts::global_sectors},
     {"shared_requests", &Counts::shared_requests},
     {"shared_conflicts", &Counts::shared_conflicts},
-    {"flops", &Counts::flops}};
+    {"flops", &Counts::flops},
+    {"early_starts", &Counts::early_starts}};
 
 // Of all the work that has run.
 inline Counts total_counts;

@@ -57,6 +57,7 @@ class Executor {
     warp.block = &block_;
     warp.index = index;
     warp.live = kAllLanes >> (kLanes - lanes);
+    warp.early_lanes = block_.starts_early ? warp.live : 0;
     warp.paths = {{0, warp.live}};
     warp.constants_end = code_.constants.data() + code_.constants.size();
     warp.local.assign(kLanes * code_.local_bytes, std::byte{0xff});
@@ -153,7 +154,9 @@ void run_kernel(const Module& module, Code& code, const Geometry& geometry,
                 std::span<std::byte> parameters, GlobalMemory& global, Counts& counts) {
   std::vector<Range> arrays = code.shared_arrays;
   arrays.back().end += geometry.dynamic_shared_bytes;
-  Block block{global, SharedMemory(arrays), parameters, counts, geometry.grid, geometry.block};
+  Block block{global,        SharedMemory(arrays), parameters,           counts,
+              geometry.grid, geometry.block,       geometry.starts_early};
+  counts.early_starts = geometry.starts_early;
   Executor executor(code, block);
   auto& [x, y, z] = block.index;
   try {

@@ -8,7 +8,10 @@ std::byte* Warp::memory(int lane, Address address, uint64_t size, Access access)
     fault("misaligned: a {}-byte access at {}", size,
           address.space == Space::global ? describe_address(at) : fmt::format("offset {}", at));
   }
-  if (address.space == Space::global) return block->global.touch(at, size, access);
+  if (address.space == Space::global) {
+    check_has_waited(lane);
+    return block->global.touch(at, size, access);
+  }
   if (address.space == Space::shared) return block->shared.touch(at, size, access, thread(lane));
   const uint64_t each = local.size() / kLanes;
   if (address.space == Space::local && at + size <= each) return &local[lane * each + at];

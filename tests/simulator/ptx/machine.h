@@ -112,6 +112,7 @@ using Dimensions = std::array<uint32_t, 3>;
 struct Geometry {
   Dimensions grid, block;
   uint64_t dynamic_shared_bytes;
+  bool starts_early = false;  // by programmatic dependent launch
 };
 
 // A Fault from here says where it happened: the thread, the block and the source lines.
@@ -123,7 +124,9 @@ struct Block {
   SharedMemory shared;
   std::span<std::byte> parameters;
   Counts& counts;
-  Dimensions grid, size, index = {};
+  Dimensions grid, size;
+  bool starts_early;
+  Dimensions index = {};
   // For __syncthreads_count and its kin: the noes and ayes at this barrier, and at the last one.
   std::array<uint32_t, 2> votes = {}, last_votes = {};
 
@@ -146,11 +149,16 @@ struct Warp {
   std::vector<std::byte> local;  // each lane's, one after another
   std::array<std::deque<Copy>, kLanes> copies;
   std::array<uint64_t, kLanes> committed_groups = {};
+  Mask early_lanes = 0;  // that may still run beside the kernel before
 
   Register& operator[](int operand) {
     return (operand < 0 ? constants_end : registers.data())[operand];
   }
   int thread(int lane) const { return index * kLanes + lane; }
+  void check_has_waited(int lane) const {
+    if ((early_lanes >> lane & 1) == 0) return;
+    fault("race with the kernel before: an access to device memory ahead of griddepcontrol.wait");
+  }
   // Checks an access and returns its bytes.
   std::byte* memory(int lane, Address address, uint64_t size, Access access);
 };

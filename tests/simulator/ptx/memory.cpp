@@ -114,6 +114,11 @@ void decode_atomic(Opcode& op, Space space) {
   made.offset = op.offsets[address];
 }
 
+const std::byte* read_source(Warp& warp, int lane, uint64_t from, uint64_t size) {
+  warp.check_has_waited(lane);
+  return warp.block->global.touch(from, size, kRead);
+}
+
 // The source is read at once, and the bytes land as late as the waits allow.
 void start_copies(Warp& warp, const Instruction& it, Mask lanes) {
   const uint64_t size = warp[it.operands[1]].low[0];
@@ -127,7 +132,7 @@ void start_copies(Warp& warp, const Instruction& it, Mask lanes) {
     const uint64_t present = std::min<uint64_t>(warp[it.operands[2]].low[lane], size);
     if ((copy.to | from) % size != 0) fault("misaligned: a cp.async of {} bytes", size);
     if (present > 0) {
-      std::memcpy(copy.bytes.data(), warp.block->global.touch(from, present, kRead), present);
+      std::memcpy(copy.bytes.data(), read_source(warp, lane, from, present), present);
       request.add(lane, {Space::global, from});
     }
     warp.block->shared.start_copy(copy.to, size, warp.thread(lane));
@@ -190,6 +195,12 @@ Space take_space(Opcode& op) {
 
 bool decode_memory(Opcode& op) {
   const std::string& name = op.name;
+  if (name == "griddepcontrol") {
+    if (op.take("launch_dependents")) op.emit([](Warp&, const Instruction&, Mask) {}, {});
+    if (!op.take("wait")) return true;
+    op.emit([](Warp& warp, const Instruction&, Mask lanes) { warp.early_lanes &= ~lanes; }, {});
+    return true;
+  }
   const bool transfers = name == "ld" || name == "ldu" || name == "st";
   const bool is_atomic = name == "atom" || name == "red";
   const bool fences = name == "membar" || name == "fence";

@@ -101,7 +101,7 @@ void check_limit(const LoadedKernel& kernel, const std::string& what, uint64_t a
 }
 
 void check_limits(const LoadedKernel& kernel, const Geometry& geometry) {
-  const auto [grid, block, shared_bytes] = geometry;
+  const auto [grid, block, shared_bytes, starts_early] = geometry;
   for (int i = 0; i < 3; ++i) {
     require(grid[i] > 0 && block[i] > 0, "an empty launch\n  in the kernel {}", kernel.name);
     check_limit(kernel, fmt::format("gridDim.{}", "xyz"[i]), grid[i], kMostGrid[i]);
@@ -117,10 +117,25 @@ thread_local std::vector<std::tuple<dim3, dim3, size_t, cudaStream_t>> configura
 
 cudaError_t cudaLaunchKernel(const void* host, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
+  const cudaLaunchConfig_t launch = {grid, block, shared_bytes, stream, nullptr, 0};
+  return cudaLaunchKernelExC(&launch, host, arguments);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* host,
+                                void** arguments) {
   const Call call;
+  const auto [grid, block, shared_bytes, stream, attributes, attribute_count] = *launch;
+  bool starts_early = false;
+  for (const cudaLaunchAttribute& attribute : std::span(attributes, attribute_count)) {
+    require(attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
+                card().capability >= 90,
+            "the {} has no such attribute of a launch", card().name);
+    starts_early = attribute.val.programmaticStreamSerializationAllowed != 0;
+  }
   const Symbol& symbol = symbol_of(host);
   LoadedKernel& kernel = kernel_of(symbol);
-  const Geometry geometry = {{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes};
+  const Geometry geometry = {
+      {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes, starts_early};
   check_limits(kernel, geometry);
   std::vector<std::byte> parameters;
   for (const auto& [begin, end] : kernel.code.parameters) {
