@@ -3,6 +3,7 @@
 
 #include "engine/program/recording.h"
 #include "kernels/core/check.h"
+#include "kernels/mma/attention_geometry.h"
 
 namespace ddpm {
 namespace {
@@ -21,14 +22,17 @@ kernels::AttentionInputs bind_inputs(Operands& use, const AttentionTensors& in) 
 // The two passes were chosen together, so neither asks the tuning again.
 template <class Args, class Arguments>
 void launch_pass(const Kernel<Args>& kernel, const std::string& name,
-                 const kernels::AttentionShape& shape, int products, Arguments arguments) {
+                 const kernels::AttentionShape& shape, int products, Arguments arguments,
+                 int launches = 1, double extra_bytes = 0) {
   const auto serving = kernel.serving(*current_device(), Args{{shape}});
   const Variant<Args>* variant =
       *std::ranges::find_if(serving, [&](const auto* each) { return name == each->name; });
   submit({LaunchInfo{.name = kernel.name,
                      .variant = name,
                      .shapes = shape.key(),
-                     .flops = products * shape.product_flops()},
+                     .flops = products * shape.product_flops(),
+                     .bytes = extra_bytes,
+                     .count = launches},
           [variant, arguments](Operands& use) -> Launch::Work {
             return [variant, args = arguments(use)](Device& device) { variant->run(device, args); };
           }});
@@ -79,7 +83,10 @@ Attended attend(const std::string& variant, const AttentionTensors& in, bool wit
                               use.write(row_dots).as<float>()};
     });
     Tensor d_qkv = Tensor::empty(in.qkv.shape(), shape.type);
-    launch_pass(kernels::attention_backward, variant, shape, 4, [=](Operands& use) {
+    const auto geometry = variant == "mma" ? mma::backward_geometry(*current_device(), shape)
+                                           : mma::AttentionGeometry();
+    const Tensor workspace = workspace_of(geometry.workspace_bytes);
+    const auto arguments = [=](Operands& use) {
       const size_t third = shape.channels() * size_of(shape.type);
       void* dq = use.write(d_qkv).data;
       return kernels::AttentionBackward{bind_inputs(use, in),
@@ -88,8 +95,11 @@ Attended attend(const std::string& variant, const AttentionTensors& in, bool wit
                                         use.read(row_dots).as<float>(),
                                         dq,
                                         advanced(dq, third),
-                                        advanced(dq, 2 * third)};
-    });
+                                        advanced(dq, 2 * third),
+                                        static_cast<float*>(use.scratch(workspace))};
+    };
+    launch_pass(kernels::attention_backward, variant, shape, 4, arguments, geometry.launches(),
+                geometry.extra_bytes);
     return d_qkv;
   };
   return {y, gradient};

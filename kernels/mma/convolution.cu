@@ -9,40 +9,11 @@
 #include "kernels/mma/geometry.h"
 
 #ifdef __CUDACC__
-#include <bit>
-
+#include "kernels/mma/axes.h"
 #include "kernels/mma/gemm.h"
 
 namespace ddpm::mma {
 namespace {
-
-// Division as a multiplication (Granlund and Montgomery 1994), for numbers below 2³¹.
-struct Divisor {
-  uint32_t value, shift, factor;
-
-  explicit Divisor(int divisor)
-      : value(divisor),
-        shift(std::bit_width(value - 1)),
-        factor(static_cast<uint32_t>((((uint64_t{1} << shift) - value) << 32) / value + 1)) {}
-
-  DDPM_DEVICE int quotient(uint32_t n) const { return (__umulhi(n, factor) + n) >> shift; }
-};
-
-// Takes an index apart into three, the last of which counts fastest.
-struct Axes {
-  struct Index {
-    int outer, middle, inner;
-  };
-  Divisor middle, inner;
-
-  Axes(int middle_size, int inner_size) : middle(middle_size), inner(inner_size) {}
-
-  DDPM_DEVICE Index operator()(int n) const {
-    const int rest = inner.quotient(n), outer = middle.quotient(rest);
-    return {outer, rest - outer * static_cast<int>(middle.value),
-            n - rest * static_cast<int>(inner.value)};
-  }
-};
 
 // Row (image, i, j) and column (r, s, c) hold
 //   map[image, i·stride + top + r·direction, j·stride + left + s·direction, c].
@@ -50,8 +21,8 @@ struct Patches {
   // How far into the map, in values and in pixels. A row's and a column's add up.
   struct Reach {
     unsigned offset, down, across;
-    bool is_inside;
   };
+  static constexpr unsigned kBelowAnyMap = 1U << 30;
 
   const Half* map;
   int images, height, width, channels;
@@ -62,17 +33,18 @@ struct Patches {
   DDPM_DEVICE Reach row(int n) const {
     const auto [image, i, j] = pixels(n);
     const unsigned down = i * stride + top, across = j * stride + left;
-    return {((image * height + down) * width + across) * channels, down, across, image < images};
+    return {settled(((image * height + down) * width + across) * channels),
+            settled(image < images ? down : kBelowAnyMap), settled(across)};
   }
   DDPM_DEVICE Reach column(int n) const {
     const auto [r, s, c] = taps(n);
     const unsigned down = r * direction, across = s * direction;
-    return {(down * width + across) * channels + c, down, across, r < side};
+    return {settled((down * width + across) * channels + c),
+            settled(r < side ? down : kBelowAnyMap), settled(across)};
   }
   // A negative place wraps round, and so fails the same test as one that is too large.
   DDPM_DEVICE Place at(const Reach& a, const Reach& b) const {
-    return {map + (a.offset + b.offset), a.is_inside && b.is_inside &&
-                                             a.down + b.down < static_cast<unsigned>(height) &&
+    return {map + (a.offset + b.offset), a.down + b.down < static_cast<unsigned>(height) &&
                                              a.across + b.across < static_cast<unsigned>(width)};
   }
 };
@@ -101,12 +73,14 @@ struct ConvProduct {
   static constexpr bool kLeftByDepth = kByDepth, kRightByDepth = kByDepth;
 
   DType type;
+  int k;
   Left a;
   Right b;
   Result result;
 
   DDPM_DEVICE Left left(int) const { return a; }
   DDPM_DEVICE Right right(int) const { return b; }
+  DDPM_DEVICE int depth(int) const { return k; }
   DDPM_DEVICE int row_at(int, int i) const { return i * result.columns; }
 };
 using Forward = ConvProduct<Patches, Dense, false>;
@@ -128,8 +102,7 @@ struct StridedTaps {
   DDPM_DEVICE Row row(int n) const {
     const auto [t, u, filter] = taps(n);
     const int r = first_r + t * stride, s = first_s + u * stride;
-    return {static_cast<unsigned>((filter * kernel + r) * kernel + s) * channels,
-            r < kernel && s < kernel};
+    return {settled(((filter * kernel + r) * kernel + s) * channels), r < kernel && s < kernel};
   }
   DDPM_DEVICE int column(int c) const { return c; }
   DDPM_DEVICE Place at(const Row& from, int c) const {
@@ -139,7 +112,7 @@ struct StridedTaps {
 
 // With a stride of 2, a pixel of x lies under only every other tap, and which ones depends on
 // whether its row and column are even. So each of those stride² classes of pixels is a product of
-// its own, over only its taps.
+// its own, over only its taps: for a 3×3 filter, 4, 2, 2 and 1 of them.
 struct DataGradient {
   static constexpr bool kLeftByDepth = false, kRightByDepth = true;
 
@@ -147,20 +120,34 @@ struct DataGradient {
   ConvShape shape;
   Patches dy;
   StridedTaps w;
+  Axes narrower_taps;  // of the classes that have one tap less in a row
   Result result;
 
   // Class z starts at pixel (z / stride, z % stride). These count from the padding's corner.
   DDPM_DEVICE int top(int z) const { return z / shape.stride + shape.pad_before; }
   DDPM_DEVICE int leftmost(int z) const { return z % shape.stride + shape.pad_before; }
+  // Along one axis, for the class that starts there.
+  DDPM_DEVICE int tap_count(int start) const {
+    return ceil_div(shape.kernel - start % shape.stride, shape.stride);
+  }
+  DDPM_DEVICE Axes taps(int z) const {
+    return tap_count(leftmost(z)) == dy.side ? dy.taps : narrower_taps;
+  }
 
+  DDPM_DEVICE int depth(int z) const {
+    return tap_count(top(z)) * tap_count(leftmost(z)) * shape.out_channels;
+  }
   DDPM_DEVICE Patches left(int z) const {
     Patches own = dy;
+    own.taps = taps(z);
+    own.side = tap_count(top(z));
     own.top = top(z) / shape.stride;
     own.left = leftmost(z) / shape.stride;
     return own;
   }
   DDPM_DEVICE StridedTaps right(int z) const {
     StridedTaps own = w;
+    own.taps = taps(z);
     own.first_r = top(z) % shape.stride;
     own.first_s = leftmost(z) % shape.stride;
     return own;
@@ -184,6 +171,7 @@ DataGradient data_gradient(const ConvCall& call, const Result& result) {
           {static_cast<const Half*>(call.operands.first), s.batch, s.out_height(), s.out_width(),
            s.out_channels, pixels, taps, side, /*stride=*/1, /*direction=*/-1},
           {static_cast<const Half*>(call.operands.second), s.kernel, s.in_channels, s.stride, taps},
+          Axes(greater(side - 1, 1), s.out_channels),
           result};
 }
 
@@ -198,13 +186,13 @@ void run(Device& device, const ConvCall& call, const Geometry& g) {
                          problem.bias ? operands.bias : nullptr,
                          problem.residual ? operands.residual : nullptr};
   if (problem.pass == ConvPass::forward) {
-    const Forward product = {problem.type, patches_of_x(problem.shape, operands.first),
+    const Forward product = {problem.type, g.k, patches_of_x(problem.shape, operands.first),
                              matrix_of(operands.second, g.n, g.k), result};
     launch_gemm<128, 16>(device, product, g, operands.workspace);
   } else if (problem.pass == ConvPass::data_gradient) {
     launch_gemm<128, 16>(device, data_gradient(call, result), g, operands.workspace);
   } else {
-    const WeightGradient product = {problem.type, matrix_of(operands.first, g.k, g.m),
+    const WeightGradient product = {problem.type, g.k, matrix_of(operands.first, g.k, g.m),
                                     patches_of_x(problem.shape, operands.second), result};
     launch_gemm<16, 128>(device, product, g, operands.workspace);
   }

@@ -1,142 +1,141 @@
 // The matrix product on tensor cores: c[m × n] = a[m × k] · b[k × n], in bf16 or f16.
 //
-// A block of four warps makes one tile of c. It walks along k, 32 at a step. For each step it
-// copies a slice of a and one of b into shared memory, and every warp multiplies its part of them
-// into sums that stay in registers. A tile of 128 × 128 does 64 FLOPs for each byte that it reads.
+// A block makes one tile of c. It walks along k, 32 or 64 at a step. For each step it copies a
+// slice of a and one of b into shared memory, and every warp multiplies its part of them into sums
+// that stay in registers. A tile of 128 × 128 does 64 FLOPs for each byte that it reads.
 //
-// The copies run two steps ahead of the arithmetic, in a ring of three buffers.
+// Each level fetches ahead of the arithmetic: the copies by two steps, in a ring of three buffers,
+// and the fragments by 16 of k.
 //
 // What a and b are is up to a "product", so convolutions use this kernel as it stands. It has
 //
 //   type                            bf16 or f16
-//   left(z), right(z)               sources (tile.h) of a and b, for product z of the batch
+//   left(z), right(z), depth(z)     sources (tile.h) of a and b, and k, for product z of the batch
 //   kLeftByDepth, kRightByDepth     whether that source has a row for each k, or a column
 //   result, row_at(z, i)            c (result.h), and the offset of its row i or −1
 #pragma once
 
 #include "kernels/mma/geometry.h"
 #include "kernels/mma/result.h"
-#include "kernels/mma/tile.h"
+#include "kernels/mma/warp_product.h"
 
 namespace ddpm::mma {
 
-constexpr int kThreads = 4 * kWarp;
 constexpr int kStages = kIsTuring ? 2 : 3;  // Turing's third is in registers
 
-template <int kOuter, bool kByDepth>
-using Slice = std::conditional_t<kByDepth, Tile<kStepDepth, kOuter>, Tile<kOuter, kStepDepth>>;
-
-// One block's tile of kM × kN sums, of which each warp has kWarpM × kWarpN.
-template <int kM, int kN, class Product>
+// One block's tile of kM × kN sums, with steps of kDepth.
+template <int kM, int kN, int kDepth, class Product, bool kPacked>
 struct BlockProduct {
-  static constexpr int kWarpsAcross = kM == kN ? 2 : kM < kN ? 4 : 1;
-  static constexpr int kWarpM = kM / (4 / kWarpsAcross), kWarpN = kN / kWarpsAcross;
-  using Left = Slice<kM, Product::kLeftByDepth>;
-  using Right = Slice<kN, Product::kRightByDepth>;
-  static constexpr int kStageSize = Left::kSize + Right::kSize;
+  static constexpr int kThreads = block_threads(kM, kN);
+  using Share =
+      WarpProduct<kM, kN, kThreads / kWarp, Product::kLeftByDepth, Product::kRightByDepth>;
+  using Left = Slice<kM, kDepth, Product::kLeftByDepth>;
+  using Right = Slice<kN, kDepth, Product::kRightByDepth>;
+  static constexpr int kStageBytes = Left::kBytes + Right::kBytes;
 
-  Half* shared;
+  // One step's slices on their way to shared memory.
+  struct Copies {
+    TileCopy<Left, kThreads, kPacked> a;
+    TileCopy<Right, kThreads, kPacked> b;
+  };
+
+  uint32_t ring;
   int first_row, first_column;
-  Sums sums[kWarpM / 16][kWarpN / 16] = {};
+  Share sums = {};
 
-  DDPM_DEVICE static int warp_row() { return warp() / kWarpsAcross * kWarpM; }
-  DDPM_DEVICE static int warp_column() { return warp() % kWarpsAcross * kWarpN; }
-  DDPM_DEVICE Left left(unsigned step) const { return {shared + step % kStages * kStageSize}; }
-  DDPM_DEVICE Right right(unsigned step) const { return {left(step).values + Left::kSize}; }
+  // A stage is named by its offset in the ring.
+  DDPM_DEVICE Left left(int stage) const { return {ring + stage}; }
+  DDPM_DEVICE Right right(int stage) const { return {left(stage).end()}; }
+  DDPM_DEVICE static int after(int stage) {
+    return stage == (kStages - 1) * kStageBytes ? 0 : stage + kStageBytes;
+  }
 
-  // Adds the terms of steps [first, last).
-  DDPM_DEVICE void accumulate(const Product& product, int z, int first, int last) {
-    const auto a = product.left(z);
-    const auto b = product.right(z);
-    constexpr int kAhead = kStages - 1;
+  // Adds the terms from `first` up to `last`. It also fetches the slices that follow, which are
+  // zeros past the end of k: that is cheaper than asking at every step whether to.
+  template <class T, class A, class B>
+  DDPM_DEVICE void accumulate(const A& a, const B& b, int first, int last) {
+    constexpr int kAhead = (kStages - 1) * kDepth;
+    int reading = 0, writing = 0;
 #pragma unroll 1
-    for (int step = first - kAhead; step < last; ++step) {
-      // Now this step's slices are there, and no warp still reads the last step's.
-      await_copies<kAhead - 1>();
-      TileCopy<Left, kThreads> copy_of_a;
-      TileCopy<Right, kThreads> copy_of_b;
-      const int next = step + kAhead;
-      if (next < last) {
-        start<Product::kLeftByDepth>(copy_of_a, left(next), a, first_row, next);
-        start<Product::kRightByDepth>(copy_of_b, right(next), b, first_column, next);
-      }
-      commit_copies();
-      if (step >= first) {
-        with_half_type(product.type, [&](auto half) { multiply<decltype(half)>(step); });
-      }
-      copy_of_a.finish(left(next));
-      copy_of_b.finish(right(next));
+    for (int k = first; k < first + kAhead; k += kDepth, writing += kStageBytes) {
+      finish(start(a, b, k, writing), writing);
     }
-  }
+    await_copies<kStages - 2>();
+    auto fragments = sums.load(left(reading), right(reading), 0);
 
-  template <bool kByDepth, class Copy, class Tile, class Source>
-  DDPM_DEVICE static void start(Copy& copy, Tile tile, const Source& source, int outer, int step) {
-    const int depth = step * kStepDepth;
-    copy.start(tile, source, kByDepth ? depth : outer, kByDepth ? outer : depth);
-  }
-
-  // Each fragment is loaded once, and used for a whole row or column of the warp's blocks.
-  template <class T>
-  DDPM_DEVICE void multiply(int step) {
+#pragma unroll 1
+    for (int k = first; k < last; k += kDepth) {
+      const Copies copies = start(a, b, k + kAhead, writing);
 #pragma unroll
-    for (int k = 0; k < kStepDepth; k += 16) {
-      Fragment b[kWarpN / 16];
-#pragma unroll
-      for (int j = 0; j < kWarpN / 16; ++j) {
-        b[j] = right(step).template fragment<Side::right, Product::kRightByDepth>(
-            warp_column() + 16 * j, k);
-      }
-#pragma unroll
-      for (int i = 0; i < kWarpM / 16; ++i) {
-        const Fragment a =
-            left(step).template fragment<Side::left, Product::kLeftByDepth>(warp_row() + 16 * i, k);
-#pragma unroll
-        for (int j = 0; j < kWarpN / 16; ++j) multiply_add<T>(sums[i][j], a, b[j]);
+      for (int next = 16; next <= kDepth; next += 16) {
+        if (next == kDepth) {
+          finish(copies, writing);
+          // Now the next step's slices are there, and no warp still reads this step's.
+          await_copies<kStages - 2>();
+          writing = reading;
+          reading = after(reading);
+        }
+        const auto ahead = sums.load(left(reading), right(reading), next % kDepth);
+        sums.template multiply<T>(fragments);
+        fragments = ahead;
       }
     }
   }
 
-  template <class RowAt>
-  DDPM_DEVICE void write(const Result& result, RowAt&& row_at) const {
-    using Staging = Strip<kWarpN>;
-    static_assert(4 * Staging::kFloats * sizeof(float) <= kStages * kStageSize * sizeof(Half));
-    await_copies<0>();  // the slices' memory is free
-    const Staging strip = {reinterpret_cast<float*>(shared) + warp() * Staging::kFloats};
-#pragma unroll
-    for (int i = 0; i < kWarpM / 16; ++i) {
-      strip.drain(sums[i], result, first_column + warp_column(),
-                  [&](int row) { return row_at(first_row + warp_row() + 16 * i + row); });
-    }
+  template <class A, class B>
+  DDPM_DEVICE Copies start(const A& a, const B& b, int k, int stage) const {
+    constexpr bool kLeft = Product::kLeftByDepth, kRight = Product::kRightByDepth;
+    Copies copies;
+    copies.a.start(left(stage), a, kLeft ? k : first_row, kLeft ? first_row : k);
+    copies.b.start(right(stage), b, kRight ? k : first_column, kRight ? first_column : k);
+    return copies;
+  }
+
+  DDPM_DEVICE void finish(const Copies& copies, int stage) const {
+    copies.a.finish(left(stage));
+    copies.b.finish(right(stage));
+    commit_copies();
   }
 };
 
 // With split sums, each part goes to its own matrix in `parts`, in fp32.
-template <int kM, int kN, class Product>
-__global__ void __launch_bounds__(kThreads, 2)
+template <int kM, int kN, int kDepth, class Product, bool kPacked = true>
+__global__ void __launch_bounds__(block_threads(kM, kN), 256 / block_threads(kM, kN))
     gemm(const __grid_constant__ Product product, const Geometry g, float* parts) {
-  using Work = BlockProduct<kM, kN, Product>;
-  __shared__ __align__(128) Half shared[kStages * Work::kStageSize];
+  // Turing's shared memory has no room for the deep tiles, so it never launches them.
+  if constexpr (!kIsTuring || kDepth == kStepDepth) {
+    extern __shared__ __align__(128) Half tile_memory[];
+    await_earlier_kernels();
 
-  // Neighbouring blocks share their rows of a, which the second finds in the L2 cache.
-  const unsigned across = ceil_div(g.n, kN), down = ceil_div(g.m, kM);
-  const unsigned tile = blockIdx.x % (across * down), layer = blockIdx.x / (across * down);
-  const int z = layer % g.batch, part = layer / g.batch;
-  Work work = {shared, static_cast<int>(tile / across * kM), static_cast<int>(tile % across * kN)};
-  work.accumulate(product, z, g.first_step_of(part), g.first_step_of(part + 1));
+    // Neighbouring blocks share their rows of a, which the second finds in the L2 cache.
+    const unsigned across = ceil_div(g.n, kN), down = ceil_div(g.m, kM);
+    const unsigned tile = blockIdx.x % (across * down), layer = blockIdx.x / (across * down);
+    const int z = layer % g.batch, part = layer / g.batch, depth = product.depth(z);
+    const int row = tile / across * kM, column = tile % across * kN;
+    BlockProduct<kM, kN, kDepth, Product, kPacked> block = {shared_address(tile_memory), row,
+                                                            column};
+    with_half_type(product.type, [&](auto half) {
+      block.template accumulate<decltype(half)>(
+          product.left(z), product.right(z), g.start_of(part, depth), g.start_of(part + 1, depth));
+    });
 
-  const bool is_split = g.splits > 1;
-  work.write(is_split ? Result{{parts}, g.n, g.n % 8 == 0} : product.result, [&](int i) -> int {
-    if (i >= g.m) return -1;
-    return is_split ? (layer * g.m + i) * g.n : product.row_at(z, i);
-  });
+    await_copies<0>();  // the slices' memory is free
+    const bool is_split = g.splits > 1;
+    const Result result = is_split ? Result{{parts}, g.n, g.n % 8 == 0} : product.result;
+    block.sums.write(tile_memory, result, column, [&](int i) -> int {
+      if (row + i >= g.m) return -1;
+      return is_split ? (layer * g.m + row + i) * g.n : product.row_at(z, row + i);
+    });
+  }
 }
 
 // Adds the parts in a fixed order. Atomic adds would save this launch, and make the rounding depend
 // on timing.
 template <int V, class Product>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(256)
     add_parts(const __grid_constant__ Product product, const Geometry g, const float* parts) {
-  const int size = g.batch * g.m * g.n, at = (blockIdx.x * kThreads + threadIdx.x) * V;
+  await_earlier_kernels();
+  const int size = g.batch * g.m * g.n, at = (blockIdx.x * blockDim.x + threadIdx.x) * V;
   if (at >= size) return;
   Pack<V> total{};
 #pragma unroll 4
@@ -148,30 +147,29 @@ __global__ void __launch_bounds__(kThreads)
   if (row >= 0) product.result.write(row, at % g.n, total);
 }
 
-// Besides the two square tiles, a product may be compiled for one of kNarrowM × kNarrowN.
-template <int kNarrowM = 0, int kNarrowN = 0, class Product>
-void launch_gemm(Device& device, const Product& product, const Geometry& g, void* workspace) {
-  auto* stream = static_cast<cudaStream_t>(device.stream());
-  auto* parts = static_cast<float*>(workspace);
-  const auto blocks = static_cast<unsigned>(g.blocks());
-  if (g.tile_m != g.tile_n) {
-    if constexpr (kNarrowM > 0) {
-      gemm<kNarrowM, kNarrowN><<<blocks, kThreads, 0, stream>>>(product, g, parts);
-    }
+// Besides the square and the deep tiles, a product may be compiled for one of kNarrowM × kNarrowN.
+template <int kNarrowM = 64, int kNarrowN = 64, class Product>
+void launch_gemm(Device& device, const Product& product, Geometry g, void* workspace) {
+  auto* kernel = gemm<64, 64, 32, Product>;
+  if (!g.is_packed) {
+    // Gathering is what takes the time, so one tile will do. Every tile gives the same bits.
+    kernel = gemm<64, 64, 32, Product, false>;
+    g.tile_m = g.tile_n = 64;
+  } else if (g.tile_k == 64) {
+    kernel = g.tile_m == 256 ? gemm<256, 128, 64, Product> : gemm<128, 128, 64, Product>;
+  } else if (g.tile_m != g.tile_n) {
+    kernel = gemm<kNarrowM, kNarrowN, 32, Product>;
   } else if (g.tile_m == 128) {
-    gemm<128, 128><<<blocks, kThreads, 0, stream>>>(product, g, parts);
-  } else {
-    gemm<64, 64><<<blocks, kThreads, 0, stream>>>(product, g, parts);
+    kernel = gemm<128, 128, 32, Product>;
   }
-  detail::check_launch(cudaGetLastError());
+  auto* parts = static_cast<float*>(workspace);
+  const size_t shared_bytes = g.shared_bytes(detail::compiled_capability(device));
+  launch_kernel(device, kernel, {g.blocks(), block_threads(g.tile_m, g.tile_n), shared_bytes},
+                product, g, parts);
   if (g.splits == 1) return;
-  const int size = g.batch * g.m * g.n;
-  if (product.result.is_packed) {
-    add_parts<4><<<ceil_div(size / 4, kThreads), kThreads, 0, stream>>>(product, g, parts);
-  } else {
-    add_parts<1><<<ceil_div(size, kThreads), kThreads, 0, stream>>>(product, g, parts);
-  }
-  detail::check_launch(cudaGetLastError());
+  const int pack = product.result.is_packed ? 4 : 1;
+  launch_kernel(device, pack == 4 ? add_parts<4, Product> : add_parts<1, Product>,
+                {ceil_div(g.batch * g.m * g.n / pack, 256)}, product, g, parts);
 }
 
 }  // namespace ddpm::mma

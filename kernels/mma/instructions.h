@@ -15,6 +15,8 @@
 
 namespace ddpm::mma {
 
+using detail::await_earlier_kernels, detail::launch_kernel;
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 constexpr bool kIsTuring = true;  // no cp.async, no bf16, and an mma half as deep
 #else
@@ -27,6 +29,14 @@ using Half = uint16_t;
 DDPM_DEVICE unsigned lane() { return threadIdx.x % kWarp; }
 DDPM_DEVICE unsigned warp() { return threadIdx.x / kWarp; }
 
+// threadIdx.x, read anew. What follows from it is worked out here, and not once ahead of a loop
+// that has no register to spare for it.
+DDPM_DEVICE unsigned thread_now() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 // A block of an operand, as four matrices of 8 × 8. A lane has two neighbours of each.
 struct Fragment {
   uint32_t pairs[4];
@@ -36,8 +46,10 @@ struct Fragment {
 struct Sums {
   float values[8];
 
-  DDPM_DEVICE static int row(int i) { return lane() / 4 + i / 2 % 2 * 8; }
-  DDPM_DEVICE static int column(int i) { return lane() % 4 * 2 + i % 2 + i / 4 * 8; }
+  DDPM_DEVICE static int row(int i, unsigned of = lane()) { return of / 4 + i / 2 % 2 * 8; }
+  DDPM_DEVICE static int column(int i, unsigned of = lane()) {
+    return of % 4 * 2 + i % 2 + i / 4 * 8;
+  }
 
   // That is how a left operand lies too, so one product can feed the next through registers.
   template <class T>
@@ -47,8 +59,8 @@ struct Sums {
   }
 };
 
-// Calls `use(f16{})` or `use(bf16{})`. All threads branch alike, once for hundreds of instructions,
-// and one kernel serves both types.
+// Calls `use(f16{})` or `use(bf16{})`. A kernel does this once, around its whole loop, so that it
+// serves both types and the loop has no branch for them.
 template <class Use>
 DDPM_DEVICE void with_half_type(DType type, Use&& use) {
   if constexpr (!kIsTuring) {
@@ -89,45 +101,52 @@ DDPM_DEVICE void multiply_add(Sums& sums, const Fragment& a, const Fragment& b) 
   }
 }
 
+// The instructions below name shared memory by its own 32-bit addresses, which count bytes.
 DDPM_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 // Lane 8m + r gives the address of row r of matrix m: 16 bytes of shared memory.
 template <bool kTransposed>
-DDPM_DEVICE Fragment load_matrices(const Half* row) {
+DDPM_DEVICE Fragment load_matrices(uint32_t row) {
   Fragment f;
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
   }
   return f;
 }
 
 // Starts to copy 16 bytes. Unless `is_inside`, it reads nothing and writes zeros.
-DDPM_DEVICE void copy_async(Half* shared, const Half* from, bool is_inside) {
+DDPM_DEVICE void copy_async(uint32_t shared, const Half* from, bool is_inside) {
   if constexpr (!kIsTuring) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(from)),
-                   "r"(is_inside ? 16 : 0)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred outside; setp.eq.u32 outside, %2, 0;\n"
+        "  cp.async.cg.shared.global [%0], [%1], 16, outside; }"
+        :
+        : "r"(shared), "l"(__cvta_generic_to_global(from)), "r"(int{is_inside})
+        : "memory");
   }
 }
 
 // As one instruction: its four words, stored one by one, would each meet bank conflicts.
-DDPM_DEVICE void store_chunk(Half* shared, uint4 chunk) {
+DDPM_DEVICE void store_chunk(uint32_t shared, uint4 chunk) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
                :
-               : "r"(shared_address(shared)), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w)
+               : "r"(shared), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w)
                : "memory");
+}
+
+// Two values.
+DDPM_DEVICE void store_pair(uint32_t shared, uint32_t pair) {
+  asm volatile("st.shared.u32 [%0], %1;" : : "r"(shared), "r"(pair) : "memory");
 }
 
 // Closes a group of this thread's copies.

@@ -10,18 +10,29 @@ namespace {
 
 // The source that is two matrices side by side.
 struct SideBySide {
+  struct Column {
+    const Half* values;
+    int stride;
+    bool is_inside;
+  };
+
   Dense left, right;
   bool is_packed;
 
   DDPM_DEVICE int row(int i) const { return i; }
-  DDPM_DEVICE int column(int j) const { return j; }
-  DDPM_DEVICE Place at(int i, int j) const {
-    return j < left.columns ? left.at(i, j) : right.at(i, j - left.columns);
+  DDPM_DEVICE Column column(int j) const {
+    if (j < left.columns) return {left.values + j, left.stride, true};
+    return {right.values + (j - left.columns), right.stride, j - left.columns < right.columns};
+  }
+  DDPM_DEVICE Place at(int i, const Column& column) const {
+    return {column.values + static_cast<unsigned>(i) * column.stride,
+            i < left.rows && column.is_inside};
   }
 };
 
 struct Matrices {
   DType type;
+  int k;
   Dense a, a_right, b;
   int a_batch_stride, b_batch_stride, c_batch_stride, c_stride;
   Result result;
@@ -45,6 +56,7 @@ struct MatrixProduct : Matrices {
     own.values += z * b_batch_stride;
     return own;
   }
+  DDPM_DEVICE int depth(int) const { return k; }
   DDPM_DEVICE int row_at(int z, int i) const { return z * c_batch_stride + i * c_stride; }
 };
 
@@ -52,16 +64,14 @@ Matrices describe(const MatmulProblem& p, const MatmulOperands& operands) {
   const auto step = [&](const MatrixLayout& of) {
     return static_cast<int>(p.batch > 1 ? of.batch_stride : 0);
   };
-  const auto is_packed = [&](const MatrixLayout& of, int64_t columns) {
-    return p.alignment >= 16 && (of.row_stride | step(of) | columns) % kChunk == 0;
-  };
   const auto dense = [&](const void* values, const MatrixLayout& of, int rows, int columns) {
     if (of.transposed) std::swap(rows, columns);
     return Dense{static_cast<const Half*>(values), rows, columns, static_cast<int>(of.row_stride),
-                 is_packed(of, columns)};
+                 has_packed_rows(p, of, columns)};
   };
   const int join = static_cast<int>(p.join > 0 ? p.join : p.k), rest = p.k - join;
   return {p.input_type,
+          static_cast<int>(p.k),
           dense(operands.a, p.a, p.m, join),
           dense(rest > 0 ? operands.a_right : operands.a, {rest}, p.m, rest),
           dense(operands.b, p.b, p.k, p.n),
@@ -71,7 +81,7 @@ Matrices describe(const MatmulProblem& p, const MatmulOperands& operands) {
           static_cast<int>(p.c.row_stride),
           {{operands.c, p.output_type},
            static_cast<int>(p.n),
-           is_packed(p.c, p.n),
+           has_packed_rows(p, p.c, p.n),
            p.alpha,
            p.bias ? operands.bias : nullptr,
            p.addend ? operands.addend : nullptr}};
@@ -92,12 +102,8 @@ void run(Device& device, const MatmulCall& call, const Geometry& geometry) {
 }
 
 int compiled_capability(const Device& device) {
-  if (!device.is_cuda()) return device.capability;  // it only plans
-  int newest = 0;
-  for (const int architecture : {__CUDA_ARCH_LIST__}) {
-    if (architecture / 10 <= device.capability) newest = greater(newest, architecture / 10);
-  }
-  return newest;
+  // A device that only plans takes the card that it stands for at its word.
+  return device.is_cuda() ? detail::compiled_capability(device) : device.capability;
 }
 
 }  // namespace ddpm::mma

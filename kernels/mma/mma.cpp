@@ -59,7 +59,8 @@ bool serves(const Device& device, const MatmulCall& call) {
 
 bool serves(const Device& device, const ConvCall& call) {
   const auto [first, second, result, bias] = count_elements(call.problem);
-  return has_tensor_cores_for(device, call.problem.type) &&
+  // A row that does not exist is marked as 2³⁰.
+  return has_tensor_cores_for(device, call.problem.type) && call.problem.shape.height < 1 << 29 &&
          greater(greater(first, second), result) <= kLargestIndex;
 }
 

@@ -39,6 +39,7 @@ struct Strip {
   static constexpr int kStride = kColumns + 8, kFloats = 16 * kStride;
 
   float* values;
+  unsigned lane;
 
   // A row has the first four of every eight columns, then a gap, then the other four. So neither
   // the writing nor the reading meets a bank conflict.
@@ -56,7 +57,7 @@ struct Strip {
     for (int block = 0; block < kColumns / 16; ++block) {
 #pragma unroll
       for (int i = 0; i < 8; i += 2) {
-        *reinterpret_cast<float2*>(at(Sums::row(i), 16 * block + Sums::column(i))) = {
+        *reinterpret_cast<float2*>(at(Sums::row(i, lane), 16 * block + Sums::column(i, lane))) = {
             blocks[block].values[i], blocks[block].values[i + 1]};
       }
     }
@@ -64,7 +65,7 @@ struct Strip {
     if (result.is_packed) return write_packs(result, first_column, row_at);
     const int width = lesser(kColumns, result.columns - first_column);
 #pragma unroll 1
-    for (int i = lane(); i < 16 * width; i += kWarp) {
+    for (int i = lane; i < 16 * width; i += kWarp) {
       const int row = row_at(i / width);
       if (row >= 0) result.write<1>(row, first_column + i % width, {*at(i / width, i % width)});
     }
@@ -75,9 +76,9 @@ struct Strip {
   DDPM_DEVICE void write_packs(const Result& result, int first_column, RowAt& row_at) const {
     constexpr int kLanesInRow = kColumns / 8, kRowsAtOnce = kWarp / kLanesInRow;
     constexpr int kCount = 16 / kRowsAtOnce;
-    const int own = lane() % kLanesInRow * 8, column = first_column + own;
+    const int own = lane % kLanesInRow * 8, column = first_column + own;
     if (column >= result.columns) return;
-    const auto own_row = [](int i) { return lane() / kLanesInRow + i * kRowsAtOnce; };
+    const auto own_row = [&](int i) { return lane / kLanesInRow + i * kRowsAtOnce; };
     // All reads come first: a compiler will not move one above a write.
     int rows[kCount];
     Pack<8> others[kCount];

@@ -14,27 +14,37 @@ enum class Side { left, right };
 // collide. So each row shuffles its chunks in its own way, by an XOR: this is called swizzling.
 template <int kRowCount, int kColumnCount>
 struct Tile {
-  static constexpr int kRows = kRowCount, kSize = kRowCount * kColumnCount;
-  static constexpr unsigned kChunks = kColumnCount / kChunk;  // in a row
+  static constexpr int kRows = kRowCount, kColumns = kColumnCount;
+  static constexpr int kRowBytes = kColumns * sizeof(Half), kBytes = kRows * kRowBytes;
+  static constexpr unsigned kChunks = kColumns / kChunk;  // in a row
 
-  Half* values;
+  uint32_t address;  // a multiple of 128
 
-  DDPM_DEVICE Half* chunk(unsigned row, unsigned number) const {
+  DDPM_DEVICE uint32_t end() const { return address + kBytes; }
+
+  DDPM_DEVICE uint32_t chunk(unsigned row, unsigned number) const {
     constexpr unsigned kInLine = lesser(kChunks, 8U);
-    const unsigned shuffled = (number % 8) ^ (row % 8 / (8 / kInLine));
-    return values + (row * kChunks + number / 8 * 8 + shuffled) * kChunk;
+    return address + row * kRowBytes + 16 * (number ^ (row % 8 / (8 / kInLine)));
   }
 
-  // The block at `outer`, which counts rows of a left operand or columns of a right one, and at
-  // `depth`, the index that is summed over. If kByDepth, the tile has a row for each depth.
+  // From one chunk's address to that of another, a multiple of 8 rows down and some chunks across.
+  // That is one instruction, or none. The two chunks' numbers must have no bit below 8 in common.
+  DDPM_DEVICE static uint32_t moved(uint32_t from, unsigned rows, unsigned chunks) {
+    return (from ^ 16 * (chunks % 8)) + rows * kRowBytes + chunks / 8 * 128;
+  }
+
+  // A block of 16 × 16. `outer` counts rows of a left operand or columns of a right one, from the
+  // warp's `first`, and `depth` is the index that is summed over. If kByDepth, the tile has a row
+  // for each depth.
   template <Side kSide, bool kByDepth>
-  DDPM_DEVICE Fragment fragment(unsigned outer, unsigned depth) const {
+  DDPM_DEVICE Fragment fragment(unsigned first, unsigned outer, unsigned depth) const {
     // mma takes a left operand's four matrices column by column, and a right one's likewise.
-    const unsigned first = lane() / 8 % 2, second = lane() / 16, row = lane() % 8;
-    const unsigned outer_eighth = outer / 8 + (kSide == Side::left ? first : second);
-    const unsigned depth_eighth = depth / 8 + (kSide == Side::left ? second : first);
-    return load_matrices<kByDepth>(kByDepth ? chunk(8 * depth_eighth + row, outer_eighth)
-                                            : chunk(8 * outer_eighth + row, depth_eighth));
+    const unsigned odd = lane() / 8 % 2, late = lane() / 16, row = lane() % 8;
+    const unsigned outer_eighth = first / 8 + (kSide == Side::left ? odd : late);
+    const unsigned depth_eighth = kSide == Side::left ? late : odd;
+    return load_matrices<kByDepth>(
+        kByDepth ? moved(chunk(8 * depth_eighth + row, outer_eighth), depth, outer / 8)
+                 : moved(chunk(8 * outer_eighth + row, depth_eighth), outer, depth / 8));
   }
 };
 
@@ -54,6 +64,13 @@ struct Place {
   }
 };
 
+// Hides how a number came about. Otherwise the compiler mixes a row's arithmetic with a column's,
+// and neither can leave the loop.
+DDPM_DEVICE unsigned settled(unsigned value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // The source that is simply a matrix.
 struct Dense {
   const Half* values;
@@ -67,24 +84,29 @@ struct Dense {
   }
 };
 
-// One thread's share of copying a tile. Neighbouring threads take neighbouring chunks, so that a
-// warp reads whole sectors.
-template <class Tile, int kThreads>
+// One thread's share of copying a tile. Eight neighbouring threads take a line of 128 bytes, so a
+// warp reads whole sectors. A thread's chunks share rows and columns, which it works out once each.
+//
+// kPacked promises that the source is packed, which keeps the other way out of the loop.
+template <class Tile, int kThreads, bool kPacked>
 class TileCopy {
  public:
   template <class Source>
   DDPM_DEVICE void start(Tile tile, const Source& source, int first_row, int first_column) {
-    is_held_ = source.is_packed && own_row(0) < Tile::kRows;
-    if (own_row(0) >= Tile::kRows) return;
-    const int column = first_column + own_chunk() * kChunk;
-    if (!source.is_packed) return gather(tile, source, first_row, column);
+    if (!has_rows()) return;
+    is_packed_ = kPacked || source.is_packed;
+    if (!is_packed_) return gather(tile, source, first_row, first_column);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const Place from = source.at(source.row(first_row + own_row(i)), source.column(column));
-      if constexpr (kIsTuring) {
-        held_[i] = from.read_chunk();
-      } else {
-        copy_async(tile.chunk(own_row(i), own_chunk()), from.address, from.is_inside);
+    for (int i = 0; i < kOwnRows; ++i) {
+      const auto row = source.row(first_row + own_row(i));
+#pragma unroll
+      for (int j = 0; j < kOwnChunks; ++j) {
+        const Place from = source.at(row, source.column(first_column + own_chunk(j) * kChunk));
+        if constexpr (kIsTuring) {
+          held_[i][j] = from.read_chunk();
+        } else {
+          copy_async(place(tile, i, j), from.address, from.is_inside);
+        }
       }
     }
   }
@@ -92,42 +114,47 @@ class TileCopy {
   // Turing copies through registers. Work between `start` and this hides the memory's latency.
   DDPM_DEVICE void finish(Tile tile) const {
     if constexpr (kIsTuring) {
-      if (!is_held_) return;
+      if (!has_rows() || !is_packed_) return;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        store_chunk(tile.chunk(own_row(i), own_chunk()), held_[i]);
+      for (int i = 0; i < kOwnRows * kOwnChunks; ++i) {
+        store_chunk(place(tile, i / kOwnChunks, i % kOwnChunks),
+                    held_[i / kOwnChunks][i % kOwnChunks]);
       }
     }
   }
 
  private:
-  static constexpr int kRowsAtOnce = kThreads / Tile::kChunks;
-  static constexpr int kCount = ceil_div(Tile::kRows, kRowsAtOnce);
+  static constexpr int kAcross = lesser(Tile::kChunks, 8U), kDown = kThreads / kAcross;
+  static constexpr int kOwnRows = ceil_div(Tile::kRows, kDown),
+                       kOwnChunks = Tile::kChunks / kAcross;
 
-  DDPM_DEVICE static int own_chunk() { return threadIdx.x % Tile::kChunks; }
-  DDPM_DEVICE static int own_row(int i) {
-    return threadIdx.x % kThreads / Tile::kChunks + i * kRowsAtOnce;
+  DDPM_DEVICE static int own_row(int i) { return threadIdx.x % kThreads / kAcross + i * kDown; }
+  DDPM_DEVICE static int own_chunk(int j) { return threadIdx.x % kAcross + j * kAcross; }
+  DDPM_DEVICE static bool has_rows() { return kDown <= Tile::kRows || own_row(0) < Tile::kRows; }
+  DDPM_DEVICE static uint32_t place(Tile tile, int i, int j) {
+    return Tile::moved(tile.chunk(own_row(0), own_chunk(0)), i * kDown, j * kAcross);
   }
 
   // Value by value, as for the three channels of an image.
   template <class Source>
-  DDPM_DEVICE static void gather(Tile tile, const Source& source, int first_row, int column) {
+  DDPM_DEVICE static void gather(Tile tile, const Source& source, int first_row, int first_column) {
 #pragma unroll 1
-    for (int pair = 0; pair < kChunk; pair += 2) {
+    for (int pair = 0; pair < kOwnChunks * kChunk; pair += 2) {
+      const int j = pair / kChunk, column = first_column + own_chunk(j) * kChunk + pair % kChunk;
 #pragma unroll 2
-      for (int i = 0; i < kCount; ++i) {
-        const auto value = [&](int j) -> uint32_t {
-          const Place from = source.at(source.row(first_row + own_row(i)), source.column(j));
+      for (int i = 0; i < kOwnRows; ++i) {
+        const auto value = [&](int at) -> uint32_t {
+          const Place from = source.at(source.row(first_row + own_row(i)), source.column(at));
           return from.is_inside ? __ldg(from.address) : 0;
         };
-        *reinterpret_cast<uint32_t*>(tile.chunk(own_row(i), own_chunk()) + pair) =
-            value(column + pair) | value(column + pair + 1) << 16;
+        store_pair(place(tile, i, j) + pair % kChunk * sizeof(Half),
+                   value(column) | value(column + 1) << 16);
       }
     }
   }
 
-  uint4 held_[kCount];
-  bool is_held_ = false;
+  uint4 held_[kOwnRows][kOwnChunks];
+  bool is_packed_ = kPacked;
 };
 
 }  // namespace ddpm::mma

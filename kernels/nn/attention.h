@@ -25,6 +25,8 @@ struct AttentionShape {
   DType type;
 
   DDPM_BOTH int channels() const { return heads * width; }
+  // k and v are one tensor, and q is another.
+  bool shares_keys() const { return stride == channels(); }
   DDPM_BOTH float scale() const { return 1 / sqrtf(static_cast<float>(width)); }
   // Of one product, of which forward needs two and backward four.
   double product_flops() const { return 2.0 * batch * tokens * tokens * channels(); }
@@ -46,6 +48,9 @@ struct AttentionBackward : AttentionInputs {
   const void* dy;
   const float *log_sums, *row_dots;  // [batch, tokens, heads]
   void *dq, *dk, *dv;
+  // Only the library's own variants get a workspace. Where k is v, only they are given one place
+  // for both dk and dv, and write the sum there.
+  float* workspace = nullptr;
 };
 extern const Kernel<AttentionBackward> attention_backward;
 

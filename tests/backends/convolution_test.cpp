@@ -212,7 +212,9 @@ TEST_P(MmaConvolution, EveryTileMatchesFloat64OnRaggedShapes) {
                                  {2, 10, 8, 24, 8, 4, 2, 1, 1},
                                  {3, 7, 7, 3, 24, 3, 1, 1, 1},
                                  {3, 7, 7, 24, 3, 3, 1, 1, 1},
-                                 {1, 8, 11, 5, 19, 2, 3, 1, 0}}) {
+                                 {1, 8, 11, 5, 19, 2, 3, 1, 0},
+                                 {1, 9, 8, 8, 16, 2, 3, 1, 0},
+                                 {1, 9, 10, 8, 8, 5, 2, 2, 1}}) {
     const bool takes_bf16 = ++turn_ > 3 && has_bf16(*device);
     check(shape, takes_bf16 ? DType::bf16 : DType::f16, plans_of_each_tile<ConvCall>);
   }

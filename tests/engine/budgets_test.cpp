@@ -36,7 +36,13 @@ class Budget : public WithDevice {
           {static_cast<std::byte*>(array.data), count * size_of(array.type), array.type, true});
     }
     mma::Geometry g = mma::geometries(*device, call.problem).at(0);
-    g = {g.m, g.n, g.k, g.batch, tile > 0 ? tile : g.tile_m, tile > 0 ? tile : g.tile_n};
+    g = {g.m,
+         g.n,
+         g.k,
+         g.batch,
+         g.is_packed,
+         tile > 0 ? tile : g.tile_m,
+         tile > 0 ? tile : g.tile_n};
     LaunchCounters counts = observed({"mma"}, operands, [&] { mma::run(*device, bound, g); });
     device->synchronize();
     return counts;
@@ -94,6 +100,24 @@ TEST_P(Budget, MmaConvolutionsReadWholeSectorsWithNoBankConflict) {
     expect_clean(
         ConvPass::weight_gradient,
         [&](int j) { return ConvShape{1, 1, j, wide, narrow, 1, 1, 0, 0}; }, 32);
+  }
+}
+
+// A 3×3 filter of stride 2 has 9 taps for every four pixels. Padded to 4×4 it would have 16.
+TEST_P(Budget, MmaStridedDataGradientMultipliesOnlyItsNineTaps) {
+  const ConvShape shape = {1, 16, 16, 64, 64, 3, 2, 0, 1};
+  EXPECT_EQ(counts_of_tile(ConvCall{{shape, ConvPass::data_gradient, DType::f16}}, 64)["flops"],
+            shape.flops());
+}
+
+TEST_P(Budget, MmaAttentionTakesFiveProductsBackward) {
+  device->tuning.variants["attention"] = "mma";
+  for (const int64_t width : {64, 256}) {
+    LaunchCounters counts = counts_of("attention_backward", [&] {
+      sum(attention(cast(Tensor::randn({1, 128, 3 * width}, 1).requires_grad(), DType::f16), 1))
+          .backward();
+    });
+    EXPECT_EQ(counts["flops"], 5 * 2.0 * 128 * 128 * width);
   }
 }
 

@@ -52,11 +52,14 @@ template <class Args>
 std::vector<NamedPlan<typename Args::Operands>> plans_of_each_tile(Device& device,
                                                                    const Args& call) {
   mma::Geometry g = mma::geometries(device, call.problem).at(0);
-  const std::set<std::pair<int, int>> tiles = {{g.tile_m, g.tile_n}, {64, 64}, {128, 128}};
+  std::set<std::array<int, 3>> tiles = {{g.tile_m, g.tile_n, 32}, {64, 64, 32}, {128, 128, 32}};
+  if (device.capability >= 80) tiles.insert({128, 128, 64});
+  if (device.shared_memory_bytes >= 144 << 10) tiles.insert({256, 128, 64});
+  if (!g.is_packed) tiles = {{64, 64, 32}};  // it serves for all
   std::vector<NamedPlan<typename Args::Operands>> plans;
   for (const auto& tile : tiles) {
     for (const int splits : {1, 3}) {
-      std::tie(g.tile_m, g.tile_n) = tile;
+      std::tie(g.tile_m, g.tile_n, g.tile_k) = std::tuple_cat(tile);
       g.splits = splits;
       plans.push_back({g.name(), std::make_shared<ForcedGeometry<Args>>(device, call, g)});
     }
