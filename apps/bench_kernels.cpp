@@ -47,7 +47,7 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
   const std::span<const Column> columns =
       ceilings ? std::span<const Column>(kTimeColumns) : kCountColumns;
   outcome.text +=
-      fmt::format("\n{:<22}{:<11}{:>5}{:>8}{:>9}", "kernel", "variant", "uses", "% step", "error");
+      fmt::format("\n{:<22}{:<14}{:>5}{:>8}{:>9}", "kernel", "variant", "uses", "% step", "error");
   for (const Column& column : columns) outcome.text += fmt::format("{:>10}", column.title);
   outcome.text += fmt::format("  {} shapes (* is chosen)\n", inputs);
 
@@ -62,19 +62,28 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
                 {"flops", row.flops},
                 {"bytes", row.bytes},
                 {"ok", row.is_right}};
+    if (!row.is_right) out["failure"] = row.failure;
+    for (const CandidateTime& candidate : row.candidates) {
+      Json& added = out["candidates"].emplace_back(
+          Json{{"name", candidate.name}, {"ok", candidate.is_right}});
+      if (candidate.milliseconds) added["ms"] = *candidate.milliseconds;
+    }
+    out["fastest"] = row.fastest;
     if (row.error) out["error"] = *row.error;
     if (ceilings && row.milliseconds) add_times(out, row, *row.milliseconds, *ceilings);
     if (!row.counters.empty()) add_counts(out, row);
 
     outcome.text += fmt::format(
-        "{:<22}{:<11}{:>5}{:>8.1f}{:>9}", row.kernel, row.variant + (row.is_chosen ? "*" : ""),
+        "{:<22}{:<14}{:>5}{:>8.1f}{:>9}", row.kernel, row.variant + (row.is_chosen ? "*" : ""),
         row.uses, 100 * row.share_of_step, row.error ? fmt::format("{:.1e}", *row.error) : "");
     for (const auto& [key, title, factor, digits] : columns) {
       outcome.text += out.contains(key)
                           ? fmt::format("{:>10.{}f}", factor * out[key].get<double>(), digits)
                           : std::string(10, ' ');
     }
-    outcome.text += fmt::format("  {}{}\n", row.shapes, row.is_right ? "" : "  WRONG");
+    outcome.text += "  " + row.shapes;
+    if (row.fastest != row.variant) outcome.text += fmt::format("  [{}]", row.fastest);
+    outcome.text += row.is_right ? "\n" : fmt::format("  WRONG {}\n", row.failure);
     outcome.json["kernels"].push_back(std::move(out));
   }
 }

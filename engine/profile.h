@@ -9,8 +9,6 @@
 
 namespace ddpm {
 
-double median_of(std::vector<double> values);
-
 struct KernelTotal {
   std::string name;
   int launches = 0;
@@ -21,6 +19,13 @@ struct KernelTotal {
 // Time by kernel, largest first: each launch's median over `runs`, one after another on one stream.
 // It runs the program `runs` + 1 times.
 std::vector<KernelTotal> time_by_kernel(Program& program, int runs);
+
+// One of a variant's settings, such as a tile's size or a library's algorithm.
+struct CandidateTime {
+  std::string name;
+  bool is_right;
+  std::optional<double> milliseconds;
+};
 
 // One variant on one shape.
 struct VariantTime {
@@ -35,7 +40,11 @@ struct VariantTime {
   LaunchCounters counters = {};
   // From float64 for a convolution, a product or attention, and otherwise from the plain variant.
   std::optional<double> error = {};
+  // On this shape, and on small ones with each optional operand, ragged sizes and several blocks.
   bool is_right = true;
+  std::string failure = {};  // if it is not: the case and the element
+  std::string fastest = {};  // of its candidates, whose time and counters these are
+  std::vector<CandidateTime> candidates = {};
 };
 
 struct VariantFilter {

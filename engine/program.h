@@ -41,9 +41,8 @@ class Operands {
   virtual void* use(const Tensor& tensor, Access access, size_t bytes_moved) = 0;
 };
 
-using LaunchCounters = std::map<std::string, double>;
-
-struct AutotuneCase;
+struct Case;         // kernels/tuning/case.h
+struct EdgeProgram;  // engine/check/edge_programs.h
 
 // What is known of a launch. Only the counters need it to have run.
 struct LaunchInfo {
@@ -57,7 +56,10 @@ struct LaunchInfo {
   LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
   int count = 1;                 // of our kernels and of library calls: a variant may take several
   // The convolution, product or attention that it is, or is part of. The innermost comes first.
-  std::vector<std::shared_ptr<const AutotuneCase>> autotune_cases = {};
+  std::vector<std::shared_ptr<const Case>> cases = {};
+  bool uses_dependent_launch = false;
+  // For a kernel that the engine's own ops do not launch: small programs that try it hard.
+  std::vector<EdgeProgram> (*edge_programs)() = nullptr;
 };
 
 struct Launch {
@@ -74,20 +76,24 @@ struct Launch {
 // Records the launch, or runs it now if no Program is recording.
 void submit(Launch launch);
 
-// `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program.
+// `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program. `fastest`
+// is the variant to take unless the device's tuning asks for another.
 template <class Args, class Arguments>
 Launch make_launch(const Kernel<Args>& kernel, Arguments arguments,
-                   StreamId stream = StreamId::main) {
+                   StreamId stream = StreamId::main, const std::string& fastest = {}) {
   struct NoAddresses : Operands {
     void* use(const Tensor&, Access, size_t) override { return nullptr; }
   } none;
   const Args shapes = arguments(none);
-  LaunchInfo info{kernel.name, kernel.choose(*current_device(), shapes).name, {}, {}, stream};
+  LaunchInfo info{
+      kernel.name, kernel.choose(*current_device(), shapes, fastest).name, {}, {}, stream};
   for (const auto* variant : kernel.serving(*current_device(), shapes)) {
     info.variants.emplace_back(variant->name);
   }
-  return {std::move(info), [&kernel, arguments](Operands& use) -> Launch::Work {
-            return [&kernel, args = Args(arguments(use))](Device& device) { kernel(device, args); };
+  return {std::move(info), [&kernel, arguments, fastest](Operands& use) -> Launch::Work {
+            return [&kernel, fastest, args = Args(arguments(use))](Device& device) {
+              kernel(device, args, fastest);
+            };
           }};
 }
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <fstream>
 #include <random>
 
@@ -14,6 +13,7 @@
 #include "engine/ops/launches.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
+#include "kernels/tuning/timer.h"
 #include "models/diffusion/names.h"
 #include "models/presets.h"
 #include "models/training/step.h"
@@ -73,13 +73,10 @@ class Stepper {
 
   double milliseconds_a_step(int steps) {
     make_room_for(steps);
-    current_device()->synchronize();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < steps; ++i) program().run();
-    current_device()->synchronize();
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-               .count() /
-           steps;
+    const auto take_steps = [&] {
+      for (int i = 0; i < steps; ++i) program().run();
+    };
+    return milliseconds_of(*current_device(), take_steps) / steps;
   }
 
  private:

@@ -4,10 +4,10 @@
 #include <tuple>
 
 #include "apps/common/batch_fit.h"
-#include "apps/jobs/check_rare_launches.h"
 #include "apps/jobs/check_steps.h"
 #include "engine/program/variant_requests.h"
 #include "engine/storage.h"
+#include "models/diffusion/edge_programs.h"
 #include "models/diffusion/names.h"
 #include "models/model.h"
 
@@ -72,9 +72,11 @@ CheckResult check_current_device(const CheckRequest& request, const Job& job) {
                           {.kind = plain_sampler(model.diffusion())}, model.spec().takes_labels());
   });
 
-  std::vector<MakeProgram> programs = programs_of_rare_launches();
-  programs.insert(programs.begin(), {[&] { return steps.training_program(); },
-                                     [&] { return steps.sampling_program(); }});
+  std::vector<MakeProgram> programs = {[&] { return steps.training_program(); },
+                                       [&] { return steps.sampling_program(); }};
+  for (const auto source : {edge_programs, diffusion_edge_programs}) {
+    for (const EdgeProgram& edge : source()) programs.push_back(edge.make);
+  }
   const CheckedSteps::Results reference = [&] {
     const DeviceScope scope(open_reference(Precision::fp32, device.threads));
     return steps.replayed();

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "apps/common/unet_trainee.h"
+#include "kernels/tuning/judge.h"
 #include "models/diffusion/labels.h"
 #include "models/training/step.h"
 
@@ -121,13 +122,11 @@ CheckedSteps::Results CheckedSteps::launched_one_by_one() const {
 }
 
 void CheckedSteps::compare(const Results& reference, std::vector<Agreement>& table) const {
-  // By precision. A loss is a mean, in which most rounding cancels.
-  constexpr double kLimits[] = {1e-4, 5e-3, 4e-2, 1e-2}, kLossLimits[] = {1e-4, 2e-3, 1e-2, 2e-3};
-  const int precision = static_cast<int>(current_device()->precision);
-  const double limit = kLimits[precision];
+  const Precision precision = current_device()->precision;
+  const double limit = error_limit(Compared::step, precision);
   const Results own = replayed();
   table.push_back({"training step", "loss", overall_error(own.losses, reference.losses),
-                   kLossLimits[precision]});
+                   error_limit(Compared::loss, precision)});
   table.push_back(
       {"training step", "gradient", overall_error(own.gradient, reference.gradient), limit});
   table.push_back(

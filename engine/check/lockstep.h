@@ -16,11 +16,6 @@ using MakeProgram = std::function<std::shared_ptr<Program>()>;
 // Adds a row to `table` for each kernel and each variant that can serve it.
 void compare_launches(const MakeProgram& make, std::vector<Agreement>& table);
 
-// For a launch that `Program::walk` visits, other than a convolution, a product or attention: each
-// of its variants against the plain one, on the current device. It leaves one run's results.
-std::vector<Agreement> compare_with_plain(const LaunchInfo& launch,
-                                          const std::function<void()>& run);
-
 // A CPU that takes the plain variant of everything.
 std::shared_ptr<Device> open_reference(Precision precision, int threads);
 

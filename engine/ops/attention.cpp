@@ -1,6 +1,8 @@
 // The attention op, and the launches of its fused variants.
 #include "engine/ops/attention.h"
 
+#include <algorithm>
+
 #include "engine/program/recording.h"
 #include "kernels/core/check.h"
 #include "kernels/mma/attention_geometry.h"
@@ -21,32 +23,55 @@ kernels::AttentionInputs bind_inputs(Operands& use, const AttentionTensors& in) 
 
 // The two passes were chosen together, so neither asks the tuning again.
 template <class Args, class Arguments>
-void launch_pass(const Kernel<Args>& kernel, const std::string& name,
-                 const kernels::AttentionShape& shape, int products, Arguments arguments,
-                 int launches = 1, double extra_bytes = 0) {
+Launch make_pass(const Kernel<Args>& kernel, const Choice<Workspace>& choice,
+                 const kernels::AttentionShape& shape, int products, Arguments arguments) {
   const auto serving = kernel.serving(*current_device(), Args{{shape}});
-  const Variant<Args>* variant =
-      *std::ranges::find_if(serving, [&](const auto* each) { return name == each->name; });
-  submit({LaunchInfo{.name = kernel.name,
-                     .variant = name,
+  const Variant<Args>* variant = *std::ranges::find_if(
+      serving, [&](const auto* each) { return choice.variant == each->name; });
+  return {LaunchInfo{.name = kernel.name,
+                     .variant = choice.variant,
                      .shapes = shape.key(),
                      .flops = products * shape.product_flops(),
-                     .bytes = extra_bytes,
-                     .count = launches},
+                     .uses_dependent_launch = choice.uses_dependent_launch},
           [variant, arguments](Operands& use) -> Launch::Work {
             return [variant, args = arguments(use)](Device& device) { variant->run(device, args); };
-          }});
+          }};
 }
 
-Tensor attend_as_chosen(const AttentionTensors& in) {
-  const bool with_backward = tracks_gradient(in.qkv);
-  const AttentionChoice choice = choose_attention(in.shape(), with_backward);
-  const AutotuneCaseScope forward(choice.forward);
-  const Attended attended = attend(choice.variant, in, with_backward);
-  return with_gradient(attended.y, {in.qkv}, [=](const Gradient& dy) {
-    const AutotuneCaseScope backward(choice.backward);
-    add_gradient(in.qkv, {attended.gradient(dy.values)});
+AttentionTensors attend_backward(const Choice<Workspace>& choice, const AttentionTensors& in,
+                                 const Tensor& y, const Tensor& log_sums, const Tensor& dy) {
+  const kernels::AttentionShape shape = in.shape();
+  const Tensor row_dots = Tensor::empty(log_sums.shape());
+  launch(kernels::row_dots, [=](Operands& use) {
+    return kernels::RowDots{row_dots.count(), shape.width, use.read(dy), use.read(y),
+                            use.write(row_dots).as<float>()};
   });
+
+  const auto like_q = [&](bool is_needed) {
+    return is_needed ? Tensor::empty(in.qkv.shape(), shape.type) : Tensor{};
+  };
+  AttentionTensors d = {like_q(true), in.heads, like_q(shape.shares_keys())};
+  const Tensor dv_apart =
+      like_q(shape.shares_keys() && kernels::attention_backward.is_registered(choice.variant));
+  const auto geometry = choice.variant == "mma" ? mma::backward_geometry(*current_device(), shape)
+                                                : mma::AttentionGeometry();
+  const Tensor workspace = workspace_of(geometry.workspace_bytes);
+  Launch pass = make_pass(kernels::attention_backward, choice, shape, 4, [=](Operands& use) {
+    kernels::AttentionBackward args = {bind_inputs(use, in), use.read(dy).data,
+                                       use.read(log_sums).as<float>(),
+                                       use.read(row_dots).as<float>(), use.write(d.qkv).data};
+    const size_t third = shape.channels() * size_of(shape.type);
+    args.dk = shape.shares_keys() ? use.write(d.keys_and_values).data : advanced(args.dq, third);
+    args.dv =
+        dv_apart ? use.write(dv_apart).data : advanced(args.dk, shape.shares_keys() ? 0 : third);
+    args.workspace = static_cast<float*>(use.scratch(workspace));
+    return args;
+  });
+  pass.info.count = geometry.launches();
+  pass.info.bytes = geometry.extra_bytes;
+  submit(std::move(pass));
+  if (dv_apart) launch_combine(d.keys_and_values, {.x = d.keys_and_values, .y = dv_apart});
+  return d;
 }
 
 }  // namespace
@@ -65,51 +90,27 @@ Matrix AttentionTensors::part(int which) const {
   return {qkv, layout, which * of.channels()};
 }
 
-Attended attend(const std::string& variant, const AttentionTensors& in, bool with_backward) {
-  if (variant == "plain") return attend_plainly(in);
+Attended attend(const Choice<Workspace>& choice, const AttentionTensors& in, bool with_backward) {
+  if (choice.variant == "plain") return attend_plainly(in);
   const kernels::AttentionShape shape = in.shape();
   const Tensor y = Tensor::empty(with_last_axis(in.qkv.shape(), shape.channels()), shape.type);
-  const Shape statistics = {shape.batch, shape.tokens, shape.heads};
-  const Tensor log_sums = with_backward ? Tensor::empty(statistics) : Tensor{};
-  launch_pass(kernels::attention, variant, shape, 2, [=](Operands& use) {
+  const Tensor log_sums =
+      with_backward ? Tensor::empty({shape.batch, shape.tokens, shape.heads}) : Tensor{};
+  submit(make_pass(kernels::attention, choice, shape, 2, [=](Operands& use) {
     return kernels::Attention{bind_inputs(use, in), use.write(y).data,
                               use.write(log_sums).as<float>()};
-  });
-
-  const auto gradient = [=](const Tensor& dy) {
-    const Tensor row_dots = Tensor::empty(statistics);
-    launch(kernels::row_dots, [=](Operands& use) {
-      return kernels::RowDots{row_dots.count(), shape.width, use.read(dy), use.read(y),
-                              use.write(row_dots).as<float>()};
-    });
-    Tensor d_qkv = Tensor::empty(in.qkv.shape(), shape.type);
-    const auto geometry = variant == "mma" ? mma::backward_geometry(*current_device(), shape)
-                                           : mma::AttentionGeometry();
-    const Tensor workspace = workspace_of(geometry.workspace_bytes);
-    const auto arguments = [=](Operands& use) {
-      const size_t third = shape.channels() * size_of(shape.type);
-      void* dq = use.write(d_qkv).data;
-      return kernels::AttentionBackward{bind_inputs(use, in),
-                                        use.read(dy).data,
-                                        use.read(log_sums).as<float>(),
-                                        use.read(row_dots).as<float>(),
-                                        dq,
-                                        advanced(dq, third),
-                                        advanced(dq, 2 * third),
-                                        static_cast<float*>(use.scratch(workspace))};
-    };
-    launch_pass(kernels::attention_backward, variant, shape, 4, arguments, geometry.launches(),
-                geometry.extra_bytes);
-    return d_qkv;
-  };
-  return {y, gradient};
+  }));
+  return {y, [=](const Tensor& dy) { return attend_backward(choice, in, y, log_sums, dy); }};
 }
 
 Tensor attention(const Tensor& qkv, int heads) {
   require_real("attention", qkv);
   DDPM_REQUIRE(qkv.rank() >= 3 && heads >= 1 && qkv.dim(-1) % (3 * heads) == 0,
                "attention: {} does not hold q, k and v for {} heads", describe(qkv), heads);
-  return attend_as_chosen({qkv, heads});
+  const Attended attended = attend_as_chosen({qkv, heads}, tracks_gradient(qkv));
+  return with_gradient(attended.y, {qkv}, [=](const Gradient& dy) {
+    add_gradient(qkv, {attended.gradient(dy.values).qkv});
+  });
 }
 
 Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
@@ -132,7 +133,7 @@ Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor&
   const Matrix out = {out_weight, {width}};
   const Tensor q = linear(x, product(weight(1).transposed(), weight(0), channels, rescale, {}),
                           vector(product(bias(0), weight(1), 1, rescale, {})));
-  return linear(attend_as_chosen({q, 1, x}), product(out, weight(2), channels, 1, {}),
+  return linear(attend_as_chosen({q, 1, x}, false).y, product(out, weight(2), channels, 1, {}),
                 vector(product(bias(2), out.transposed(), 1, 1, out_bias)), residual);
 }
 

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "engine/ops/launches.h"
-#include "engine/program/autotune_case.h"
 #include "kernels/nn/attention.h"
 
 namespace ddpm {
 
-// q, k and v side by side in `qkv`. Or, with one head and no gradient, q alone there, and one
+// q, k and v side by side in `qkv`. Or, with one head, q alone there, and one
 // tensor of its shape that serves as both k and v.
 struct AttentionTensors {
   Tensor qkv;
@@ -21,20 +20,21 @@ struct AttentionTensors {
 
 struct Attended {
   Tensor y;
-  std::function<Tensor(const Tensor& dy)> gradient;  // launches the backward pass
+  std::function<AttentionTensors(const Tensor& dy)> gradient;  // launches the backward pass
 };
 
 // Matrix products around a softmax. It stores the scores, and serves every shape and type.
 Attended attend_plainly(const AttentionTensors& in);
 // By any variant's name.
-Attended attend(const std::string& variant, const AttentionTensors& in, bool with_backward);
+Attended attend(const Choice<Workspace>& choice, const AttentionTensors& in, bool with_backward);
 
-// The variant for both passes, and what the launches of each pass are to say of the choice.
-struct AttentionChoice {
-  std::string variant;
-  std::shared_ptr<const AutotuneCase> forward, backward;
-};
-AttentionChoice choose_attention(const kernels::AttentionShape& shape, bool with_backward);
+// Which passes a case times. The backward pass's results are checked wherever it has one.
+enum class Passes { forward, backward, both };
+// On noise, against float64. No Program may be recording when it is measured.
+Case attention_case(const kernels::AttentionShape& shape, Passes passes);
+
+// By the variant that the device chooses for both passes. It leaves the autograd graph alone.
+Attended attend_as_chosen(const AttentionTensors& in, bool with_backward);
 
 // out(attention(qkv(x), 1)) + residual, without gradients, for [out, in] weights. A score is
 // x·Wqᵀ·Wk·xᵀ, and the result p·x·Wvᵀ·Woᵀ, so four projections become two and k and v are x

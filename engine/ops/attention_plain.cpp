@@ -28,8 +28,9 @@ Attended attend_with_one_head(const AttentionTensors& in) {
   const auto compare = [=](const Matrix& a, const Matrix& b, const Tensor& c, float alpha) {
     launch_product({tokens, tokens, width, a, b.transposed(), whole(c), batch, alpha});
   };
-  const auto mix = [=](const Matrix& a, const Matrix& b, const Matrix& c, float alpha) {
-    launch_product({tokens, width, tokens, a, b, c, batch, alpha});
+  const auto mix = [=](const Matrix& a, const Matrix& b, const Matrix& c, float alpha,
+                       const Tensor& addend = {}) {
+    launch_product({tokens, width, tokens, a, b, c, batch, alpha, Tensor(), addend});
   };
 
   const Tensor scores = square(DType::f32);
@@ -43,7 +44,8 @@ Attended attend_with_one_head(const AttentionTensors& in) {
   mix(whole(p), in.part(kV), whole(y), 1);
 
   const auto gradient = [=](const Tensor& dy) {
-    const AttentionTensors d = {Tensor::empty(in.qkv.shape(), shape.type)};
+    AttentionTensors d = {Tensor::empty(in.qkv.shape(), shape.type)};
+    if (in.keys_and_values) d.keys_and_values = Tensor::empty(in.qkv.shape(), shape.type);
     const Tensor dp = square(DType::f32);
     const Tensor d_scores = square(shape.type);
     mix(whole(p).transposed(), whole(dy), d.part(kV), 1);
@@ -53,8 +55,8 @@ Attended attend_with_one_head(const AttentionTensors& in) {
                                       use.read(dp).as<float>(), use.write(d_scores)};
     });
     mix(whole(d_scores), in.part(kK), d.part(kQ), scale);
-    mix(whole(d_scores).transposed(), in.part(kQ), d.part(kK), scale);
-    return d.qkv;
+    mix(whole(d_scores).transposed(), in.part(kQ), d.part(kK), scale, d.keys_and_values);
+    return d;
   };
   return {y, gradient};
 }
@@ -69,8 +71,8 @@ Attended attend_plainly(const AttentionTensors& in) {
       attend_with_one_head({regrouped(in.qkv, with_last_axis(apart, 3 * of.width), of, 3, true)});
   return {regrouped(each.y, with_last_axis(merged, of.channels()), of, 1, false),
           [=](const Tensor& dy) {
-            return regrouped(each.gradient(regrouped(dy, apart, of, 1, true)), merged, of, 3,
-                             false);
+            const Tensor d_apart = each.gradient(regrouped(dy, apart, of, 1, true)).qkv;
+            return AttentionTensors{regrouped(d_apart, merged, of, 3, false), of.heads};
           }};
 }
 

@@ -7,6 +7,7 @@
 #include "engine/ops/columns.h"
 #include "engine/ops/launches.h"
 #include "engine/ops/randomness.h"
+#include "engine/program/launch_case.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 
@@ -23,6 +24,18 @@ struct NormCall {
   Tensor mask = {};
 
   size_t per_channel_bytes() const { return sizeof(float) * shape.batch * shape.channels; }
+
+  std::string key() const {
+    const auto flag = [](bool is_set, const char* name) {
+      return is_set ? fmt::format(" +{}", name) : "";
+    };
+    const bool drops = options.randomness && Dropout::threshold_for(options.dropout) > 0;
+    return fmt::format("{} {}x{} {}+{} g{}", name_of(shape.type), shape.batch, shape.pixels,
+                       shape.first_channels, shape.channels - shape.first_channels, shape.groups) +
+           flag(!!options.shift.matrix, "shift") + flag(!!options.scale.matrix, "scale") +
+           flag(!!options.offset.matrix, "offset") + flag(options.silu, "silu") +
+           flag(drops, "dropout") + flag(!!mask, "mask");
+  }
 
   kernels::GroupNormInputs bind(Operands& use) const {
     const auto read = [&](const Columns& columns) {
@@ -50,25 +63,33 @@ struct NormCall {
   }
 };
 
-// In chunks, it takes two launches, and both read the inputs.
+// A GPU times the tilings. In chunks, each takes two launches, and both read the inputs.
 template <class Args, class Arguments>
-void launch_norm(const Kernel<Args>& kernel, int chunks, size_t input_bytes, Arguments arguments) {
-  Launch launch = make_launch(kernel, arguments);
-  if (chunks > 1 && launch.info.variant == "tiled") {
+Launch fastest_norm(const Kernel<Args>& kernel, Arguments arguments, const std::string& key,
+                    const std::vector<Launch>& set_up, int chunks, size_t input_bytes) {
+  const auto choice =
+      autotune(make_launch(kernel, arguments), fmt::format("{} {}", kernel.name, key), set_up,
+               [&](const std::string& variant) { return kernel.is_registered(variant); });
+  Launch launch = make_launch(kernel, arguments, StreamId::main, choice.variant);
+  launch.info.uses_dependent_launch = choice.uses_dependent_launch;
+  if (chunks > 1 && launch.info.variant.starts_with("tiled")) {
     launch.info.count = 2;
     launch.info.bytes = static_cast<double>(input_bytes);
   }
-  submit(std::move(launch));
+  return launch;
 }
 
-void group_norm_backward(const NormCall& call, const Tensor& statistics, const Tensor& dy) {
+void group_norm_backward(const NormCall& call, const Launch& forward, const Tensor& statistics,
+                         const Tensor& dy) {
   const kernels::GroupNormShape& shape = call.shape;
   const int chunks = kernels::group_norm_chunks(*current_device(), shape, true);
   std::array<std::vector<Tensor>, 2> addends;
   std::array<Gradient, 2> dx;
+  std::string key = call.key();
   for (int source = 0; source < 2; ++source) {
     const Tensor& x = call.x[source];
     addends[source] = take_pending_gradients(x, 2);
+    key += fmt::format(" +{}", addends[source].size());
     addends[source].resize(2);
     if (!x) continue;
     dx[source].values = Tensor::empty(x.shape(), x.type());
@@ -80,7 +101,7 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
   const Tensor d_offset = shared_gradient(call.options.offset.matrix);
   const Tensor workspace = call.workspace(chunks);
 
-  launch_norm(kernels::group_norm_backward, chunks, 2 * dy.bytes(), [=](Operands& use) {
+  const auto arguments = [=](Operands& use) {
     const auto add_to = [&](const Tensor& matrix, const Columns& columns) {
       return add_to_columns(use, {matrix, columns.first}, call.shape.channels);
     };
@@ -99,7 +120,9 @@ void group_norm_backward(const NormCall& call, const Tensor& statistics, const T
     args.workspace = static_cast<float*>(use.scratch(workspace));
     args.mask = use.read(call.mask).as<uint8_t>();
     return args;
-  });
+  };
+  submit(fastest_norm(kernels::group_norm_backward, arguments, key, {forward}, chunks,
+                      2 * dy.bytes()));
   for (int source = 0; source < 2; ++source) add_gradient(call.x[source], dx[source]);
 
   if (!call.gamma.needs_grad() && !call.beta.needs_grad()) return;
@@ -155,13 +178,17 @@ Tensor group_norm(const Joined& x, const Tensor& gamma, const Tensor& beta, int 
   const Tensor statistics = Tensor::empty({batch, channels, 3});
   const int chunks = kernels::group_norm_chunks(*current_device(), shape, false);
   const Tensor workspace = call.workspace(chunks);
-  launch_norm(kernels::group_norm, chunks, y.bytes(), [=](Operands& use) {
+  const auto arguments = [=](Operands& use) {
     return kernels::GroupNorm{
         call.bind(use), use.write(y).data, use.write(statistics).as<kernels::ChannelStatistics>(),
         static_cast<float*>(use.scratch(workspace)), use.write(call.mask).as<uint8_t>()};
+  };
+  const Launch forward =
+      fastest_norm(kernels::group_norm, arguments, call.key(), {}, chunks, y.bytes());
+  submit(forward);
+  return with_gradient(y, inputs, [=](const Gradient& dy) {
+    group_norm_backward(call, forward, statistics, dy.values);
   });
-  return with_gradient(
-      y, inputs, [=](const Gradient& dy) { group_norm_backward(call, statistics, dy.values); });
 }
 
 }  // namespace ddpm

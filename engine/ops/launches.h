@@ -4,10 +4,10 @@
 #include "engine/autograd/node.h"
 #include "engine/ops.h"
 #include "engine/ops/sums.h"
-#include "engine/program/autotune_case.h"
 #include "engine/program/combine.h"
 #include "engine/program/recording.h"
 #include "kernels/core/libraries.h"
+#include "kernels/products/cases.h"
 
 namespace ddpm {
 
@@ -52,24 +52,28 @@ Tensor workspace_of(size_t bytes);
 // the workspace.
 template <class Problem, class Bind>
 void launch_planned(const Problem& problem, StreamId stream, Bind operands) {
-  const auto choice = current_device()->libraries().choose(problem);
-  const Tensor workspace = workspace_of(choice.plan->workspace_bytes());
-  Launch launch = {LaunchInfo{.name = kernel_of(problem).name,
-                              .variant = choice.variant,
-                              .shapes = problem.key(),
-                              .lane = stream,
-                              .flops = problem.flops(),
-                              .bytes = choice.plan->extra_bytes(),
-                              .count = choice.plan->launches()},
-                   [plan = choice.plan, operands, workspace](Operands& use) -> Launch::Work {
-                     auto bound = operands(use);
-                     bound.workspace = use.scratch(workspace);
-                     return [plan, bound](Device&) { plan->run(bound); };
-                   }};
-  launch.info.autotune_cases = {
-      autotune_case_for(problem, choice.variant, operand_bytes_of(launch))};
-  launch.info.variants = launch.info.autotune_cases[0]->variants;
-  submit(std::move(launch));
+  Device& device = *current_device();
+  const auto choice = device.libraries().choose(problem);
+  const auto work = std::make_shared<Case>(case_of(device, problem));
+  work->chosen = choice.variant;
+  const size_t reserved = device.libraries().assumes_most_memory ? work->workspace_limit : 0;
+  const Tensor workspace = workspace_of(greater(choice.plan->workspace_bytes(), reserved));
+  const auto bind = [plan = choice.plan, operands, workspace](Operands& use) -> Launch::Work {
+    auto bound = operands(use);
+    bound.workspace = use.scratch(workspace);
+    return [plan, bound](Device&) { plan->run(bound); };
+  };
+  submit({LaunchInfo{.name = work->kernel,
+                     .variant = choice.variant,
+                     .variants = work->variant_names(),
+                     .shapes = work->shapes,
+                     .lane = stream,
+                     .flops = work->flops,
+                     .bytes = choice.plan->extra_bytes(),
+                     .count = choice.plan->launches(),
+                     .cases = {work},
+                     .uses_dependent_launch = choice.uses_dependent_launch},
+          bind});
 }
 
 // Throws unless the tensor is there and of a float type.

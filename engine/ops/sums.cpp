@@ -50,7 +50,7 @@ Launch launch_of(const std::vector<TensorSum>& sums, StreamId stream) {
 struct HeldSums final : HeldLaunch {
   std::vector<TensorSum> sums;
 
-  Launch release() const override { return launch_of(sums, StreamId::side); }
+  std::vector<Launch> release() const override { return {launch_of(sums, StreamId::side)}; }
 
   bool has_room_for(const TensorSum& next) const {
     const auto is_higher = [&](const TensorSum& held) { return held.bucket() > next.bucket(); };

@@ -11,6 +11,7 @@ namespace ddpm {
 
 size_t planned_bytes(const std::function<void()>& build) {
   const auto planner = std::make_shared<PlanningDevice>(current_device());
+  planner->libraries().assumes_most_memory = current_device()->is_cuda();
   const DeviceScope scope(planner);
   try {
     build();
@@ -21,8 +22,8 @@ size_t planned_bytes(const std::function<void()>& build) {
 }
 
 size_t usable_bytes() {
-  // On a GPU: two streams' workspaces, the libraries' code and the graph.
-  const size_t reserve = current_device()->is_cuda() ? 1024 << 20 : 64 << 20;
+  // On a GPU: the libraries' code, and the graphs. Their workspaces are in the plan.
+  const size_t reserve = current_device()->is_cuda() ? 512 << 20 : 64 << 20;
   return std::max(current_device()->free_bytes(), reserve) - reserve;
 }
 

@@ -8,7 +8,8 @@
 namespace ddpm {
 
 // The memory that `build` would take at its peak. It is called on a PlanningDevice, and should
-// make its tensors and prepare its programs, but run nothing.
+// make its tensors and prepare its programs, but run nothing. On a GPU, that is with every
+// workspace as large as its budget allows.
 size_t planned_bytes(const std::function<void()>& build);
 
 // What the current device can give to tensors, after room for its libraries.

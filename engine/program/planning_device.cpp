@@ -34,6 +34,7 @@ PlanningDevice::PlanningDevice(const std::shared_ptr<Device>& real) {
   multiprocessors = real->multiprocessors;
   shared_memory_bytes = real->shared_memory_bytes;
   capability = real->capability;
+  memory_bytes = real->memory_bytes;
 }
 
 void PlanningDevice::refuse() { fail("nothing can run on the planning device"); }

@@ -14,7 +14,8 @@ class PlanningDevice final : public Device {
  public:
   // Plans as an H200 in bf16 would, less the workspaces that its libraries would ask for.
   PlanningDevice();
-  // Plans as `real` would. On the CPU that includes the workspaces.
+  // Plans as `real` would. On the CPU that includes the workspaces. See also
+  // `Libraries::assumes_most_memory`.
   explicit PlanningDevice(const std::shared_ptr<Device>& real);
 
   // Those that cuDNN would be asked to plan.

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "engine/program/internals.h"
 #include "engine/program/memory_plan.h"
-#include "engine/program/observer.h"
 #include "engine/program/recording.h"
-#include "engine/program/steady_work.h"
 #include "engine/program/streams.h"
 #include "kernels/core/check.h"
 
@@ -93,6 +92,11 @@ Program ProgramInternals::make(std::vector<RecordedLaunch> launches) {
   auto state = std::make_unique<Program::State>();
   state->launches = std::move(launches);
   return Program(std::move(state));
+}
+
+const BoundLaunch& ProgramInternals::bound(Program& program, size_t index) {
+  program.prepare();
+  return program.state_->bound.at(index);
 }
 
 Program::Program(std::unique_ptr<State> state) : state_(std::move(state)) {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "engine/program/observer.h"
+#include "engine/program/bound_launch.h"
 #include "engine/program/planning_device.h"
 #include "kernels/core/check.h"
 
@@ -12,7 +12,7 @@ struct Recording {
   uint64_t id;
   std::vector<RecordedLaunch> launches;
   std::unique_ptr<HeldLaunch> held = {};
-  std::shared_ptr<const AutotuneCase> autotune_case = {};
+  std::shared_ptr<const Case> whole = {};
 };
 
 namespace {
@@ -67,18 +67,13 @@ uint64_t active_recording() { return this_threads_recording ? this_threads_recor
 void submit(Launch launch) {
   Declarations declared(launch.info);
   launch.bind(declared);
-  if (this_threads_recording == nullptr) {
-    const BoundLaunch bound(launch, [](const Tensor& tensor) {
-      return std::pair{TensorInternals::address(tensor), false};
-    });
-    return bound.start(*current_device(), launch.info);
-  }
+  if (this_threads_recording == nullptr)
+    return BoundLaunch(launch).start(*current_device(), launch.info);
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
   if (!current_device()->tuning.overlap) launch.info.lane = StreamId::main;
 
   if (held_launch() && conflict(held_launch()->touches, declared.touches)) release_held_launch();
-  if (const auto& autotune_case = this_threads_recording->autotune_case)
-    launch.info.autotune_cases.push_back(autotune_case);
+  if (const auto& whole = this_threads_recording->whole) launch.info.cases.push_back(whole);
   if (auto* planner = dynamic_cast<PlanningDevice*>(current_device().get())) {
     planner->launches.push_back(launch.info);
   }
@@ -112,32 +107,25 @@ std::vector<Touch> touches_of(const Launch& launch) {
   return declared.touches;
 }
 
-double operand_bytes_of(const Launch& launch) {
-  LaunchInfo info = {launch.info.name};
-  Declarations declared(info);
-  launch.bind(declared);
-  return info.bytes;
-}
-
 std::unique_ptr<HeldLaunch>& held_launch() { return this_threads_recording->held; }
 
 void release_held_launch() {
   const std::unique_ptr<HeldLaunch> held = std::move(held_launch());
   if (!held) return;
-  auto autotune_case = std::exchange(this_threads_recording->autotune_case, nullptr);
-  submit(held->release());
-  this_threads_recording->autotune_case = std::move(autotune_case);
+  auto whole = std::exchange(this_threads_recording->whole, nullptr);
+  for (Launch& launch : held->release()) submit(std::move(launch));
+  this_threads_recording->whole = std::move(whole);
 }
 
 PausedRecording::PausedRecording() : paused_(std::exchange(this_threads_recording, nullptr)) {}
 PausedRecording::~PausedRecording() { this_threads_recording = paused_; }
 
-AutotuneCaseScope::AutotuneCaseScope(std::shared_ptr<const AutotuneCase> autotune_case) {
-  if (this_threads_recording) this_threads_recording->autotune_case = std::move(autotune_case);
+CaseScope::CaseScope(std::shared_ptr<const Case> whole) {
+  if (this_threads_recording) this_threads_recording->whole = std::move(whole);
 }
 
-AutotuneCaseScope::~AutotuneCaseScope() {
-  if (this_threads_recording) this_threads_recording->autotune_case = nullptr;
+CaseScope::~CaseScope() {
+  if (this_threads_recording) this_threads_recording->whole = nullptr;
 }
 
 }  // namespace ddpm

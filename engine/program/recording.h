@@ -28,13 +28,12 @@ std::vector<RecordedLaunch> record_launches(const std::function<void()>& record)
 
 // What a launch declares.
 std::vector<Touch> touches_of(const Launch& launch);
-double operand_bytes_of(const Launch& launch);
 
-// A launch that is still being added to. It is recorded as soon as another conflicts with it, or
-// the recording ends.
+// Launches that are still being added to. They are recorded as soon as another conflicts with them,
+// or the recording ends.
 struct HeldLaunch {
   virtual ~HeldLaunch() = default;
-  virtual Launch release() const = 0;
+  virtual std::vector<Launch> release() const = 0;
 
   std::vector<Touch> touches;
 };
@@ -56,13 +55,13 @@ class PausedRecording {
   Recording* paused_;
 };
 
-// Launches that are recorded in its scope are part of this autotune case.
-class AutotuneCaseScope {
+// Launches that are recorded in its scope are part of this case.
+class CaseScope {
  public:
-  explicit AutotuneCaseScope(std::shared_ptr<const AutotuneCase> autotune_case);
-  ~AutotuneCaseScope();
-  AutotuneCaseScope(const AutotuneCaseScope&) = delete;
-  AutotuneCaseScope& operator=(const AutotuneCaseScope&) = delete;
+  explicit CaseScope(std::shared_ptr<const Case> whole);
+  ~CaseScope();
+  CaseScope(const CaseScope&) = delete;
+  CaseScope& operator=(const CaseScope&) = delete;
 };
 
 }  // namespace ddpm

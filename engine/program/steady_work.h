@@ -1,17 +1,12 @@
 // Taking out of a program the work that comes out the same in every run.
 #pragma once
 
-#include "engine/program/recording.h"
+#include "engine/program/internals.h"
 
 namespace ddpm {
 
 // Removes and returns, in order, the launches that read only steady memory (see Storage) or each
 // other's results. Those results get memory of their own.
 std::vector<RecordedLaunch> take_steady_work(std::vector<RecordedLaunch>& launches);
-
-// A program of launches that are already recorded.
-struct ProgramInternals {
-  static Program make(std::vector<RecordedLaunch> launches);
-};
 
 }  // namespace ddpm

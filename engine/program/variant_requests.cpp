@@ -4,7 +4,6 @@
 
 #include <set>
 
-#include "engine/program/autotune_case.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
@@ -27,9 +26,9 @@ void check_variant_requests(const std::function<void()>& build) {
   };
   for (const LaunchInfo& launch : planner->launches) {
     offer(launch.name, launch.variants);
-    for (const auto& autotune_case : launch.autotune_cases) {
-      offer(autotune_case->kernel, autotune_case->variants);
-      offer(autotune_case->kernel, {"plain"});
+    for (const auto& work : launch.cases) {
+      offer(work->kernel, work->variant_names());
+      offer(work->kernel, {"plain"});
     }
   }
   for (const auto& [kernel, variant] : requests) {

@@ -39,6 +39,14 @@ struct Tuning {
   // Kernel name (or "all") to the variant to use where that variant can serve. "conv" stands for
   // all three passes, and the `key()` of a convolution or a product for that one shape.
   std::map<std::string, std::string> variants;
+
+  // What is asked for under the first of these names that has a request; empty if none has.
+  std::string request(std::initializer_list<std::string> names) const {
+    for (const std::string& name : names) {
+      if (variants.contains(name)) return variants.at(name);
+    }
+    return {};
+  }
 };
 
 // A point in a stream's work.

@@ -11,6 +11,9 @@
 
 namespace ddpm {
 
+// What a tool that hears launches has counted, by name.
+using LaunchCounters = std::map<std::string, double>;
+
 template <class Args>
 struct Offer;  // kernels/core/products.h
 
@@ -45,7 +48,7 @@ inline std::map<std::string, std::deque<Variant<Args>>, std::less<>> registered_
 template <class Args>
 struct Kernel {
   const char* name;
-  std::array<Variant<Args>, 6> variants;  // the fastest first; "plain" last, serving everything
+  std::array<Variant<Args>, 8> variants;  // the fastest first; "plain" last, serving everything
 
   // This kernel, with one more variant ahead of the others.
   constexpr Kernel preferring(const Variant<Args>& first) const {
@@ -69,21 +72,29 @@ struct Kernel {
     return found;
   }
 
-  // The variant that the device's tuning asks for if it can run, or else the first that can.
-  const Variant<Args>& choose(const Device& device, const Args& args) const {
-    const auto& wanted = device.tuning.variants;
-    const auto request = wanted.contains(name) ? wanted.find(name) : wanted.find("all");
-    const std::vector<const Variant<Args>*> able = serving(device, args);
-    if (able.empty()) throw Error(std::string(name) + ": no variant serves these shapes");
-    const Variant<Args>* chosen = able[0];
-    for (const Variant<Args>* variant : able) {
-      if (request != wanted.end() && request->second == variant->name) chosen = variant;
+  bool is_registered(const std::string& variant) const {
+    for (const Variant<Args>& own : variants) {
+      if (own.exists() && variant == own.name) return false;
     }
-    return *chosen;
+    return true;
   }
 
-  void operator()(Device& device, const Args& args) const {
-    const Variant<Args>& variant = choose(device, args);
+  // Among those that can run: the one that the device's tuning asks for, else the one that was
+  // timed as the fastest, else the first.
+  const Variant<Args>& choose(const Device& device, const Args& args,
+                              const std::string& fastest = {}) const {
+    const std::vector<const Variant<Args>*> able = serving(device, args);
+    if (able.empty()) throw Error(std::string(name) + ": no variant serves these shapes");
+    for (const std::string& wanted : {device.tuning.request({name, "all"}), fastest}) {
+      for (const Variant<Args>* variant : able) {
+        if (wanted == variant->name) return *variant;
+      }
+    }
+    return *able[0];
+  }
+
+  void operator()(Device& device, const Args& args, const std::string& fastest = {}) const {
+    const Variant<Args>& variant = choose(device, args, fastest);
     if (variant.run == nullptr) throw Error(std::string(name) + ": launch it through its op");
     variant.run(device, args);
   }
@@ -91,7 +102,7 @@ struct Kernel {
 
 // Gives one of the library's kernels another variant, for the whole process. Call it before
 // anything is recorded. The variant runs where the tuning asks for it, and for a convolution, a
-// product or attention on a GPU, wherever it passes its check and is the fastest.
+// product, attention or GroupNorm on a GPU, wherever it passes its check and is the fastest.
 template <class Args>
 void register_variant(const Kernel<Args>& kernel, const Variant<Args>& variant) {
   const std::string name = variant.name != nullptr ? variant.name : "";

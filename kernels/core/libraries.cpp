@@ -1,153 +1,91 @@
 #include "kernels/core/libraries.h"
 
+#include <algorithm>
+
+#include "kernels/core/check.h"
+#include "kernels/products/cases.h"
 #include "kernels/products/problems.h"
 
 namespace ddpm {
-namespace {
 
-// For a variant that has only `run`.
-template <class Args>
-class UnplannedRun final : public Plan<typename Args::Operands> {
- public:
-  UnplannedRun(Device& device, const Variant<Args>& variant, const Args& call)
-      : device_(device), variant_(variant), call_(call) {}
-
-  size_t workspace_bytes() const override { return 0; }
-  void run(const typename Args::Operands& operands) const override {
-    variant_.run(device_, {call_.problem, operands});
+Choice<Workspace> Libraries::choose(Case work, const std::string& request,
+                                    const std::string& note) {
+  std::string key = setting(work.kernel.starts_with("conv_")) + work.shapes + note;
+  const auto is_asked_for = [&](const CaseVariant& variant) {
+    return request == variant.name || (request == "plain" && variant.is_library);
+  };
+  const auto asked = std::ranges::find_if(work.variants, is_asked_for);
+  if (asked != work.variants.end() && work.variants.size() > 1) {
+    key += " as " + asked->name;
+    if (asked->is_registered)
+      work.workspace_limit = SIZE_MAX;  // its plan is known to the check of memory
+    work = work.narrowed_to(*asked);
+  } else {
+    std::erase_if(work.variants, [](const CaseVariant& variant) { return !variant.competes; });
+  }
+  const CaseVariant& first = work.variants.at(0);
+  if (!autotuner_ || (work.variants.size() == 1 && first.is_trusted)) {
+    // Of attention's variants, the plain one stores its scores.
+    return {assumes_most_memory && work.find("plain") != nullptr ? "plain" : first.name};
   }
 
- private:
-  Device& device_;
-  Variant<Args> variant_;
-  Args call_;
-};
+  std::string known_as = key;
+  for (const CaseVariant& variant : work.variants) known_as += " " + variant.name;
+  if (measured_.contains(known_as)) return measured_.at(known_as);
+  const Row row = autotuner_->choose(work, key);
+  // Only a product's plan can run on other operands. Another would keep its trial's memory alive.
+  const bool is_product = work.kernel.starts_with("conv_") || work.kernel == kernels::matmul.name;
+  return measured_[known_as] = {row.variant, row.uses_dependent_launch,
+                                is_product ? row.plan : nullptr};
+}
 
-// "plain", and the name of any library, ask for whichever library serves the shape.
 template <class Args>
-const Variant<Args>* forced_variant(const Kernel<Args>& kernel, const std::string& request,
-                                    const std::vector<const Variant<Args>*>& serving) {
-  bool wants_library = request == "plain";
+Choice<typename Args::Operands> Libraries::choose_plan(
+    const Args& call, std::map<std::string, PlanPointer<typename Args::Operands>>& plans) {
+  const Case work = case_of(device_, call.problem);
+  const Kernel<Args>& kernel = kernel_of(call.problem);
+  std::string request = device_.tuning.request(
+      {work.shapes, work.kernel, std::is_same_v<Args, ConvCall> ? "conv" : "all", "all"});
+  // The name of any library asks for whichever library serves the shape.
   for (const Variant<Args>& own : kernel.variants) {
-    wants_library |= own.is_library && request == own.name;
+    if (own.is_library && request == own.name) request = "plain";
   }
-  for (const Variant<Args>* variant : serving) {
-    if (request == variant->name || (wants_library && variant->is_library)) return variant;
+  const Choice<Workspace> choice = choose(work, request);
+  if (choice.plan) {
+    const auto& tried = dynamic_cast<const PlanOnTrial<typename Args::Operands>&>(*choice.plan);
+    return {choice.variant, choice.uses_dependent_launch, tried.plan};
   }
-  return nullptr;
-}
-
-template <class Args>
-std::string variant_of(const std::string& candidate,
-                       const std::vector<const Variant<Args>*>& serving) {
-  std::string first_word = candidate.substr(0, candidate.find(' '));
-  std::string library;
-  for (const Variant<Args>* variant : serving) {
-    if (first_word == variant->name) return first_word;
-    if (variant->is_library) library = variant->name;
+  const std::string known_as =
+      fmt::format("{} as {} on {}", work.shapes, choice.variant, device_.threads);
+  for (const Variant<Args>* variant : kernel.serving(device_, call)) {
+    if (plans.contains(known_as) || choice.variant != variant->name) continue;
+    const auto plan = candidates_of(device_, *variant, call).at(0).list().at(0).build();
+    plans[known_as] = plan;
   }
-  return library;
-}
-
-}  // namespace
-
-std::string requested_variant(const Tuning& tuning, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (tuning.variants.contains(name)) return tuning.variants.at(name);
-  }
-  return {};
-}
-
-template <class Args>
-Candidates<typename Args::Operands> candidates_of(Device& device, const Variant<Args>& variant,
-                                                  const Args& call) {
-  if (variant.offer == nullptr) {
-    PlanPointer<typename Args::Operands> plan =
-        std::make_shared<UnplannedRun<Args>>(device, variant, call);
-    return Offer<Args>::of({{variant.name, [plan] { return plan; }}}).groups;
-  }
-  auto groups = variant.offer(device, call).groups;
-  if (variant.is_library) return groups;
-  for (auto& group : groups) {
-    group.list = [list = group.list, prefix = std::string(variant.name) + " "] {
-      auto named = list();
-      for (auto& candidate : named) candidate.name.insert(0, prefix);
-      return named;
-    };
-  }
-  return groups;
-}
-template Candidates<ConvOperands> candidates_of(Device&, const Variant<ConvCall>&, const ConvCall&);
-template Candidates<MatmulOperands> candidates_of(Device&, const Variant<MatmulCall>&,
-                                                  const MatmulCall&);
-
-template <class Problem, class Operands>
-Choice<Operands> Libraries::choose(const Problem& problem,
-                                   std::map<std::string, Choice<Operands>>& known) {
-  constexpr bool kIsConvolution = std::is_same_v<Problem, ConvProblem>;
-  check_problem(problem);
-  const auto& kernel = kernel_of(problem);
-  const Call<Problem, Operands> call = {problem};
-  auto serving = kernel.serving(device_, call);
-  const std::string request = requested_variant(
-      device_.tuning, {problem.key(), kernel.name, kIsConvolution ? "conv" : "all", "all"});
-  std::string key = setting(kIsConvolution) + problem.key(), newcomers;
-  if (const auto* forced = forced_variant(kernel, request, serving); forced && serving.size() > 1) {
-    serving = {forced};
-    key += fmt::format(" as {}", forced->name);
-  }
-  for (const auto& added : detail::registered_variants<Call<Problem, Operands>>[kernel.name]) {
-    if (std::ranges::count(serving, &added) > 0) newcomers += fmt::format(" with {}", added.name);
-  }
-  const std::string known_as = fmt::format("{}{} on {}", key, newcomers, device_.threads);
-  if (known.contains(known_as)) return known.at(known_as);
-
-  if (!chooser_) {
-    const auto listed = candidates_of(device_, *serving[0], call).at(0).list();
-    return known[known_as] = {serving[0]->name, listed.at(0).build()};
-  }
-  // A library's last resorts follow its own groups, so that no other variant hides them.
-  std::stable_partition(serving.begin(), serving.end(),
-                        [](const auto* variant) { return variant->is_library; });
-  Candidates<Operands> candidates;
-  for (const auto* variant : serving) {
-    std::ranges::move(candidates_of(device_, *variant, call), std::back_inserter(candidates));
-  }
-  PlanTrial trial(device_);
-  const NamedPlan<Operands> best =
-      chooser_->choose<Operands>({key, std::move(candidates), trial.prepare(problem),
-                                  [&](const auto& run) { return trial.judge(run); }, newcomers});
-  return known[known_as] = {variant_of(best.name, serving), best.plan};
+  return {choice.variant, false, plans.at(known_as)};
 }
 
 Choice<ConvOperands> Libraries::choose(const ConvProblem& problem) {
-  return choose(problem, convolutions_);
+  return choose_plan(ConvCall{problem}, convolutions_);
 }
 
 Choice<MatmulOperands> Libraries::choose(const MatmulProblem& problem) {
-  return choose(problem, products_);
+  return choose_plan(MatmulCall{problem}, products_);
 }
 
-std::string Libraries::choose_by_name(const std::string& problem,
-                                      const std::function<PlanRequest<NoOperands>()>& request) {
-  const std::string key = setting(/*is_convolution=*/false) + problem;
-  if (others_.contains(key)) return others_.at(key);
-  PlanRequest<NoOperands> keyed = request();
-  keyed.key = key;
-  return others_[key] = chooser_.value().choose(keyed).name;
+std::vector<Row> Libraries::measure(const Case& work, MeasureOptions options) {
+  if (autotuner_) options.notes = &autotuner_->notes();
+  return ddpm::measure(device_, work, options);
 }
 
 void Libraries::prefer(const PlanChoices& choices) {
-  if (!chooser_) return;
+  if (!autotuner_) return;
   for (const auto& [key, choice] : choices) {
-    const auto current = chooser_->choices().find(key);
-    if (current == chooser_->choices().end() || current->second == choice) continue;
+    const auto current = autotuner_->choices().find(key);
     // A plan may be made of others, so all are made again. Their choices stay.
-    convolutions_.clear();
-    products_.clear();
-    others_.clear();
+    if (current != autotuner_->choices().end() && current->second != choice) measured_.clear();
   }
-  chooser_->prefer(choices);
+  autotuner_->prefer(choices);
 }
 
 Candidates<ConvOperands> Libraries::vendor_candidates(const ConvProblem& /*problem*/) {

@@ -3,6 +3,7 @@
 #include "kernels/cuda/cublas_faults.h"
 #include "kernels/cuda/cublas_matmul.h"
 #include "kernels/cuda/cudnn_convolution.h"
+#include "kernels/cuda/status.h"
 
 namespace ddpm::cuda {
 namespace {
@@ -10,7 +11,11 @@ namespace {
 class CudaLibraries final : public Libraries {
  public:
   CudaLibraries(Device& device, std::string card) : Libraries(device), card_(std::move(card)) {
-    chooser_.emplace(device, ChoiceCache(ChoiceCache::default_folder()));
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver), "name its driver");
+    autotuner_.emplace(device, ChoiceCache(ChoiceCache::default_folder()),
+                       fmt::format("{}, driver {}, cuDNN {}, cuBLASLt {}", card_, driver,
+                                   cudnnGetVersion(), cublasLtGetVersion()));
   }
 
   Candidates<ConvOperands> vendor_candidates(const ConvProblem& problem) override {

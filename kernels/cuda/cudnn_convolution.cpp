@@ -33,15 +33,6 @@ class CudnnPlan final : public ConvPlan {
       : search_(std::move(search)), plan_(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     plan_.set_part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).finalize("build a plan");
     workspace_bytes_ = plan_.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
-
-    // Some engines first copy the operands to another layout. For large images in fp32 the only
-    // alternative is a naive loop, so there the limit grows to fit such a copy.
-    const ConvElements elements = count_elements(search_.problem);
-    const size_t operand_bytes =
-        (elements.first + elements.second + elements.result) * size_of(search_.problem.type);
-    const size_t limit = greater<size_t>(256 << 20, operand_bytes + (16 << 20));
-    DDPM_REQUIRE(workspace_bytes_ <= limit, "cuDNN's plan needs {} MiB of workspace",
-                 workspace_bytes_ >> 20);
   }
 
   size_t workspace_bytes() const override { return workspace_bytes_; }

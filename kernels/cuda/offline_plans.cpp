@@ -17,15 +17,26 @@ Candidates<ConvOperands> offline_candidates(const ConvProblem& problem, Precisio
   return cuda::cudnn_candidates(problem, precision, {.device_properties = properties});
 }
 
+std::optional<OfflinePlan> try_to_build(const Candidate<ConvOperands>& candidate) {
+  try {
+    return OfflinePlan{candidate.name, candidate.build()->workspace_bytes()};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision precision,
-                                          const std::string& device_properties_json) {
+                                          const std::string& device_properties_json,
+                                          size_t workspace_limit) {
   std::vector<OfflinePlan> plans;
-  try_candidates(offline_candidates(problem, precision, device_properties_json),
-                 [&](const std::string& name, const PlanPointer<ConvOperands>& plan) {
-                   plans.push_back({name, plan->workspace_bytes()});
-                   return true;
+  each_candidate(offline_candidates(problem, precision, device_properties_json),
+                 [&](const auto& candidate) {
+                   const std::optional<OfflinePlan> plan = try_to_build(candidate);
+                   if (!plan || plan->workspace_bytes > workspace_limit) return Tried::fails;
+                   plans.push_back(*plan);
+                   return Tried::counts;
                  });
   return plans;
 }
@@ -33,10 +44,9 @@ std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision 
 std::optional<OfflinePlan> rebuild_cudnn_plan(const ConvProblem& problem, Precision precision,
                                               const std::string& device_properties_json,
                                               const std::string& choice) {
-  const auto plan =
-      build_by_name(offline_candidates(problem, precision, device_properties_json), choice);
-  if (!plan) return std::nullopt;
-  return OfflinePlan{choice, plan->workspace_bytes()};
+  const auto found =
+      find_candidate(offline_candidates(problem, precision, device_properties_json), choice);
+  return found ? try_to_build(*found) : std::nullopt;
 }
 
 }  // namespace ddpm

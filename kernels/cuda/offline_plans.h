@@ -21,7 +21,8 @@ struct OfflinePlan {
 
 // The plans that would be timed on that card. With none, planning would fail there.
 std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision precision,
-                                          const std::string& device_properties_json);
+                                          const std::string& device_properties_json,
+                                          size_t workspace_limit = SIZE_MAX);
 
 inline int count_cudnn_plans(const ConvProblem& problem, Precision precision,
                              const std::string& device_properties_json) {

@@ -87,7 +87,8 @@ void attend_backward_directly(Device& device, const AttentionBackward& args) {
     };
     const HeadMatrix q = read(args.q), k = read(args.k), v = read(args.v);
     const HeadMatrix dy(shape, index, shape.channels(), args.dy);
-    HeadMatrix dq = read(nullptr), dk = dq, dv = dq;
+    HeadMatrix dq = read(nullptr), dk = dq, own_dv = dq;
+    HeadMatrix& dv = args.dv == args.dk ? dk : own_dv;
     for (int i = 0; i < shape.tokens; ++i) {
       const int64_t at = statistic_of(shape, index, i);
       for (int j = 0; j < shape.tokens; ++j) {

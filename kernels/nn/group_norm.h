@@ -109,7 +109,8 @@ int group_norm_chunks(const Device& device, const GroupNormShape& shape, bool ba
 // The variants.
 void group_norm_plain(Device& device, const GroupNorm& args);
 void group_norm_backward_plain(Device& device, const GroupNormBackward& args);
-void group_norm_tiled(Device& device, const GroupNorm& args);
-void group_norm_backward_tiled(Device& device, const GroupNormBackward& args);
+struct Tiling;
+void group_norm_tiled(Device& device, const GroupNorm& args, const Tiling& tiling);
+void group_norm_tiled(Device& device, const GroupNormBackward& args, const Tiling& tiling);
 
 }  // namespace ddpm::kernels

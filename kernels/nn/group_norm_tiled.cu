@@ -130,8 +130,8 @@ struct TiledForward : GroupNorm {
 
 }  // namespace
 
-void group_norm_tiled(Device& device, const GroupNorm& args) {
-  run_stages<TiledForward>(device, args, tile_group_norm(device, args.shape, false));
+void group_norm_tiled(Device& device, const GroupNorm& args, const Tiling& tiling) {
+  run_stages<TiledForward>(device, args, tiling);
 }
 
 }  // namespace ddpm::kernels

@@ -229,8 +229,8 @@ struct TiledBackward : GroupNormBackward {
 
 }  // namespace
 
-void group_norm_backward_tiled(Device& device, const GroupNormBackward& args) {
-  run_stages<TiledBackward>(device, args, tile_group_norm(device, args.shape, true));
+void group_norm_tiled(Device& device, const GroupNormBackward& args, const Tiling& tiling) {
+  run_stages<TiledBackward>(device, args, tiling);
 }
 
 }  // namespace ddpm::kernels

@@ -30,8 +30,6 @@ struct Tiling {
   }
 };
 
-Tiling tile_group_norm(const Device& device, const GroupNormShape& shape, bool backward);
-
 enum class Stage { whole, sum_chunks, finish_chunks };
 
 // Runs `Body<T, stage>{args, tiling}` in one launch or two.

@@ -49,6 +49,31 @@ ConvElements count_elements(const ConvProblem& problem) {
   return {y, x, w, 0};
 }
 
+double operand_bytes(const ConvProblem& problem) {
+  const auto [first, second, result, bias] = count_elements(problem);
+  return 1.0 * (first + second + (problem.residual ? 2 : 1) * result + bias) *
+         size_of(problem.type);
+}
+
+double operand_bytes(const MatmulProblem& p) {
+  const int64_t results = (p.addend ? 2 : 1) * p.batch * p.m * p.n + (p.bias ? p.n : 0);
+  return 1.0 * p.batch * (p.m + p.n) * p.k * size_of(p.input_type) +
+         1.0 * results * size_of(p.output_type);
+}
+
+// Some of cuDNN's engines first copy the operands to another layout, so there is room for that, as
+// far as a 32nd of the card goes.
+size_t workspace_budget(const Device& device, const ConvProblem& problem) {
+  if (device.memory_bytes == 0) return SIZE_MAX;
+  const auto copy = static_cast<size_t>(operand_bytes(problem)) + (16 << 20);
+  return lesser(greater<size_t>(copy, 256 << 20), device.memory_bytes / 32);
+}
+
+// Twice what cuBLASLt asks for on Hopper.
+size_t workspace_budget(const Device& device, const MatmulProblem& /*problem*/) {
+  return device.memory_bytes == 0 ? SIZE_MAX : 64 << 20;
+}
+
 void check_problem(const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   DDPM_REQUIRE(is_float(problem.type), "{}: needs f16, f32 or bf16 operands", problem.key());

@@ -6,6 +6,7 @@
 #include "kernels/cpu/winograd/winograd.h"
 #include "kernels/mma/mma.h"
 #include "kernels/products/parts.h"
+#include "kernels/products/problems.h"
 
 namespace ddpm {
 namespace {

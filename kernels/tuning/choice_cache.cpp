@@ -50,6 +50,12 @@ std::filesystem::path ChoiceCache::file_for(const std::string& key) const {
   return folder_ / fmt::format("{:016x}", std::hash<std::string>{}(key));
 }
 
+ChoiceCache ChoiceCache::beside(const std::string& name) const {
+  ChoiceCache other(folder_.empty() ? folder_ : folder_.parent_path() / name);
+  other.warned_ = true;
+  return other;
+}
+
 std::error_code ChoiceCache::write(const std::string& key, const std::string& choice) const {
   if (folder_.empty()) return std::make_error_code(std::errc::no_such_file_or_directory);
   std::error_code error;

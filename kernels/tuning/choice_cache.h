@@ -20,9 +20,11 @@ class ChoiceCache {
   // A cache that cannot be written draws one warning.
   std::string publish(const std::string& key, const std::string& choice);
   void forget(const std::string& key);
+  std::filesystem::path file_for(const std::string& key) const;
+  // Another cache in a folder beside this one's. It leaves the warning to this one.
+  ChoiceCache beside(const std::string& name) const;
 
  private:
-  std::filesystem::path file_for(const std::string& key) const;
   std::error_code write(const std::string& key, const std::string& choice) const;
 
   std::filesystem::path folder_;

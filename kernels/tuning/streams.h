@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <utility>
 
 #include "kernels/core/device.h"
 
@@ -24,6 +25,20 @@ class MainStreamScope {
  private:
   Device& device_;
   StreamId callers_stream_ = StreamId::main;
+};
+
+// In its scope, our own kernels start by programmatic dependent launch, or do not.
+class DependentLaunchScope {
+ public:
+  DependentLaunchScope(Device& device, bool is_used)
+      : device_(device), before_(std::exchange(device.uses_dependent_launch, is_used)) {}
+  ~DependentLaunchScope() { device_.uses_dependent_launch = before_; }
+  DependentLaunchScope(const DependentLaunchScope&) = delete;
+  DependentLaunchScope& operator=(const DependentLaunchScope&) = delete;
+
+ private:
+  Device& device_;
+  bool before_;
 };
 
 template <class Work>

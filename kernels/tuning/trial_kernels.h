@@ -1,5 +1,7 @@
-// The small kernels that a plan's trial needs.
+// The small kernels that a trial needs.
 #pragma once
+
+#include <vector>
 
 #include "kernels/core/device.h"
 
@@ -13,19 +15,20 @@ DDPM_BOTH float noise_at(uint32_t seed, int64_t index) {
   return static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 16))) * 0x1p-31F;
 }
 
-// Plans are timed on noise too. A GPU multiplies zeros with less power, and so at a higher clock,
-// which would make timings flatter some plans.
-void fill_with_noise(Device& device, Output values, int64_t count, uint32_t seed = 0);
+// mean + spread · noise. Kernels are timed on noise too: a GPU multiplies zeros with less power,
+// and so at a higher clock, which would make timings flatter some of them.
+void fill_with_noise(Device& device, Output values, int64_t count, uint32_t seed = 0,
+                     float spread = 1, float mean = 0);
+// The same number as the host sees it: rounded to the type.
+double stored_noise(DType type, uint32_t seed, int64_t index, float spread = 1);
 void fill_with_nan(Device& device, Output values, int64_t count);
 
-// Part p of P stands for elements p, p + P, p + 2P and so on, and for one chosen element.
-struct PartSummary {
-  int64_t sample_at;
-  float sample;
-  uint32_t finite;  // how many are
-  uint64_t digest;  // changes if any one of them does
+struct Summary {
+  int64_t finite = 0;   // how many of the values are
+  uint64_t digest = 0;  // changes if any one of them does
 };
-// Reads each part's `sample_at`, and fills in the rest.
-void summarize(Device& device, Input values, int64_t count, PartSummary* parts, int part_count);
+// These two read a large result where it lies, and wait for the device.
+Summary summarize(Device& device, Input values, int64_t count);
+std::vector<float> gather(Device& device, Input values, const std::vector<int64_t>& places);
 
 }  // namespace ddpm

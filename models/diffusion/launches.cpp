@@ -7,6 +7,7 @@
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "kernels/diffusion/noise_add.h"
+#include "models/diffusion/edge_programs.h"
 
 namespace ddpm {
 namespace {
@@ -119,31 +120,34 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
   if (with_x0) batch.x0 = Tensor::empty(shape);
   const int global_batch = options.global_batch > 0 ? options.global_batch : options.batch;
 
-  launch(kernels::noise_add, [=, own = randomness.take(kernels::kForwardStreams)](Operands& use) {
-    return kernels::NoiseAdd{
-        .batch = options.batch,
-        .height = static_cast<int>(shape[1]),
-        .width = static_cast<int>(shape[2]),
-        .channels = static_cast<int>(shape[3]),
-        .pixels = use.read_part(pixels, batch.x_t.count() * size_of(pixels.type())),
-        .labels = use.read_part(images.labels, batch.labels.bytes()).as<int32_t>(),
-        .stored_images = static_cast<uint32_t>(pixels.dim(0)),
-        .shuffled_batch = static_cast<uint32_t>(options.shuffle ? global_batch : 0),
-        .first_stored = static_cast<uint32_t>(options.first_image),
-        .flip = options.flip,
-        .label_dropout = options.label_dropout,
-        .no_label = options.no_label,
-        .table = use.read(table).as<kernels::ForwardRow>(),
-        .timesteps = static_cast<int>(table.dim(0)),
-        .given_t = use.read(timesteps.given).as<int32_t>(),
-        .key = RandomnessInternals::key(use, own),
-        .x_t = use.write(batch.x_t),
-        .target = use.write(batch.target).as<float>(),
-        .x0 = use.write(batch.x0).as<float>(),
-        .t = use.write(batch.t).as<int32_t>(),
-        .batch_labels = use.write(batch.labels).as<int32_t>(),
-        .chances = use.read(timesteps.chances).as<uint32_t>()};
-  });
+  Launch noising = make_launch(
+      kernels::noise_add, [=, own = randomness.take(kernels::kForwardStreams)](Operands& use) {
+        return kernels::NoiseAdd{
+            .batch = options.batch,
+            .height = static_cast<int>(shape[1]),
+            .width = static_cast<int>(shape[2]),
+            .channels = static_cast<int>(shape[3]),
+            .pixels = use.read_part(pixels, batch.x_t.count() * size_of(pixels.type())),
+            .labels = use.read_part(images.labels, batch.labels.bytes()).as<int32_t>(),
+            .stored_images = static_cast<uint32_t>(pixels.dim(0)),
+            .shuffled_batch = static_cast<uint32_t>(options.shuffle ? global_batch : 0),
+            .first_stored = static_cast<uint32_t>(options.first_image),
+            .flip = options.flip,
+            .label_dropout = options.label_dropout,
+            .no_label = options.no_label,
+            .table = use.read(table).as<kernels::ForwardRow>(),
+            .timesteps = static_cast<int>(table.dim(0)),
+            .given_t = use.read(timesteps.given).as<int32_t>(),
+            .key = RandomnessInternals::key(use, own),
+            .x_t = use.write(batch.x_t),
+            .target = use.write(batch.target).as<float>(),
+            .x0 = use.write(batch.x0).as<float>(),
+            .t = use.write(batch.t).as<int32_t>(),
+            .batch_labels = use.write(batch.labels).as<int32_t>(),
+            .chances = use.read(timesteps.chances).as<uint32_t>()};
+      });
+  noising.info.edge_programs = diffusion_edge_programs;
+  submit(std::move(noising));
   return batch;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/program/steady_work.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
+#include "models/diffusion/edge_programs.h"
 #include "models/diffusion/launches.h"
 #include "models/diffusion/reverse_table.h"
 
@@ -68,11 +69,13 @@ struct Sampler::State {
           use.read(mask).as<float>(),
           static_cast<uint32_t>(given_images() > 1 ? shape.values() : 0)};
     });
-    launch(kernels::next_row, [this](Operands& use) {
+    Launch next = make_launch(kernels::next_row, [this](Operands& use) {
       return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
                               RandomnessInternals::clock(use, randomness),
                               use.write(t).as<int32_t>(), use.write(row).as<int32_t>()};
     });
+    next.info.edge_programs = diffusion_edge_programs;
+    submit(std::move(next));
   }
 };
 

@@ -1,37 +1,34 @@
 // The trial of plans, and the list of cuBLAS's faults. The CPU's plans stand for sound ones: other
 // tests hold them to float64 loops.
-#include "kernels/tuning/plan_trial.h"
-
 #include <gmock/gmock.h>
 
 #include "kernels/cuda/cublas_faults.h"
+#include "kernels/products/cases.h"
 #include "tests/support/operands.h"
 
 namespace ddpm::test {
 namespace {
 
-#ifdef DDPM_WITH_CUDA
-
-class Trial : public ::testing::Test {
+class ProductCase : public ::testing::Test {
  protected:
   using Spoil = std::function<void(void* result)>;
 
+  // The verdict on the CPU's first variant, whose result is spoilt after each run.
   template <class Problem>
   Verdict judge(
       const Problem& problem, const Spoil& spoil = [](void*) {}) const {
-    PlanTrial trial(*cpu);
-    auto operands = trial.prepare(problem);
-    const auto plan = cpu->libraries().plan(problem);
-    const DeviceArray workspace = poisoned_workspace(*cpu, plan->workspace_bytes());
-    operands.workspace = workspace.data();
-    return trial.judge([&] {
-      plan->run(operands);
-      spoil(result_of(operands));
+    LaunchObserver outer;
+    outer = set_launch_observer([&](const std::string&, const auto& operands, const auto& start) {
+      start();
+      spoil(std::ranges::find(operands, true, &LaunchOperand::is_result)->address);
+      return LaunchCounters();
     });
+    const Case work = case_of(*cpu, problem);
+    const std::vector<Row> rows =
+        measure(*cpu, work.narrowed_to(work.variants[0]), {MeasureOptions::kUntimed});
+    set_launch_observer(outer);
+    return rows.at(0).verdict;
   }
-
-  static void* result_of(const ConvOperands& operands) { return operands.result; }
-  static void* result_of(const MatmulOperands& operands) { return operands.c; }
 
   // Its rows have a gap of two elements.
   static MatmulProblem product_of(DType type) {
@@ -61,7 +58,7 @@ class Trial : public ::testing::Test {
   int between(int low, int high) { return random_between(generator, low, high); }
 };
 
-TEST_F(Trial, PassesSoundConvolutionsOfEveryShape) {
+TEST_F(ProductCase, PassesSoundConvolutionsOfEveryShape) {
   for (int round = 0; round < 150; ++round) {
     const ConvShape shape = {between(1, 3), between(5, 12), between(5, 12),
                              between(1, 9), between(1, 9),  between(1, 5),
@@ -75,7 +72,7 @@ TEST_F(Trial, PassesSoundConvolutionsOfEveryShape) {
   }
 }
 
-TEST_F(Trial, PassesSoundProductsOfEveryLayout) {
+TEST_F(ProductCase, PassesSoundProductsOfEveryLayout) {
   for (int round = 0; round < 150; ++round) {
     const int m = between(1, 30), n = between(1, 30), k = between(1, 200);
     const auto layout = [&](int rows, int columns, bool transposed) {
@@ -99,7 +96,7 @@ TEST_F(Trial, PassesSoundProductsOfEveryLayout) {
   }
 }
 
-TEST_F(Trial, TellsSmallErrorsFromGrossOnes) {
+TEST_F(ProductCase, TellsSmallErrorsFromGrossOnes) {
   EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(2e-5F)).kind, Verdict::kSound);
   EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kLessAccurate);
   EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(0.04F)).kind, Verdict::kWrong);
@@ -108,7 +105,7 @@ TEST_F(Trial, TellsSmallErrorsFromGrossOnes) {
   EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kSound);
 }
 
-TEST_F(Trial, FindsOneBadElement) {
+TEST_F(ProductCase, FindsOneBadElement) {
   const auto reason = [&](int place, const std::function<void(float&)>& change) {
     const Verdict verdict = judge(
         product_of(DType::f32), [&](void* result) { change(static_cast<float*>(result)[place]); });
@@ -116,11 +113,14 @@ TEST_F(Trial, FindsOneBadElement) {
   };
   EXPECT_EQ(reason(5017, [](float& value) { value = NAN; }), "it writes 9799 numbers, not 9800");
   EXPECT_EQ(reason(98, [](float& gap) { gap = 0; }), "it writes 9801 numbers, not 9800");
-  EXPECT_THAT(reason(9997, [](float& last) { last += 1; }), ::testing::HasSubstr("one element's"));
+  EXPECT_THAT(reason(9997, [](float& last) { last += 1; }),
+              ::testing::HasSubstr("element 9997 is"));
   float towards = INFINITY;
   EXPECT_EQ(reason(5017, [&](float& value) { value = std::nextafter(value, towards = -towards); }),
             "two runs give different bits");
 }
+
+#ifdef DDPM_WITH_CUDA
 
 TEST(CublasFaults, AreAvoidedOnlyWhereNvidiaListsThem) {
   const auto faulty = [](const cuda::CublasSetting& setting, int64_t k, DType type = DType::bf16) {
@@ -154,10 +154,6 @@ TEST(CublasFaults, SharedAndInterleavedBatchesOverlapButAttentionsDoNot) {
   EXPECT_TRUE(overlaps({24, 0}));
   EXPECT_TRUE(overlaps({24, 8}));
 }
-
-#else
-
-TEST(Trial, Works) { GTEST_SKIP() << "a build without CUDA"; }
 
 #endif
 

@@ -3,7 +3,6 @@
 
 #include <gmock/gmock.h>
 
-#include "engine/ops/attention_trial.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "tests/engine/op_check.h"
@@ -73,15 +72,29 @@ TEST_P(Attention, MergedProjectionsGiveWhatTheFourDo) {
   }
 }
 
-TEST_P(Attention, TheTrialFindsAWrongGradient) {
-  AttentionTrial trial({2, 50, 2, 8, 48, DType::f32}, /*with_backward=*/true);
-  const AttentionTrial::Passes passes = trial.prepare("plain");
-  const auto both = [&] {
-    passes.forward();
-    passes.backward();
-  };
-  EXPECT_EQ(trial.judge(both).kind, Verdict::kSound);
-  EXPECT_EQ(trial.judge(passes.forward).kind, Verdict::kWrong);
+// With as many heads as multiprocessors, each block takes several tiles of keys in turn. With
+// fewer, blocks share them out.
+TEST_P(Attention, MmaMatchesFloat64OverSeveralTilesOfKeys) {
+  const std::string variant = device->is_cuda() ? "mma" : "direct";
+  const size_t most_shared = device->shared_memory_bytes;
+  for (const auto& [tokens, width, shares_keys, shared_bytes] :
+       {std::tuple{135, 24, false, most_shared},
+        {133, 56, true, most_shared},
+        {70, 128, false, most_shared},
+        {70, 200, false, most_shared},
+        {133, 256, true, most_shared},
+        {70, 256, true, lesser<size_t>(most_shared, 99 << 10)},
+        {40, 7, true, most_shared}}) {
+    const DType type = width % 16 == 0 && has_bf16(*device) ? DType::bf16 : DType::f16;
+    const Case work =
+        attention_case({1, tokens, 1, width, (shares_keys ? 1 : 3) * width, type}, Passes::both);
+    device->shared_memory_bytes = shared_bytes;
+    device->multiprocessors = tokens == 70 ? 2 : 1;
+    for (const Row& row : measure(*device, work.narrowed_to(*work.find(variant)),
+                                  {MeasureOptions::kUntimed, true, false})) {
+      EXPECT_EQ(row.verdict.kind, Verdict::kSound) << work.shapes << ": " << row.verdict.reason;
+    }
+  }
 }
 
 DDPM_ON_EACH_DEVICE(Attention);

@@ -1,6 +1,7 @@
 // What the hot kernels may cost, by the counts of a launch observer such as the simulator's.
+#include <fmt/core.h>
+
 #include "engine/ops/launches.h"
-#include "engine/program/observer.h"
 #include "kernels/core/libraries.h"
 #include "tests/support/plans.h"
 #include "tests/support/tensors.h"
@@ -28,13 +29,10 @@ class Budget : public WithDevice {
   // With one tile and no split, whatever the chooser would take.
   template <class Args>
   LaunchCounters counts_of_tile(const Args& call, int tile) {
-    PlanTrial trial(*device);
-    const Args bound = {call.problem, trial.prepare(call.problem)};
-    std::vector<LaunchOperand> operands;
-    for (const auto& [array, count] : trial.arrays()) {
-      operands.push_back(
-          {static_cast<std::byte*>(array.data), count * size_of(array.type), array.type, true});
-    }
+    const std::unique_ptr<Trial> trial = case_of(*device, call.problem).prepare();
+    const auto plan = trial->candidates("mma").at(0).list().at(0).build();
+    const Args bound = {call.problem,
+                        dynamic_cast<const PlanOnTrial<typename Args::Operands>&>(*plan).operands};
     mma::Geometry g = mma::geometries(*device, call.problem).at(0);
     g = {g.m,
          g.n,
@@ -43,7 +41,7 @@ class Budget : public WithDevice {
          g.is_packed,
          tile > 0 ? tile : g.tile_m,
          tile > 0 ? tile : g.tile_n};
-    LaunchCounters counts = observed({"mma"}, operands, [&] { mma::run(*device, bound, g); });
+    LaunchCounters counts = observed("mma", trial->operands, [&] { mma::run(*device, bound, g); });
     device->synchronize();
     return counts;
   }
@@ -144,6 +142,7 @@ TEST_P(Budget, MmaAttentionReadsWholeSectorsWithNoBankConflict) {
 TEST_P(Budget, GroupNormBackwardTakesAtMost48InstructionsAValue) {
   DDPM_USE_PRECISION_OR_SKIP(bf16);
   device->multiprocessors = 2;
+  device->tuning.variants["all"] = "tiled";
   for (const auto& [side, channels] : {std::pair<int64_t, int64_t>{32, 128},
                                        {32, 384},
                                        {16, 256},

@@ -4,9 +4,9 @@
 #include <gmock/gmock.h>
 
 #include "engine/ops/randomness.h"
-#include "engine/program/observer.h"
 #include "kernels/nn/elementwise.h"
 #include "kernels/nn/tick.h"
+#include "kernels/tuning/observer.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
@@ -84,7 +84,7 @@ TEST_P(Lockstep, OnlyTheWrongVariantIsBlamed) {
   }
   const Agreement row = table_with(combine_too_much<1>).at(0);
   EXPECT_NEAR(row.error, 1e-3, 1e-6);
-  EXPECT_EQ(row.note, "f32[16384]");
+  EXPECT_THAT(row.note, ::testing::StartsWith("f32[16384]: its error is 0.1%: element "));
 }
 
 TEST_P(Lockstep, Bf16MayRoundAnotherWayButNoMore) {
@@ -112,24 +112,6 @@ TEST_P(Lockstep, ResultsThatAreNotFiniteOnBothSidesDoNotAgree) {
   const auto table = table_of([] { silu(Tensor::from({1, NAN, 3}, {3})); });
   EXPECT_THAT(rows_that(true, table), ElementsAre());
   EXPECT_THAT(rows_that(false, table), ElementsAre("silu/plain"));
-}
-
-TEST_P(Lockstep, AnObserverThatWasThereHearsEveryComparedLaunchAndStays) {
-  int heard = 0;
-  LaunchObserver outer;
-  outer = set_launch_observer([&](const LaunchInfo& info, const auto& operands, const auto& start) {
-    // A GPU's graph is heard too, but under no request for a variant.
-    heard += device->tuning.variants.contains("triple") ? 1 : 0;
-    if (outer) return outer(info, operands, start);
-    start();
-    return LaunchCounters{};
-  });
-  table_with(combine_rightly);
-  EXPECT_EQ(heard, 2);
-  device->tuning.variants["triple"] = "plain";
-  silu(Tensor::zeros({1}));
-  EXPECT_EQ(heard, 3);
-  set_launch_observer(outer);
 }
 
 DDPM_ON_EACH_DEVICE(Lockstep);

@@ -1,6 +1,8 @@
 // Checks a function of tensors, forward and backward, against its float64 counterpart.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <functional>
 #include <set>
@@ -8,7 +10,7 @@
 #include <vector>
 
 #include "engine/ops.h"
-#include "engine/program/autotune_case.h"
+#include "kernels/tuning/case.h"
 #include "tests/engine/reference.h"
 #include "tests/support/tensors.h"
 
@@ -91,14 +93,16 @@ inline Tensor draw(const Operand& operand, DType type, unsigned seed) {
 }
 
 // Requests that between them reach every variant of every launch. No variant is called "fastest",
-// so that takes each kernel's first. "plain" also reaches the libraries.
+// so that takes what the device chooses. "plain" also reaches the libraries.
 inline std::set<std::string> variants_launched_by(const std::function<void()>& work) {
   std::set<std::string> names = {"fastest", "plain"};
   for (const LaunchInfo& launch : Program(work).launches()) {
-    for (size_t i = 1; i < launch.variants.size(); ++i) names.insert(launch.variants[i]);
-    for (const auto& autotune_case : launch.autotune_cases) {
-      for (const std::string& name : autotune_case->variants) {
-        if (name != autotune_case->library) names.insert(name);
+    for (const std::string& name : launch.variants) {
+      if (name != launch.variant) names.insert(name);
+    }
+    for (const auto& each : launch.cases) {
+      for (const CaseVariant& variant : each->variants) {
+        if (!variant.is_library) names.insert(variant.name);
       }
     }
   }

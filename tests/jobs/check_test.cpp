@@ -7,8 +7,9 @@
 #include <set>
 
 #include "apps/jobs/check_steps.h"
-#include "engine/program/observer.h"
 #include "engine/storage.h"
+#include "kernels/tuning/observer.h"
+#include "models/diffusion/edge_programs.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 
@@ -36,14 +37,14 @@ class Saboteur {
  public:
   Saboteur(const std::string& name, const std::function<void(const LaunchOperand&)>& after)
       : outer_(set_launch_observer(
-            [=, this](const LaunchInfo& info, const auto& operands, const auto& start) {
+            [=, this](const std::string& kernel, const auto& operands, const auto& start) {
               LaunchCounters counters;
               if (outer_) {
-                counters = outer_(info, operands, start);
+                counters = outer_(kernel, operands, start);
               } else {
                 start();
               }
-              if (info.name == name)
+              if (kernel == name)
                 after(*std::ranges::find(operands, true, &LaunchOperand::is_written));
               return counters;
             })) {}
@@ -72,7 +73,8 @@ class DeviceCheck : public WithDevice {
   static std::set<std::string> failed(const std::vector<Agreement>& table) {
     std::set<std::string> rows;
     for (const Agreement& row : table) {
-      if (!row.holds()) rows.insert(row.name + " " + row.variant);
+      if (!row.holds())
+        rows.insert(row.name + " " + row.variant + (row.note.empty() ? "" : ": " + row.note));
     }
     return rows;
   }
@@ -103,6 +105,7 @@ TEST_P(DeviceCheck, WholeStepsFailWhenALaunchIsSpoilt) {
     const DeviceScope scope(open_reference(Precision::fp32, 1));
     return steps.replayed();
   }();
+  steps.replayed();  // so that no trial is spoilt
   const auto failed_when_spoiling = [&](const std::string& name, int times) {
     const Saboteur saboteur(name, [&](const LaunchOperand& result) {
       if (times-- > 0) device->zero(result.address, result.bytes / 8 * 4);
@@ -131,6 +134,20 @@ TEST_P(DeviceCheck, AnErrorBecomesARowAndTheRestStillRuns) {
 }
 
 DDPM_ON_EACH_DEVICE(DeviceCheck);
+
+TEST(EdgePrograms, LaunchEveryKernelThatHasNoEdgeCases) {
+  const DeviceScope scope(open_device({.name = "cpu"}));
+  current_device()->tuning.for_gpu = true;
+  std::set<std::string> untried = declared_kernels();
+  for (const auto source : {edge_programs, diffusion_edge_programs}) {
+    for (const EdgeProgram& edge : source()) {
+      for (const LaunchInfo& launch : edge.make()->launches()) {
+        if (std::ranges::count(edge.kernels, launch.name) > 0) untried.erase(launch.name);
+      }
+    }
+  }
+  EXPECT_THAT(untried, ::testing::ElementsAre("attention", "attention_backward", "matmul"));
+}
 
 TEST(CheckOfAGpu, LeavesOutNoKernel) {
   const DeviceScope scope(open_device({.name = "cpu"}));

@@ -36,7 +36,7 @@ int shared_card_count() {
 double Counts::milliseconds() const {
   constexpr double kLaunchSeconds = 2e-6, kSchedulers = 4;
   const double issue_rate = kSchedulers * card().multiprocessors * card().clock_hertz;
-  return 1e3 * (kLaunchSeconds * (early_starts > 0 ? 0.75 : 1) +
+  return 1e3 * (kLaunchSeconds * (early_starts > 0 ? 0.9999 : 1) +
                 (warp_instructions + shared_conflicts) / issue_rate +
                 32 * global_sectors / card().bytes_per_second + flops / card().tensor_flops);
 }

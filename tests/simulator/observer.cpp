@@ -1,15 +1,15 @@
 // The simulator's only tie to the product: it hears each launch's operands, and returns its counts.
-#include "engine/program/observer.h"
+#include "kernels/tuning/observer.h"
 
 #include "tests/simulator/runtime/call.h"
 
 namespace simulator {
 namespace {
 
-ddpm::LaunchCounters observe(const ddpm::LaunchInfo& launch,
+ddpm::LaunchCounters observe(const std::string& kernel,
                              const std::vector<ddpm::LaunchOperand>& operands,
                              const std::function<void()>& start) {
-  Declaration declared = {launch.name, {}};
+  Declaration declared = {kernel, {}};
   for (const ddpm::LaunchOperand& operand : operands) {
     const uint64_t begin = address_of(operand.address);
     declared.operands.push_back(

@@ -3,9 +3,15 @@
 
 #include "kernels/core/libraries.h"
 #include "kernels/mma/geometry.h"
+#include "kernels/products/cases.h"
+#include "kernels/products/problems.h"
+#include "kernels/tuning/candidates.h"
 #include "tests/support/devices.h"
 
 namespace ddpm::test {
+
+template <class Operands>
+using NamedPlan = std::pair<std::string, PlanPointer<Operands>>;
 
 // The types that the device multiplies.
 inline std::vector<DType> float_types_of(const Device& device) {
@@ -25,9 +31,9 @@ std::vector<NamedPlan<typename Args::Operands>> plans_of_each_variant(Device& de
       device.tuning.variants.clear();
       continue;
     }
-    try_candidates(candidates_of(device, *variant, call), [&](const auto& name, const auto& plan) {
-      plans.push_back({name, plan});
-      return true;
+    each_candidate(candidates_of(device, *variant, call), [&](const auto& candidate) {
+      plans.push_back({candidate.name, candidate.build()});
+      return Tried::counts;
     });
   }
   return plans;

@@ -19,6 +19,7 @@ struct Graph {
   };
   std::vector<Node> nodes;
   int device = 0;
+  bool is_uploaded = false;
 };
 
 struct Capture {
@@ -255,8 +256,9 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph,
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t handle) {
   const Call call;
   Stream& stream = stream_of(handle);
-  const Graph& graph = *object_of<Graph>(instance);
+  Graph& graph = *object_of<Graph>(instance);
   require(!stream.capture, "illegal during capture: cudaGraphLaunch");
+  if (!std::exchange(graph.is_uploaded, true)) stream.moment.picoseconds += 100'000'000;
   std::vector<Moment> ends;
   for (const Graph::Node& node : graph.nodes) {
     Moment moment = stream.moment;

@@ -1,18 +1,14 @@
-#include "engine/program/observer.h"
+#include "engine/program/bound_launch.h"
 
-#include <utility>
+#include "engine/storage.h"
+#include "kernels/tuning/streams.h"
 
 namespace ddpm {
 namespace {
 
-LaunchObserver& launch_observer() {
-  static LaunchObserver observer;
-  return observer;
-}
-
 class NotedOperands : public Operands {
  public:
-  using AddressOf = std::function<std::pair<std::byte*, bool>(const Tensor&)>;
+  using AddressOf = BoundLaunch::AddressOf;
   NotedOperands(const AddressOf& address_of, std::vector<LaunchOperand>& noted)
       : address_of_(address_of), noted_(noted) {}
 
@@ -32,24 +28,20 @@ class NotedOperands : public Operands {
 
 }  // namespace
 
-LaunchObserver set_launch_observer(LaunchObserver observer) {
-  return std::exchange(launch_observer(), std::move(observer));
-}
-
-LaunchCounters observed(const LaunchInfo& info, const std::vector<LaunchOperand>& operands,
-                        const std::function<void()>& start) {
-  if (launch_observer()) return launch_observer()(info, operands, start);
-  start();
-  return {};
-}
-
-BoundLaunch::BoundLaunch(const Launch& launch, const NotedOperands::AddressOf& address_of) {
+BoundLaunch::BoundLaunch(const Launch& launch, const AddressOf& address_of) {
   NotedOperands addresses(address_of, operands);
   work = launch.bind(addresses);
 }
 
+BoundLaunch::BoundLaunch(const Launch& launch)
+    : BoundLaunch(launch, [](const Tensor& tensor) {
+        return std::pair{TensorInternals::address(tensor), false};
+      }) {}
+
 void BoundLaunch::start(Device& device, LaunchInfo& info) const {
-  info.counters = observed(info, operands, [&] { work(device); });
+  const DependentLaunchScope scope(device,
+                                   info.uses_dependent_launch || device.uses_dependent_launch);
+  info.counters = observed(info.name, operands, [&] { work(device); });
 }
 
 }  // namespace ddpm
