@@ -6,6 +6,7 @@
 #include "kernels/cpu/winograd/winograd.h"
 #include "kernels/mma/mma.h"
 #include "kernels/products/parts.h"
+#include "kernels/products/patches.h"
 #include "kernels/products/problems.h"
 
 namespace ddpm {
@@ -54,6 +55,12 @@ constexpr Variant<Args> kPartsVariant = {
         },
     .is_library = true};
 
+constexpr Variant<ConvCall> kPatchesVariant = {
+    .name = "patches", .serves = patches_serve, .offer = [](Device& device, const ConvCall& call) {
+      return Offer<ConvCall>::of(
+          {{"", [&device, call] { return plan_with_patches(device, call.problem); }}});
+    }};
+
 constexpr Variant<ConvCall> kWinogradVariant = {
     .name = "winograd",
     .serves =
@@ -99,8 +106,8 @@ constexpr Variant<MatmulCall> kBlasVariant = {
 
 constexpr Kernel<ConvCall> convolution_pass(const char* name) {
   return {name,
-          {{vendor_variant<ConvCall>("cudnn"), kMmaVariant<ConvCall>, kWinogradVariant,
-            kIm2colVariant, kPartsVariant<ConvCall>}}};
+          {{kPatchesVariant, vendor_variant<ConvCall>("cudnn"), kMmaVariant<ConvCall>,
+            kWinogradVariant, kIm2colVariant, kPartsVariant<ConvCall>}}};
 }
 
 }  // namespace

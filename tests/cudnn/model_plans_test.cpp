@@ -19,6 +19,7 @@ std::map<std::string, ConvProblem> convolutions_of_preset(const std::string& nam
                                                           Precision precision) {
   const auto planner = std::make_shared<PlanningDevice>();
   planner->precision = precision;
+  planner->tuning.variants["conv"] = "cudnn";
   const DeviceScope scope(planner);
   const Preset preset = find_preset(name).value();
   const Model model(preset.spec);

@@ -192,7 +192,7 @@ TEST_F(SimulatedTest, BenchKernelsGivesCountsInPlaceOfTimes) {
     }
   }
   EXPECT_THAT(rows, ::testing::ElementsAre("attention/mma", "attention/plain", "conv_forward/cudnn",
-                                           "conv_forward/mma"));
+                                           "conv_forward/mma", "conv_forward/patches"));
 }
 
 TEST_F(SimulatedTest, TheExampleOfAnOutsideVariantIsCheckedAndRunsInTheStep) {

@@ -1,0 +1,54 @@
+// The variant "patches": a convolution to or from a few channels, such as an image's three, as a
+// plain matrix product.
+//
+// Tensor cores take 16 terms at a time, and three channels fill them badly. But with so few, the
+// matrix of patches is small enough to store: 27 columns for each pixel, padded to 32. Call the map
+// with the few channels thin, and the other one wide.
+//
+//   thin → wide        wide = patches of thin · w
+//   wide → thin        terms = wide · w, a column for each tap and channel, which each pixel then
+//                      collects from its neighbours
+//   weight gradient    dw = wideᵀ · patches of thin
+#pragma once
+
+#include "kernels/core/products.h"
+
+namespace ddpm {
+
+bool patches_serve(const Device& device, const ConvCall& call);
+PlanPointer<ConvOperands> plan_with_patches(Device& device, const ConvProblem& problem);
+
+// Which pixel of the thin map meets which of the wide one.
+struct ThinConv {
+  int batch, kernel, padding;
+  int thin_height, thin_width, thin_channels;
+  int wide_height, wide_width, wide_channels;
+  bool has_thin_input;
+  DType type;
+
+  DDPM_BOTH int taps() const { return kernel * kernel; }
+  DDPM_BOTH int columns() const { return taps() * thin_channels; }
+  DDPM_BOTH int padded_columns() const { return round_up(columns(), 8); }
+  DDPM_BOTH int wide_pixels() const { return batch * wide_height * wide_width; }
+  // From a wide pixel to the thin one that meets it under this row or column of the filter.
+  DDPM_BOTH int reach(int tap) const { return has_thin_input ? tap - padding : padding - tap; }
+  // Columns are in the order that the filter has them.
+  DDPM_BOTH int column_of(int tap, int channel) const {
+    return has_thin_input ? tap * thin_channels + channel : channel * taps() + tap;
+  }
+  DDPM_BOTH int weight_at(int wide_channel, int column) const {
+    return has_thin_input ? wide_channel * columns() + column
+                          : column * wide_channels + wide_channel;
+  }
+};
+
+// patches[wide pixel, padded column]. With `w`, also padded_w[wide channel, padded column].
+void make_patches(Device& device, const ThinConv& conv, const void* thin, void* patches,
+                  const void* w, void* padded_w);
+// thin = Σ terms[wide pixel, padded column] + bias + residual
+void collect_terms(Device& device, const ThinConv& conv, const float* terms, const void* bias,
+                   const void* residual, void* thin);
+// From padded_dw[wide channel, padded column] to the filter's layout and type.
+void unpad_filter(Device& device, const ThinConv& conv, const float* padded_dw, void* dw);
+
+}  // namespace ddpm
