@@ -2,6 +2,7 @@
 
 #include "engine/adam.h"
 #include "engine/ops.h"
+#include "engine/ops/merged_attention.h"
 #include "engine/optim/step_log.h"
 #include "engine/program/launch_case.h"
 
@@ -12,6 +13,11 @@ namespace {
 class Noise {
  public:
   Tensor weight(const Shape& shape) { return Tensor::randn(shape, ++seed_).requires_grad(); }
+  std::vector<float> values(const Shape& shape, float deviation) {
+    std::vector<float> all = weight(shape).to_vector();
+    for (float& value : all) value *= deviation;
+    return all;
+  }
   Tensor activation(const Shape& shape) {
     return cast(weight(shape), current_device()->activation_type());
   }
@@ -104,6 +110,19 @@ void attend(Noise& noise, bool is_ragged, bool is_fused) {
                 /*heads=*/2));
 }
 
+// The second backward pass adds to the first one's gradients.
+void merged_head(Noise& noise, bool is_ragged) {
+  const int64_t channels = width_near(40, is_ragged), width = 16;
+  const auto small = [&](const Shape& shape) {
+    return Tensor::from(noise.values(shape, 0.2F), shape).requires_grad();
+  };
+  const AttentionWeights weights = {small({3 * width, channels}), small({3 * width}),
+                                    small({channels, width}), small({channels})};
+  const Tensor x = noise.activation({1, 9, channels}).detach();
+  const MergedProjections merged = merge_projections({weights}, x.type())[0];
+  for (int pass = 0; pass < 2; ++pass) noise.backward(merged_attention(x, merged, {}));
+}
+
 // The rates are large, so that an update is a good part of its weight.
 void optimiser(Noise& noise, bool is_ragged, bool has_every_part) {
   Parameters parameters;
@@ -157,6 +176,7 @@ std::vector<EdgeProgram> edge_programs() {
     add({"strided_copy", "upsample", "downsample"}, sized(rearrangements));
     add({"lookup", "lookup_backward", "sinusoidal"}, sized(embeddings));
     add({"softmax", "softmax_backward", "regroup_heads"}, sized(attend, false));
+    add({"affine_products"}, sized(merged_head));
     add({"row_dots"}, sized(attend, true));
     add({"grad_squares", "adam_prepare", "adam_ema", "log_step", "tick"}, sized(optimiser, false));
     add({"adam_prepare", "adam_ema", "muon_momentum", "muon_stack", "muon_unstack", "log_step"},

@@ -113,28 +113,4 @@ Tensor attention(const Tensor& qkv, int heads) {
   });
 }
 
-Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
-                        const Tensor& out_weight, const Tensor& out_bias, const Tensor& residual) {
-  const NoGrad no_grad;
-  const int64_t channels = x.dim(-1), width = qkv_weight.dim(0) / 3;
-  const auto weight = [&](int which) {
-    return Matrix{qkv_weight, {channels}, which * width * channels};
-  };
-  const auto bias = [&](int which) { return Matrix{qkv_bias, {width}, which * width}; };
-  const auto product = [&](const Matrix& a, const Matrix& b, int64_t rows, float alpha,
-                           const Tensor& added) {
-    Tensor c = Tensor::empty({rows, channels});
-    launch_product({rows, channels, width, a, b, Matrix{c, {channels}}, 1, alpha, added});
-    return c;
-  };
-  const auto vector = [&](const Tensor& row) { return row.view(0, {channels}); };
-  // The keys' bias adds the same to all of a row's scores, and p's rows add up to 1.
-  const auto rescale = static_cast<float>(std::sqrt(1.0 * channels / width));
-  const Matrix out = {out_weight, {width}};
-  const Tensor q = linear(x, product(weight(1).transposed(), weight(0), channels, rescale, {}),
-                          vector(product(bias(0), weight(1), 1, rescale, {})));
-  return linear(attend_as_chosen({q, 1, x}, false).y, product(out, weight(2), channels, 1, {}),
-                vector(product(bias(2), out.transposed(), 1, 1, out_bias)), residual);
-}
-
 }  // namespace ddpm

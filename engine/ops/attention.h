@@ -36,10 +36,4 @@ Case attention_case(const kernels::AttentionShape& shape, Passes passes);
 // By the variant that the device chooses for both passes. It leaves the autograd graph alone.
 Attended attend_as_chosen(const AttentionTensors& in, bool with_backward);
 
-// out(attention(qkv(x), 1)) + residual, without gradients, for [out, in] weights. A score is
-// x·Wqᵀ·Wk·xᵀ, and the result p·x·Wvᵀ·Woᵀ, so four projections become two and k and v are x
-// itself. Merging the weights pays only where it is done once for many steps.
-Tensor merged_attention(const Tensor& x, const Tensor& qkv_weight, const Tensor& qkv_bias,
-                        const Tensor& out_weight, const Tensor& out_bias, const Tensor& residual);
-
 }  // namespace ddpm

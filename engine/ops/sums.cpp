@@ -31,6 +31,7 @@ struct TensorSum {
   }
 
   // Gradients lie in the order of the forward pass, so a backward pass goes down the buckets.
+  bool is_in_a_bucket() const { return TensorInternals::storage(out.values)->temporary_of == 0; }
   int64_t bucket() const {
     const size_t last =
         TensorInternals::offset(out.values) / sizeof(float) + out.values.count() - 1;
@@ -50,43 +51,77 @@ Launch launch_of(const std::vector<TensorSum>& sums, StreamId stream) {
 struct HeldSums final : HeldLaunch {
   std::vector<TensorSum> sums;
 
-  std::vector<Launch> release() const override { return {launch_of(sums, StreamId::side)}; }
+  std::vector<AffineTerm> terms;
+  std::vector<Touch> touches_of_terms;
+
+  std::vector<Launch> release() const override {
+    std::vector<Launch> launches = affine_launches(terms, StreamId::side);
+    if (!sums.empty()) launches.insert(launches.begin(), launch_of(sums, StreamId::side));
+    return launches;
+  }
 
   bool has_room_for(const TensorSum& next) const {
-    const auto is_higher = [&](const TensorSum& held) { return held.bucket() > next.bucket(); };
-    return sums.size() < kernels::SumRows::kMostSums && !std::ranges::all_of(sums, is_higher);
+    int64_t lowest = INT64_MAX;
+    for (const TensorSum& held : sums) {
+      if (held.is_in_a_bucket()) lowest = std::min(lowest, held.bucket());
+    }
+    const bool starts_a_bucket =
+        next.is_in_a_bucket() && lowest != INT64_MAX && next.bucket() < lowest;
+    return sums.size() < kernels::SumRows::kMostSums && !starts_a_bucket;
   }
 };
 
 bool holds_sums_back() { return current_device()->tuning.for_gpu && active_recording() != 0; }
 
-void hold_back(const TensorSum& sum) {
-  const std::vector<Touch> touches = touches_of(launch_of({sum}, StreamId::side));
+// Those that are held, if they can take these touches too. Otherwise new ones.
+HeldSums& held_sums(const std::vector<Touch>& touches,
+                    const std::function<bool(const HeldSums&)>& can_take) {
   const auto* held = dynamic_cast<HeldSums*>(held_launch().get());
-  if (held == nullptr || !held->has_room_for(sum) || conflict(held->touches, touches)) {
+  if (held == nullptr || !can_take(*held)) {
     release_held_launch();
     held_launch() = std::make_unique<HeldSums>();
   }
-  auto& batch = dynamic_cast<HeldSums&>(*held_launch());
-  batch.sums.push_back(sum);
-  batch.touches.insert(batch.touches.end(), touches.begin(), touches.end());
+  held_launch()->touches.insert(held_launch()->touches.end(), touches.begin(), touches.end());
+  return dynamic_cast<HeldSums&>(*held_launch());
+}
+
+void hold_back(const TensorSum& sum) {
+  const std::vector<Touch> touches = touches_of(launch_of({sum}, StreamId::side));
+  const auto can_take = [&](const HeldSums& held) {
+    return held.has_room_for(sum) && !conflict(held.touches, touches);
+  };
+  held_sums(touches, can_take).sums.push_back(sum);
 }
 
 }  // namespace
 
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
                         const GradientTarget& right_half, StreamId stream) {
-  constexpr int64_t kRowsOfOneLaunch = 1024;
+  // A sum that is held back shares its launch, so it may be longer before it is worth cutting up.
+  const bool is_held = stream == StreamId::side && holds_sums_back();
   const int64_t rows = x.count() / columns;
-  if (rows > kRowsOfOneLaunch) {
+  if (rows > (is_held ? 2048 : 1024)) {
     const int parts = static_cast<int>(std::min<int64_t>(rows / 256, 256));
     const Tensor partial = Tensor::empty({parts, columns});
     submit(launch_of({{x, columns, parts, scale, GradientTarget{partial}}}, stream));
     return launch_column_sums(partial, columns, 1, out, right_half, stream);
   }
   const TensorSum sum = {x, columns, 1, scale, out, right_half};
-  if (stream == StreamId::side && holds_sums_back()) return hold_back(sum);
+  if (is_held) return hold_back(sum);
   submit(launch_of({sum}, stream));
+}
+
+void launch_after_sums(const std::vector<AffineTerm>& terms) {
+  std::vector<Touch> touches;
+  for (Launch& launch : affine_launches(terms, StreamId::side)) {
+    std::ranges::copy(touches_of(launch), std::back_inserter(touches));
+    if (!holds_sums_back()) submit(std::move(launch));
+  }
+  if (!holds_sums_back()) return;
+  HeldSums& batch = held_sums(
+      touches, [&](const HeldSums& held) { return !conflict(held.touches_of_terms, touches); });
+  batch.terms.insert(batch.terms.end(), terms.begin(), terms.end());
+  batch.touches_of_terms.insert(batch.touches_of_terms.end(), touches.begin(), touches.end());
 }
 
 void launch_part_sums(const Tensor& x, const Tensor& out) {

@@ -1,8 +1,7 @@
 // Sums of rows, and casts of weight gradients.
 #pragma once
 
-#include "engine/autograd/node.h"
-#include "engine/program.h"
+#include "engine/ops/affine.h"
 
 namespace ddpm {
 
@@ -16,6 +15,10 @@ constexpr int64_t kBucketElements = 4 << 20;
 // each bucket of the all-reduce, or sooner if another launch needs one of them.
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
                         const GradientTarget& right_half, StreamId stream);
+
+// On the side stream. They are held back with the sums, which they may read, and launched after
+// them.
+void launch_after_sums(const std::vector<AffineTerm>& terms);
 
 // out[part, c] = Σ x[part, r, c] over r, for an f32 `out` of two axes.
 void launch_part_sums(const Tensor& x, const Tensor& out);

@@ -1,7 +1,5 @@
 #include "models/unet/blocks.h"
 
-#include "engine/ops/attention.h"
-
 namespace ddpm {
 
 UNetBuilder::UNetBuilder(Parameters& into, const UNetConfig& shape, Initialisation initialisation)
@@ -70,12 +68,15 @@ AttentionBlock::AttentionBlock(UNetBuilder& b, const std::string& name, int chan
             {name + ".to_k", heads_ * head_width_},
             {name + ".to_v", heads_ * head_width_}},
            channels, b.usual),
-      out_(b.parameters, name + ".to_out.0", heads_ * head_width_, channels, b.last) {}
+      out_(b.parameters, name + ".to_out.0", heads_ * head_width_, channels, b.last),
+      merged_index_(b.single_heads.size()) {
+  if (heads_ == 1) b.single_heads.push_back({qkv_.weight, qkv_.bias, out_.weight, out_.bias});
+}
 
-Tensor AttentionBlock::operator()(const Tensor& x, bool is_sampling) const {
+Tensor AttentionBlock::operator()(const Tensor& x, const Conditioning& conditioning) const {
   const Tensor h = norm_ ? (*norm_)(x) : x;
-  if (is_sampling && heads_ == 1 && current_device()->tuning.for_gpu) {
-    return merged_attention(h, qkv_.weight, qkv_.bias, out_.weight, out_.bias, /*residual=*/x);
+  if (heads_ == 1 && !conditioning.merged.empty()) {
+    return merged_attention(h, conditioning.merged[merged_index_], /*residual=*/x);
   }
   return out_(attention(qkv_(h), heads_), /*residual=*/x);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/nn.h"
+#include "engine/ops/merged_attention.h"
 #include "models/unet/config.h"
 
 namespace ddpm {
@@ -23,6 +24,8 @@ struct UNetBuilder {
   // Each residual block's projection of the time embedding. They are all computed by one product.
   std::vector<Linear::Part> time_projections = {};
   int64_t time_columns = 0;
+  // The attention layers with one head. A GPU merges all of their projections in one launch.
+  std::vector<AttentionWeights> single_heads = {};
 
   UNetBuilder(Parameters& into, const UNetConfig& shape, Initialisation initialisation);
   GroupNorm norm(const std::string& name, int channels, int groups) const;
@@ -34,6 +37,7 @@ struct UNetBuilder {
 struct Conditioning {
   Tensor time;  // [batch, UNetBuilder::time_columns]
   Randomness randomness;
+  std::vector<MergedProjections> merged = {};  // of UNetBuilder::single_heads, or none
 };
 
 enum class Resampling { none, down, up };
@@ -61,12 +65,13 @@ class AttentionBlock {
   // Without `groups` there is no norm.
   AttentionBlock(UNetBuilder& builder, const std::string& name, int channels,
                  std::optional<int> groups);
-  Tensor operator()(const Tensor& x, bool is_sampling) const;
+  Tensor operator()(const Tensor& x, const Conditioning& conditioning) const;
 
  private:
   int head_width_, heads_;
   std::optional<GroupNorm> norm_;
   Linear qkv_, out_;
+  size_t merged_index_;
 };
 
 // Halves or doubles the map, by a convolution or by a residual block.

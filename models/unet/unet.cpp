@@ -12,13 +12,15 @@ constexpr int64_t kMostTabulatedValues = 16 << 20;  // a thousand steps of the l
 Tensor UNet::operator()(const DenoiserInput& input) const {
   config_.check_image_size(static_cast<int>(input.x.dim(1)), static_cast<int>(input.x.dim(2)));
   Conditioning conditioning = {project_time(input), input.randomness};
-  const bool is_sampling = input.has_known_timesteps();
+  if (current_device()->tuning.for_gpu) {
+    conditioning.merged = merge_projections(single_heads_, current_device()->activation_type());
+  }
   const auto apply = [&](const Layer& layer, const Joined& x, double divisor = 1) {
     const auto scaled = [&](const Tensor& y) {
       return divisor == 1 ? y : static_cast<float>(1 / divisor) * y;
     };
     const Tensor y = scaled(layer.res_block(x, conditioning));
-    return layer.attention ? scaled((*layer.attention)(y, is_sampling)) : y;
+    return layer.attention ? scaled((*layer.attention)(y, conditioning)) : y;
   };
 
   Tensor h = config_.center_input ? 2 * input.x + -1 : input.x;
@@ -77,6 +79,7 @@ UNet::UNet(UNetBuilder b)
       up_(make_up_path(b)),
       norm_out_(b.norm("conv_norm_out", config_.levels[0].width, config_.groups)),
       conv_out_(b.parameters, "conv_out", config_.levels[0].width, config_.out_channels, 3, b.last),
+      single_heads_(b.single_heads),
       time_projections_(b.parameters, b.time_projections, config_.embedding_width(), b.usual) {}
 
 std::vector<UNet::Level> UNet::make_down_path(UNetBuilder& b) {

@@ -42,6 +42,7 @@ class UNet {
   std::vector<Level> up_;
   GroupNorm norm_out_;
   Conv2d conv_out_;
+  std::vector<AttentionWeights> single_heads_;
   Linear time_projections_;
 };
 

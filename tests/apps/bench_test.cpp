@@ -13,7 +13,7 @@ TEST_F(Bench, TheCifar10StepDoesNotGrow) {
   const Json step = ddpm("bench train --model cifar10 --batch 128 --plan");
   EXPECT_EQ(step.at("parameters"), 35'746'307);
   EXPECT_LE(step.at("launches"), 440);
-  EXPECT_LE(step.at("flops"), 4.44e12);
+  EXPECT_LE(step.at("flops"), 4.35e12);
   EXPECT_LE(step.at("bytes_moved"), 18.0e9);
   EXPECT_LE(step.at("arena_bytes"), 2.21e9);
   const Json sampling = ddpm("bench sample --model cifar10 --batch 256 --plan");

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/ops/merged_attention.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "tests/engine/op_check.h"
@@ -50,25 +51,27 @@ TEST_P(Attention, MmaTakesScoresWhoseExponentialOverflowsAtAnyStep) {
   EXPECT_LT(relative_error(qkv.grad().to_vector(), expected), 1e-3);
 }
 
-TEST_P(Attention, MergedProjectionsGiveWhatTheFourDo) {
+TEST_P(Attention, MergedProjectionsAndTheirGradientsMatchTheFourInFloat64) {
   // The second has a head narrower than its channels.
-  for (const auto& [channels, width] : {std::pair<int64_t, int64_t>{24, 24}, {13, 8}}) {
-    const Tensor qkv = 0.3F * Tensor::randn({3 * width, channels}, 1);
-    const Tensor out = 0.3F * Tensor::randn({channels, width}, 2);
-    const Tensor qkv_bias = Tensor::randn({3 * width}, 3), out_bias = Tensor::randn({channels}, 4);
-    const Tensor x = Tensor::randn({2, 37, channels}, 5), residual = Tensor::randn(x.shape(), 6);
-    const std::vector<float> expected =
-        linear(attention(linear(x, qkv, qkv_bias), 1), out, out_bias, residual).to_vector();
-    const auto merged_in = [&](DType type) {
-      return merged_attention(cast(x, type), qkv, qkv_bias, out, out_bias, cast(residual, type))
-          .to_vector();
-    };
-    EXPECT_LT(relative_error(merged_in(DType::f32), expected), 5e-6);
-    for (const char* variant : {"plain", "mma", "direct"}) {
-      device->tuning.variants["attention"] = variant;
-      EXPECT_LT(relative_error(merged_in(DType::f16), expected), 2e-3) << variant;
-    }
-    device->tuning.variants.clear();
+  for (const auto& [channels, width] : {std::pair<int64_t, int64_t>{40, 40}, {13, 8}}) {
+    const auto weight = [](const Shape& shape) { return weight_of(shape, 0.2F); };
+    const Shape tokens = {2, 19, channels};
+    expect_matches_float64(
+        {{{tokens},
+          weight({3 * width, channels}),
+          weight({3 * width}),
+          weight({channels, width}),
+          weight({channels}),
+          {tokens}},
+         [](const Tensors& t) {
+           return merged_attention(
+               t[0], merge_projections({{t[1], t[2], t[3], t[4]}}, t[0].type())[0], t[5]);
+         },
+         [](const Arrays& a) {
+           return naive::add(
+               naive::linear(naive::attention(naive::linear(a[0], a[1], a[2]), 1), a[3], a[4]),
+               a[5]);
+         }});
   }
 }
 
