@@ -131,6 +131,10 @@ void optimiser(Noise& noise, bool is_ragged, bool has_every_part) {
   const Tensor tall = parameters.add("tall", {width, 12}, {Init::normal, 1});
   const Tensor kept = parameters.add("kept", {5, 7}, {Init::normal, 1}),
                bias = parameters.add("bias", {9}, {Init::normal, 1});
+  // More shapes than a GPU has stacks for, so that it pads some.
+  std::vector<Tensor> all = {wide, tall, kept, bias};
+  for (int i = 1; i <= 5; ++i)
+    all.push_back(parameters.add(std::to_string(i), {4 + i, 8 * i}, {Init::normal, 1}));
   parameters.initialize(0);
   AdamOptions options = {.learning_rate = 0.5, .beta1 = 0.6, .beta2 = 0.7, .epsilon = 0.1};
   if (has_every_part) {
@@ -145,7 +149,7 @@ void optimiser(Noise& noise, bool is_ragged, bool has_every_part) {
                .muon = MuonOptions{.learning_rate = 0.8, .except = {"kept"}}};
   }
   const Adam adam(parameters, options);
-  for (const Tensor& parameter : {wide, tall, kept, bias}) noise.backward(parameter * parameter);
+  for (const Tensor& parameter : all) noise.backward(parameter * parameter);
   adam.step();
   const Randomness randomness(0);
   StepLog().record(Tensor::from({0.5F}, {}), adam, randomness);

@@ -70,7 +70,7 @@ struct MuonStackBody : MuonStack {
     block.phase([&](int thread) {
       for (uint32_t e = thread * V; e < chunk.count; e += block.threads * V) {
         const Pack<V> u = load<V>(updates + chunk.first + e);
-        store(stack, chunk.first_in_stack + e, pack_of<V>([&](int i) { return factor * u[i]; }));
+        store(stack, chunk.in_stack(e), pack_of<V>([&](int i) { return factor * u[i]; }));
       }
     });
   }
@@ -87,7 +87,7 @@ struct MuonUnstackBody : MuonUnstack {
     const MuonChunk chunk = chunks[block.index];
     block.phase([&](int thread) {
       for (uint32_t e = thread * V; e < chunk.count; e += block.threads * V) {
-        const Pack<V> x = load<V>(stack, chunk.first_in_stack + e);
+        const Pack<V> x = load<V>(stack, chunk.in_stack(e));
         store(updates + chunk.first + e, pack_of<V>([&](int i) { return chunk.gain * x[i]; }));
       }
     });

@@ -10,14 +10,21 @@ namespace ddpm::kernels {
 struct MuonChunk {
   static constexpr int kMostValues = 8192;
 
-  uint32_t first, first_in_stack, count;  // in the flat arrays, and among the stacked matrices
-  uint32_t first_of_matrix, of_matrix;    // the matrix's chunks
-  float gain;                             // √max(1, rows / columns)
+  uint32_t first, count;                // in the flat arrays
+  uint32_t first_of_matrix, of_matrix;  // the matrix's chunks
+  float gain;                           // √max(1, rows / columns)
+  // In the stack, the matrix's rows may be padded.
+  uint32_t first_in_matrix, columns, matrix_in_stack, stack_columns;
+
+  DDPM_BOTH uint32_t in_stack(uint32_t value) const {
+    const uint32_t at = first_in_matrix + value;
+    return matrix_in_stack + at + at / columns * (stack_columns - columns);
+  }
 };
 
 struct MuonChunks {
   int64_t count;
-  bool in_fours;  // every chunk starts and ends on a multiple of 4
+  bool in_fours;  // every chunk and every row starts and ends on a multiple of 4
   const MuonChunk* chunks;
   const AdamState* state;
 };

@@ -92,6 +92,32 @@ TEST_P(Recipes, MuonLeavesAMatrixWithNoGradientAlone) {
   EXPECT_EQ(weight.to_vector(), std::vector<float>(16, 1));
 }
 
+// Alone, a matrix is its own stack. Together there are more shapes than a GPU has stacks for.
+TEST_P(Recipes, MuonMovesAPaddedMatrixAsItWouldAlone) {
+  const auto updated = [](const std::vector<Shape>& shapes) {
+    Parameters parameters;
+    std::vector<Tensor> weights;
+    weights.reserve(shapes.size());
+    for (const Shape& shape : shapes) weights.push_back(parameters.add(describe(shape), shape, {}));
+    parameters.initialize(0);
+    const Adam adam(parameters, {.muon = MuonOptions{.learning_rate = 1}});
+    for (const Tensor& weight : weights) (1 * weight).backward(Tensor::randn(weight.shape(), 1));
+    adam.step();
+    std::vector<std::vector<float>> values(weights.size());
+    std::ranges::transform(weights, values.begin(), &Tensor::to_vector);
+    return values;
+  };
+  for (const int64_t odd : {0, 1}) {
+    const std::vector<Shape> shapes = {{4, 8},         {8, 4 + odd},   {12, 12},
+                                       {12, 16 + odd}, {20, 8},        {40, 12},
+                                       {36, 16},       {8, 3, 3, 128}, {7, 3, 3, 132}};
+    const auto together = updated(shapes);
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      EXPECT_LT(relative_error(together[i], updated({shapes[i]})[0]), 1e-5) << describe(shapes[i]);
+    }
+  }
+}
+
 DDPM_ON_EACH_DEVICE(Recipes);
 
 }  // namespace
