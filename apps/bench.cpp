@@ -43,6 +43,7 @@ Outcome report(const BenchResult& result, bool list) {
                         {"bytes_moved", plan.bytes_moved},
                         {"arena_bytes", plan.arena_bytes},
                         {"total_bytes", plan.total_bytes}});
+  if (plan.floor_milliseconds > 0) add_figures(outcome, {{"floor_ms", plan.floor_milliseconds}});
   if (const auto& step = result.step) {
     add_figures(outcome, {{"ms", step->milliseconds},
                           {"spread_ms", step->spread_milliseconds},
@@ -78,6 +79,7 @@ Action define_bench(CLI::App& command) {
                      kPresetNames + std::string(", a config.json or a model folder [cifar10]"));
   command.add_option("--batch", r.batch, "Images a step [the preset's]")
       ->transform(whole_number(1, 1 << 20));
+  command.add_option("--recipe", r.recipe, "paper|fast: whose training step to take [paper]");
   command.add_option("--size", r.size, "N or HxW [the model's]");
   command.add_option("--channels", r.channels, "Of the images [the model's]")
       ->transform(whole_number(1, 16384));

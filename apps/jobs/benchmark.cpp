@@ -10,6 +10,7 @@
 #include "apps/common/data_flags.h"
 #include "apps/common/unet_trainee.h"
 #include "apps/jobs/train.h"
+#include "apps/jobs/train_recipe.h"
 #include "engine/ops/launches.h"
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
@@ -20,6 +21,9 @@
 
 namespace ddpm {
 namespace {
+
+// As measured there, of a copy and of a large product in bf16.
+constexpr Ceilings kH200 = {4.2e12, 790e12};
 
 // By the kernel's own clock, so that loading the libraries counts too.
 double seconds_since_process_start() {
@@ -42,16 +46,19 @@ Dataset random_images(ImageShape shape, int64_t count) {
   return images;
 }
 
+// The model, and the parts of the recipe that its step takes.
+struct BenchedModel : Preset {
+  TrainerOptions training = TrainerOptions();
+};
+
 // A TrainingStep or a Sampler, behind what timing needs of either.
 class Stepper {
  public:
-  Stepper(const Preset& preset, bool trains, int batch, const Model& model, ProcessGroup& group) {
+  Stepper(const BenchedModel& preset, bool trains, int batch, const Model& model,
+          ProcessGroup& group) {
     if (trains) {
-      const TrainerOptions options = {.batch = batch * group.size(),
-                                      .flip = preset.recipe.flip,
-                                      .label_dropout = 0,
-                                      .learning_rate = preset.recipe.learning_rate,
-                                      .warmup = preset.recipe.warmup};
+      TrainerOptions options = preset.training;
+      options.batch = batch * group.size();
       trainer_.emplace(trainee_of(model), random_images(model.image_shape(), std::min(batch, 256)),
                        options, group);
     } else {
@@ -84,7 +91,7 @@ class Stepper {
   std::optional<Sampler> sampler_;
 };
 
-Preset benchmarked_model(const BenchRequest& request, const Job& job) {
+BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
   Preset preset = describe_model(request.model, job.notice, job.on_download());
   ImageShape shape = request.size ? parse_size(*request.size) : preset.spec.unet.image_shape();
   shape.channels = static_cast<int>(request.channels.value_or(preset.spec.unet.in_channels));
@@ -93,10 +100,19 @@ Preset benchmarked_model(const BenchRequest& request, const Job& job) {
   fit_to_images(preset.spec, shape);
   // Ho's near-zero layers would leave most of the network multiplying zeros, which runs faster.
   preset.spec.initialisation = Initialisation::pytorch;
-  return preset;
+  TrainOptions options;
+  options.recipe = request.recipe;
+  take_recipe(options, preset);
+  TrainerOptions training = {.steps = preset.recipe.steps,
+                             .flip = preset.recipe.flip,
+                             .label_dropout = 0,
+                             .learning_rate = preset.recipe.learning_rate,
+                             .warmup = preset.recipe.warmup};
+  set_recipe_parts(options, training);
+  return {preset, training};
 }
 
-PlanFigures plan_figures(const BenchRequest& request, const Preset& preset, int batch,
+PlanFigures plan_figures(const BenchRequest& request, const BenchedModel& preset, int batch,
                          const Job& job) {
   const auto planner = std::make_shared<PlanningDevice>(current_device());
   const DeviceScope scope(planner);
@@ -115,6 +131,8 @@ PlanFigures plan_figures(const BenchRequest& request, const Preset& preset, int 
     figures.launches += launch.count;
     figures.flops += launch.flops;
     figures.bytes_moved += launch.bytes;
+    figures.floor_milliseconds += 1e3 * std::max(launch.flops / kH200.flops_per_second,
+                                                 launch.bytes / kH200.bytes_per_second);
   }
   return figures;
 }
@@ -195,14 +213,17 @@ KernelTimings time_kernels(const BenchRequest& request, Stepper& training, Stepp
 }  // namespace
 
 BenchResult benchmark(const BenchRequest& request, const Job& job) {
-  const Preset preset = benchmarked_model(request, job);
+  const BenchedModel preset = benchmarked_model(request, job);
   const bool trains = request.workload != Workload::sample;
   DDPM_REQUIRE(request.workload != Workload::kernels || job.group.size() == 1,
                "kernels are timed in one process");
   DDPM_REQUIRE(request.workload == Workload::kernels ||
                    (request.filter.kernels.empty() && request.filter.shapes.empty()),
                "--kernel and --shape belong to `ddpm bench kernels`");
-  if (request.plan_only && request.device.device != "cpu") {
+  DDPM_REQUIRE(trains || !request.recipe,
+               "--recipe belongs to `ddpm bench train` and `ddpm bench kernels`");
+  const bool plans_an_h200 = request.plan_only && request.device.device != "cpu";
+  if (plans_an_h200) {
     set_current_device(std::make_shared<PlanningDevice>());
     current_device()->precision =
         kPrecisions.parse(request.device.precision.value_or("bf16"), "--precision");
@@ -219,6 +240,8 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
   });
   BenchResult result = {device.name(), kPrecisions.of(device.precision),
                         plan_figures(request, preset, batch, job)};
+  // The rate of a product is that of the 16-bit types.
+  if (!plans_an_h200 || !is_half(device.activation_type())) result.plan.floor_milliseconds = 0;
   if (request.plan_only) return result;
 
   const Model model(preset.spec);

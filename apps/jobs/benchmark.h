@@ -12,7 +12,7 @@ struct BenchRequest {
   Workload workload = Workload::train;
   std::string model = "cifar10";
   std::optional<int64_t> batch, channels;
-  std::optional<std::string> size;
+  std::optional<std::string> size, recipe;
   DeviceFlags device;
   uint64_t seed = 0;
   VariantFilter filter;
@@ -29,6 +29,7 @@ struct PlanFigures {
   double flops, bytes_moved;
   size_t arena_bytes, total_bytes;
   std::string listing;
+  double floor_milliseconds = 0;  // of a plan for an H200 in 16 bits; otherwise 0
 };
 
 struct StepTiming {

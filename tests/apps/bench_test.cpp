@@ -21,6 +21,32 @@ TEST_F(Bench, TheCifar10StepDoesNotGrow) {
   EXPECT_LE(sampling.at("bytes_moved"), 11.0e9);
 }
 
+TEST_F(Bench, TheFastRecipeAddsMuonInFewLaunches) {
+  const std::string plan = "bench train --model cifar10 --batch 128 --plan";
+  const Json paper = ddpm(plan), fast = ddpm(plan + " --recipe fast --list");
+  EXPECT_THAT(fast.at("listing"), HasSubstr("muon_momentum"));
+  EXPECT_LE(fast.at("launches").get<int>() - paper.at("launches").get<int>(), 90);
+  EXPECT_GT(
+      ddpm("bench train --model micro.json --batch 2 --recipe fast --steps 1 --runs 1").at("ms"),
+      0);
+  expect_refusal(plan + " --recipe quick", "--recipe");
+  expect_refusal("bench sample --plan --recipe fast", "--recipe");
+}
+
+TEST_F(Bench, TheFloorAddsUpEachLaunchsLongerLimit) {
+  const Json plan = ddpm("bench sample --model cifar10 --batch 256 --plan --list");
+  std::istringstream listing(plan.at("listing").get<std::string>());
+  double floor = 0, gigaflops = 0, megabytes = 0;
+  for (std::string line, word; std::getline(listing, line);) {
+    if (std::istringstream(line) >> word >> word >> word >> gigaflops >> megabytes) {
+      floor += std::max(gigaflops / 790, megabytes / 4200);
+    }
+  }
+  EXPECT_NEAR(plan.at("floor_ms"), floor, 1e-3);
+  EXPECT_GT(floor, 1);
+  EXPECT_FALSE(ddpm("bench sample --model tiny --plan --device cpu").contains("floor_ms"));
+}
+
 // PyTorch counts 12.44 GFLOP for an image. The CPU does not fold the upsampling, so it does them
 // all.
 TEST_F(Bench, FlopsAreThoseThatPyTorchCounts) {
