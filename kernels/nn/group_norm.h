@@ -22,6 +22,8 @@ struct GroupNormShape {
   DType type;
 
   DDPM_BOTH int group_width() const { return channels / groups; }
+  // 0 for a group of one value, whose x̂ is always 0. Its dx would be rounding, times 1/√epsilon.
+  DDPM_BOTH float passes_gradient() const { return pixels > 1 || channels > groups ? 1 : 0; }
   DDPM_BOTH int source_of(int channel) const { return channel < first_channels ? 0 : 1; }
   DDPM_BOTH int width_at(int channel) const {
     return channel < first_channels ? first_channels : channels - first_channels;
@@ -95,6 +97,7 @@ struct GroupNormBackward : GroupNormInputs {
     d_gamma_beta[2 * row + shape.channels + c] = stretch * sum_dz;
     d_scale.add(image, c, gamma[c] * sum_dz_x_hat + beta[c] * sum_dz);
     d_offset.add(image, c, sum_dz);
+    if (shape.channels == shape.groups) return;  // the mean takes a lone channel's shift away again
     const ChannelStatistics& own = statistics[row + c];
     const float through_means = shape.pixels * (mean_g + own.mean_x_hat * mean_g_x_hat);
     d_shift.add(image, c, own.inverse_sigma * (gain(image, c) * sum_dz - through_means));

@@ -58,21 +58,24 @@ struct PlainForward : GroupNorm {
     const PlainGroup group(*this, block);
     const int image = group.image;
 
+    // Everything is measured from the group's first value, so that a flat group is exactly flat.
+    const float first = group.x(0, group.begin);
+    const auto shift_of = [&](int c) { return shift.at(image, c) - shift.at(image, group.begin); };
     float mean = 0, variance = 0;
     for (int c = group.begin; c < group.end; ++c) {
-      mean += group.sum_over_pixels([&](int p) { return group.x(p, c) + shift.at(image, c); });
+      mean += group.sum_over_pixels([&](int p) { return group.x(p, c) - first + shift_of(c); });
     }
     mean /= group.size();
     for (int c = group.begin; c < group.end; ++c) {
       variance += group.sum_over_pixels([&](int p) {
-        const float deviation = group.x(p, c) + shift.at(image, c) - mean;
+        const float deviation = group.x(p, c) - first + shift_of(c) - mean;
         return deviation * deviation;
       });
     }
     const float inverse_sigma = 1 / sqrtf(variance / group.size() + epsilon);
 
     for (int c = group.begin; c < group.end; ++c) {
-      const float center = mean - shift.at(image, c);
+      const float center = first + (mean - shift_of(c));
       const float sum_x_hat = group.sum_over_pixels([&](int p) {
         const float x_hat = (group.x(p, c) - center) * inverse_sigma;
         const float z = gain(image, c) * x_hat + bias(image, c);
@@ -123,7 +126,7 @@ struct PlainBackward : GroupNormBackward {
       const int source = shape.source_of(c);
       const auto write_dx = [&](int p) {
         float out = (gain(image, c) * dz(p, c) - mean_g - x_hat(p, c) * mean_g_x_hat) *
-                    statistics[group.statistics_at(c)].inverse_sigma;
+                    statistics[group.statistics_at(c)].inverse_sigma * shape.passes_gradient();
         for (const void* addend : addends[source]) out += addend ? group.read(addend, p, c) : 0;
         store(Output{dx[source], shape.type}, shape.in_source(group.row(p), c), Pack<1>{out});
         return out;

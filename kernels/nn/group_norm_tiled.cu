@@ -7,7 +7,7 @@
 namespace ddpm::kernels {
 namespace {
 
-enum ForwardCoefficient { kGain, kOffset, kShift, kPivot };
+enum ForwardCoefficient { kGain, kOffset, kShift, kPivot, kMiddle };
 
 template <class T, Stage kStage>
 struct TiledForward : GroupNorm {
@@ -83,30 +83,32 @@ struct TiledForward : GroupNorm {
     store(tile.thread_sums(1) + thread * kPack, squares);
   }
 
-  // Replaces the two sums by the channel's mean, shift included, and its variance.
+  // Replaces the two sums by the channel's mean and its variance.
   DDPM_BOTH void find_channel_moments(const Tile& tile, int c) const {
     const float distance = tile.channel_sums(0)[c] / shape.pixels;
     const float variance = tile.channel_sums(1)[c] / shape.pixels - distance * distance;
-    tile.channel_sums(0)[c] =
-        tile.coefficients(kPivot)[c] + distance + tile.coefficients(kShift)[c];
+    tile.channel_sums(0)[c] = tile.coefficients(kPivot)[c] + distance;
     tile.channel_sums(1)[c] = greater(variance, 0.0F);
   }
 
-  // The whole normalisation becomes z = a·x + b.
+  // The whole normalisation becomes z = a·(x − center) + b. Only differences are multiplied by
+  // 1/σ, which is huge for a flat group, so nothing large has to cancel afterwards.
   DDPM_BOTH void find_coefficients(const Tile& tile, int c) const {
-    const float *means = tile.channel_sums(0), *variances = tile.channel_sums(1);
-    const float mean = tile.over_group(c, [&](int other) { return means[other]; });
+    const float *means = tile.channel_sums(0), *variances = tile.channel_sums(1),
+                *shifts = tile.coefficients(kShift);
+    const auto above = [&](int other) {
+      return (means[other] - means[c]) + (shifts[other] - shifts[c]);
+    };
+    const float to_center = tile.over_group(c, above);
     const float variance = tile.over_group(c, [&](int other) {
-      return variances[other] + (means[other] - mean) * (means[other] - mean);
+      return variances[other] + (above(other) - to_center) * (above(other) - to_center);
     });
-    const int channel = tile.first_channel + c;
-    const float inverse_sigma = 1 / sqrtf(variance + epsilon);
-    const float center = mean - tile.coefficients(kShift)[c];
+    const float inverse_sigma = 1 / sqrtf(variance + epsilon), center = means[c] + to_center;
     tile.coefficients(kGain)[c] *= inverse_sigma;
-    tile.coefficients(kOffset)[c] -= tile.coefficients(kGain)[c] * center;
+    tile.coefficients(kMiddle)[c] = center;
     if (tile.chunk != 0) return;
-    statistics[int64_t{tile.image} * shape.channels + channel] = {
-        center, inverse_sigma, (means[c] - mean) * inverse_sigma};
+    statistics[int64_t{tile.image} * shape.channels + tile.first_channel + c] = {
+        center, inverse_sigma, (means[c] - center) * inverse_sigma};
   }
 
   DDPM_BOTH void write_pixels(const Tile& tile, int thread) const {
@@ -114,9 +116,10 @@ struct TiledForward : GroupNorm {
     T* to = static_cast<T*>(y) + tile.first_row() * shape.channels + channel;
     const Pack<kPack> a = load<kPack>(tile.coefficients(kGain) + c);
     const Pack<kPack> b = load<kPack>(tile.coefficients(kOffset) + c);
+    const Pack<kPack> center = load<kPack>(tile.coefficients(kMiddle) + c);
     const Random random = dropout.threshold != 0 ? dropout.key.of_image(tile.image) : Random{};
     each_x(tile, thread, [&](int p, const Pack<kPack>& xs) {
-      Pack<kPack> z = pack_of<kPack>([&](int i) { return a[i] * xs[i] + b[i]; });
+      Pack<kPack> z = pack_of<kPack>([&](int i) { return a[i] * (xs[i] - center[i]) + b[i]; });
       if (silu) z = pack_of<kPack>([&](int i) { return silu_of(z[i]); });
       if (dropout.threshold != 0) {
         const Pack<kPack> kept = dropout.factors<kPack>(random, p * shape.channels + channel);

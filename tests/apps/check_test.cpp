@@ -26,16 +26,16 @@ TEST_F(Check, HoldsInEachPrecisionThatTheDeviceHas) {
   }
 }
 
-// A group of one value has no variance, so the tiled GroupNorm's a·x + b cancels at 10¹⁵.
+// This model's middle block multiplies by a million, which fp16 cannot hold.
 TEST_F(Check, ADisagreementIsNamedAndFailsTheCommand) {
-  write_file(folder / "unstable.json", R"({
-    "sample_size": 1, "in_channels": 1, "out_channels": 1, "block_out_channels": [8],
-    "layers_per_block": 1, "norm_num_groups": 8, "norm_eps": 1e-30,
+  write_file(folder / "huge.json", R"({
+    "sample_size": 2, "in_channels": 1, "out_channels": 1, "block_out_channels": [8],
+    "layers_per_block": 1, "norm_num_groups": 4, "mid_block_scale_factor": 1e-6,
     "down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]})");
-  const Finished run = shell("\"$DDPM\" check --model unstable.json --batch 2 --precision fp32");
+  const Finished run = shell("\"$DDPM\" check --model huge.json --batch 2 --precision fp16");
   EXPECT_EQ(run.status, 1);
-  EXPECT_THAT(run.out, ::testing::ContainsRegex("group_norm +tiled[^\n]+FAILED f32"));
-  EXPECT_THAT(run.out, ::testing::ContainsRegex("adam_ema +plain[^\n]+ok"));
+  EXPECT_THAT(run.out, ::testing::ContainsRegex("combine +packed[^\n]+FAILED f16"));
+  EXPECT_THAT(run.out, ::testing::ContainsRegex("noise_add +plain[^\n]+ok"));
   EXPECT_THAT(run.out, HasSubstr("checks FAILED"));
 }
 

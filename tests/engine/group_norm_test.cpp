@@ -247,8 +247,22 @@ TEST_P(FusedGroupNorm, OneTensorAsGammaAndBetaGetsBothGradients) {
 TEST_P(FusedGroupNorm, AConstantImageGivesBeta) {
   const Tensor beta = Tensor::randn({8}, 1);
   const Tensor y = group_norm(Tensor::zeros({1, 1, 8}) + 3, Tensor::randn({8}, 2), beta, 2, 1e-6F);
-  // a·x + b rounds at the size of x/√epsilon.
-  EXPECT_LT(relative_error(y.to_vector(), beta.to_vector()), 3000 * 0x1p-23);
+  EXPECT_EQ(y.to_vector(), beta.to_vector());
+}
+
+// 1/σ is 10¹⁵ here, so any rounding ahead of it would swamp the result.
+TEST_P(FusedGroupNorm, AGroupOfOneValueGivesBetaAndNoGradient) {
+  for (const char* variant : {"tiled", "plain"}) {
+    device->tuning.variants["all"] = variant;
+    const Tensor x = Tensor::randn({1, 1, 1, 8}, 1).requires_grad(),
+                 shift = Tensor::randn({1, 8}, 2).requires_grad();
+    const Tensor beta = Tensor::randn({8}, 3);
+    const Tensor y = group_norm(x, Tensor::randn({8}, 4), beta, 8, 1e-30F, {.shift = {shift}});
+    EXPECT_EQ(y.to_vector(), beta.to_vector()) << variant;
+    y.backward(Tensor::randn(y.shape(), 5));
+    EXPECT_EQ(x.grad().to_vector(), std::vector<float>(8)) << variant;
+    EXPECT_EQ(shift.grad().to_vector(), std::vector<float>(8)) << variant;
+  }
 }
 
 TEST_P(FusedGroupNorm, DropoutKeepsTheMeanAtItsRate) {
