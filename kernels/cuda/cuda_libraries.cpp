@@ -4,6 +4,7 @@
 #include "kernels/cuda/cublas_matmul.h"
 #include "kernels/cuda/cudnn_convolution.h"
 #include "kernels/cuda/status.h"
+#include "kernels/products/patches.h"
 
 namespace ddpm::cuda {
 namespace {
@@ -20,7 +21,17 @@ class CudaLibraries final : public Libraries {
 
   Candidates<ConvOperands> vendor_candidates(const ConvProblem& problem) override {
     if (!cudnn_) cudnn_ = start_cudnn(device_);
-    return cudnn_candidates(problem, device_.precision, {.handles = cudnn_});
+    Candidates<ConvOperands> groups =
+        cudnn_candidates(problem, device_.precision, {.handles = cudnn_});
+    // In fp32, a strided data gradient often has only fallback engines. Stored patches, which hold
+    // the padding, let cuBLASLt compete with those.
+    groups.back().list = [this, problem, fallbacks = groups.back().list] {
+      auto all = fallbacks();
+      all.insert(all.begin(), {"products of patches",
+                               [this, problem] { return plan_with_patches(device_, problem); }});
+      return all;
+    };
+    return groups;
   }
 
   Candidates<MatmulOperands> vendor_candidates(const MatmulProblem& problem) override {

@@ -18,6 +18,7 @@ struct CudnnTarget {
   std::optional<Descriptor> device_properties;
 };
 
+// The last group holds the fallback engines.
 Candidates<ConvOperands> cudnn_candidates(const ConvProblem& problem, Precision precision,
                                           const CudnnTarget& target);
 

@@ -31,13 +31,18 @@ std::vector<OfflinePlan> list_cudnn_plans(const ConvProblem& problem, Precision 
                                           const std::string& device_properties_json,
                                           size_t workspace_limit) {
   std::vector<OfflinePlan> plans;
-  each_candidate(offline_candidates(problem, precision, device_properties_json),
-                 [&](const auto& candidate) {
-                   const std::optional<OfflinePlan> plan = try_to_build(candidate);
-                   if (!plan || plan->workspace_bytes > workspace_limit) return Tried::fails;
-                   plans.push_back(*plan);
-                   return Tried::counts;
-                 });
+  Candidates<ConvOperands> groups = offline_candidates(problem, precision, device_properties_json);
+  const Candidates<ConvOperands> fallbacks = {groups.back()};
+  groups.pop_back();
+  for (const bool is_fallback : {false, true}) {
+    if (!plans.empty()) break;
+    each_candidate(is_fallback ? fallbacks : groups, [&](const auto& candidate) {
+      const std::optional<OfflinePlan> plan = try_to_build(candidate);
+      if (!plan || plan->workspace_bytes > workspace_limit) return Tried::fails;
+      plans.push_back({plan->choice, plan->workspace_bytes, is_fallback});
+      return Tried::counts;
+    });
+  }
   return plans;
 }
 

@@ -15,6 +15,8 @@ namespace ddpm {
 struct OfflinePlan {
   std::string choice;  // as `Libraries::choices` would store it
   size_t workspace_bytes;
+  bool is_fallback =
+      false;  // one of the engines that cuDNN offers only so that every shape has one
 
   bool operator==(const OfflinePlan&) const = default;
 };

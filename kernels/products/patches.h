@@ -9,6 +9,9 @@
 //   wide → thin        terms = wide · w, a column for each tap and channel, which each pixel then
 //                      collects from its neighbours
 //   weight gradient    dw = wideᵀ · patches of thin
+//
+// Any other convolution can go the same way, with its input as the thin map, a slice of the pixels
+// at a time. That is for the shapes where cuDNN has only its slow fallback engines.
 #pragma once
 
 #include "kernels/core/products.h"
@@ -20,7 +23,7 @@ PlanPointer<ConvOperands> plan_with_patches(Device& device, const ConvProblem& p
 
 // Which pixel of the thin map meets which of the wide one.
 struct ThinConv {
-  int batch, kernel, padding;
+  int batch, kernel, stride, padding;
   int thin_height, thin_width, thin_channels;
   int wide_height, wide_width, wide_channels;
   bool has_thin_input;
@@ -29,8 +32,8 @@ struct ThinConv {
   DDPM_BOTH int taps() const { return kernel * kernel; }
   DDPM_BOTH int columns() const { return taps() * thin_channels; }
   DDPM_BOTH int padded_columns() const { return round_up(columns(), 8); }
-  DDPM_BOTH int wide_pixels() const { return batch * wide_height * wide_width; }
-  // From a wide pixel to the thin one that meets it under this row or column of the filter.
+  // From a wide pixel, times the stride, to the thin one that meets it under this row or column of
+  // the filter.
   DDPM_BOTH int reach(int tap) const { return has_thin_input ? tap - padding : padding - tap; }
   // Columns are in the order that the filter has them.
   DDPM_BOTH int column_of(int tap, int channel) const {
@@ -42,12 +45,17 @@ struct ThinConv {
   }
 };
 
+// Wide pixels, counted through the batch: whole images, or a part of one.
+struct PixelRange {
+  int first, count;
+};
+
 // patches[wide pixel, padded column]. With `w`, also padded_w[wide channel, padded column].
-void make_patches(Device& device, const ThinConv& conv, const void* thin, void* patches,
-                  const void* w, void* padded_w);
-// thin = Σ terms[wide pixel, padded column] + bias + residual
-void collect_terms(Device& device, const ThinConv& conv, const float* terms, const void* bias,
-                   const void* residual, void* thin);
+void make_patches(Device& device, const ThinConv& conv, PixelRange pixels, const void* thin,
+                  void* patches, const void* w, void* padded_w);
+// thin = Σ terms[wide pixel, padded column] + bias + residual. An image's later parts add to it.
+void collect_terms(Device& device, const ThinConv& conv, PixelRange pixels, const float* terms,
+                   const void* bias, const void* residual, void* thin);
 // From padded_dw[wide channel, padded column] to the filter's layout and type.
 void unpad_filter(Device& device, const ThinConv& conv, const float* padded_dw, void* dw);
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/core/libraries.h"
+#include "kernels/products/patches.h"
 #include "tests/support/devices.h"
 #include "tests/support/operands.h"
 #include "tests/support/plans.h"
@@ -161,6 +162,24 @@ TEST_P(Convolution, RandomThreeByThreeShapesMatchFloat64) {
     const int least = greater(1, 3 - before - after);
     check({between(1, 4), between(least, 15), between(least, 15), between(1, 40), between(1, 40), 3,
            1, before, after});
+  }
+}
+
+// A small card's budget cuts these into slices of two images, of one, and of a few rows.
+TEST_P(Convolution, ProductsOfPatchesMatchFloat64InSlices) {
+  const auto sliced = [](Device& on, const ConvCall& call) {
+    const size_t memory = std::exchange(on.memory_bytes, 1 << 20);
+    const auto plan = plan_with_patches(on, call.problem);
+    on.memory_bytes = memory;
+    EXPECT_GT(plan->launches(), 3) << call.problem.key();
+    return std::vector<NamedPlan<ConvOperands>>{{"patches", plan}};
+  };
+  for (const ConvShape& shape : {ConvShape{4, 7, 7, 3, 9, 3, 1, 1, 1},
+                                 {3, 9, 9, 16, 3, 3, 1, 0, 2},
+                                 {2, 16, 14, 16, 8, 3, 2, 0, 1},
+                                 {1, 12, 11, 11, 5, 4, 2, 1, 1}}) {
+    ++turn_;
+    check(shape, DType::f32, sliced);
   }
 }
 

@@ -1,5 +1,5 @@
 // cuDNN has a plan for every convolution of every preset. It needs no GPU: the presets are recorded
-// on the planning device, and cuDNN plans for the description of an H200.
+// on the planning device, and cuDNN plans for descriptions of cards.
 #include <map>
 
 #include "engine/autograd.h"
@@ -7,9 +7,10 @@
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/cuda/offline_plans.h"
+#include "kernels/products/problems.h"
 #include "models/model.h"
 #include "models/presets.h"
-#include "tests/support/files.h"
+#include "tests/cudnn/cards.h"
 
 namespace ddpm::test {
 namespace {
@@ -29,7 +30,7 @@ std::map<std::string, ConvProblem> convolutions_of_preset(const std::string& nam
     return model.denoiser()({x, Tensor::zeros({batch}, DType::i32)});
   };
   const Program program([&] {
-    sum(denoise(preset.recipe.batch)).backward();
+    sum(denoise(name == "celebahq256" ? 8 : preset.recipe.batch)).backward();
     const NoGrad no_grad;
     denoise(1);
     denoise(name == "celebahq256" ? 16 : 256);
@@ -42,14 +43,36 @@ std::map<std::string, ConvProblem> convolutions_of_preset(const std::string& nam
 
 class PresetConvolutions : public ::testing::TestWithParam<std::string> {};
 
-TEST_P(PresetConvolutions, AllHaveACudnnPlanOnAnH200) {
-  for (const Precision precision : {Precision::bf16, Precision::tf32, Precision::fp32}) {
-    const auto problems = convolutions_of_preset(GetParam(), precision);
+// In fp32, some have only fallback engines. Products of patches serve those: see the simulator's
+// test.
+TEST_P(PresetConvolutions, AllHaveARealEngineWithinTheBudgetInEachCardsOwnPrecision) {
+  struct Card {
+    int architecture, shared_kib;
+    size_t memory_gib;
+    Precision precision;
+  };
+  for (const Card& card : {Card{75, 64, 15, Precision::fp16},
+                           {80, 163, 40, Precision::bf16},
+                           {89, 99, 24, Precision::bf16},
+                           {90, 227, 140, Precision::bf16},
+                           {90, 227, 140, Precision::tf32},
+                           {90, 227, 140, Precision::fp32},
+                           {100, 227, 180, Precision::bf16},
+                           {120, 99, 32, Precision::bf16}}) {
+    const auto problems = convolutions_of_preset(GetParam(), card.precision);
     ASSERT_GT(problems.size(), 30U);
 #ifdef DDPM_WITH_CUDA
-    const std::string card = read_file(DDPM_SOURCE_DIR "/tests/golden/h200-device-properties.json");
+    PlanningDevice device;
+    device.memory_bytes = card.memory_gib << 30;
+    const std::string properties = properties_of(card.architecture, card.shared_kib << 10);
     for (const auto& [key, problem] : problems) {
-      EXPECT_GT(count_cudnn_plans(problem, precision, card), 0) << key;
+      const auto plans =
+          list_cudnn_plans(problem, card.precision, properties, workspace_budget(device, problem));
+      ASSERT_FALSE(plans.empty()) << key << " on sm_" << card.architecture;
+      const bool is_known_gap = card.precision == Precision::fp32 &&
+                                problem.pass == ConvPass::data_gradient &&
+                                problem.shape.stride == 2;
+      EXPECT_TRUE(!plans[0].is_fallback || is_known_gap) << key << " on sm_" << card.architecture;
     }
 #else
     GTEST_SKIP() << "a build without CUDA";

@@ -2,32 +2,13 @@
 // plan exists, not what it computes.
 #include <gmock/gmock.h>
 
-#include <fstream>
-#include <sstream>
-
 #include "kernels/cuda/offline_plans.h"
+#include "tests/cudnn/cards.h"
 
 namespace ddpm::test {
 namespace {
 
 #ifdef DDPM_WITH_CUDA
-
-std::string h200_properties() {
-  std::ostringstream text;
-  text << std::ifstream(DDPM_SOURCE_DIR "/tests/golden/h200-device-properties.json").rdbuf();
-  return text.str();
-}
-
-// An H200 in all but its architecture and shared memory: enough to get that family's engines.
-std::string properties_of(int architecture, int shared_bytes) {
-  std::string json = h200_properties();
-  const auto replace = [&](const std::string& key, const std::string& old, int value) {
-    json.replace(json.find(key + old) + key.size(), old.size(), std::to_string(value));
-  };
-  replace("\"deviceVer\":", "900", architecture * 10);
-  replace("\"maxSharedMemoryPerBlockOptin\":", "232448", shared_bytes);
-  return json;
-}
 
 std::vector<ConvProblem> problems_of_every_kind(Precision precision) {
   const DType type = precision == Precision::bf16 ? DType::bf16 : DType::f32;
