@@ -100,14 +100,16 @@ class Checks:
                 self.gtest(folder, f"*/{self.device}*", *wrapper, label=f" under {tool}")
 
     def quality(self) -> None:
-        recipe = f"--model tiny {self.steps(2000)} --batch 32 --lr 1e-3 --no-flip --precision"
-        loss = {
-            name: self.train(name, f"{recipe} {name}")["held_out_loss"] for name in ("fp32", "bf16")
-        }
+        recipe = f"--model tiny {self.steps(2000)} --batch 32 --lr 1e-3 --no-flip"
+        loss = {"fp32": self.train("fp32", f"{recipe} --precision fp32")["held_out_loss"]}
+        # The card's own 16-bit type: one older than Ampere has only fp16.
+        half = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")["precision"]
+        half = "bf16" if half == "bf16" or self.rehearsing else "fp16"
+        loss[half] = self.train(half, f"{recipe} --precision {half}")["held_out_loss"]
         self.judge(
-            abs(loss["bf16"] / loss["fp32"] - 1) <= 0.02, f"bf16 is within 2% of fp32: {loss}"
+            abs(loss[half] / loss["fp32"] - 1) <= 0.02, f"{half} is within 2% of fp32: {loss}"
         )
-        model = ["--model", self.scratch / "bf16"]
+        model = ["--model", self.scratch / half]
         whole = self.ddpm("loss", "eval", "", *model, "--data", self.data)["loss"]
         self.judge(
             whole <= 0.0445, f"the loss on the whole test split, {whole:.4f}, is 0.0445 or less"
@@ -171,9 +173,8 @@ class Checks:
     def kernels(self) -> None:
         rows = self.ddpm("bench-kernels", "bench", f"kernels --model {self.model}")["kernels"]
         for name in MEMORY_BOUND:
-            share = next(r for r in rows if (r["kernel"], r["inputs"]) == (name, "large"))[
-                "share_of_copy"
-            ]
+            large = [row for row in rows if (row["kernel"], row["inputs"]) == (name, "large")]
+            share = next(row for row in large if row["chosen"])["share_of_copy"]
             self.judge(share >= 0.8, f"{name} reaches {share:.0%} of a copy, at least 80%")
 
     def peer(self) -> None:

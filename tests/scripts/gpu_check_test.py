@@ -65,6 +65,14 @@ class Verdicts(InFolder):
         self.assertRegex(self.judge("SKIPPED", "SKIPPED"), "^FAILED .*0 passed, 2 skipped")
         self.assertRegex(self.judge("COMPLETED", status=1), "^FAILED .*status 1")
 
+    def test_a_card_without_bf16_is_asked_for_fp16(self) -> None:
+        answer = json.dumps({"precision": "fp32", "held_out_loss": 0.04, "loss": 0.04})
+        program = self.folder / "ddpm"
+        program.write_text(f"#!/bin/sh\ncase $* in *bf16*) exit 1 ;; esac\necho '{answer}'")
+        program.chmod(0o755)
+        Checks(self.report, self.folder, self.folder, self.folder, False).quality()
+        self.assertRegex(self.summary(), "ok .*fp16 is within 2%")
+
 
 class Archive(InFolder):
     def test_the_first_images_make_a_whole_idx_file(self) -> None:

@@ -27,7 +27,12 @@ STAND_INS = {
 
 class Quickstart(unittest.TestCase):
     def start(
-        self, *flags: str, driver: str = "12.4", installed: str = "", failing: str = ""
+        self,
+        *flags: str,
+        driver: str = "12.4",
+        installed: str = "",
+        failing: str = "",
+        card: str = "8.6",
     ) -> int:
         root = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, root)
@@ -40,7 +45,7 @@ class Quickstart(unittest.TestCase):
         environment = os.environ | {
             "PATH": f"{root / 'bin'}:{HERE / 'mock'}:{os.environ['PATH']}",
             "MOCK_CUDA": driver,
-            "MOCK_CARDS": "8.6",
+            "MOCK_CARDS": card,
             "INSTALLED": installed,
             "FAILING": failing,
         }
@@ -57,6 +62,12 @@ class Quickstart(unittest.TestCase):
         self.assertEqual(self.start(), 0, self.printed)
         self.assertTrue(self.fetched)
         self.assertRegex(self.calls, r"(?s)CUDA=ON.*ddpm check.*ddpm train[^\n]* --device cuda")
+
+    def test_only_the_precisions_that_the_card_will_use_are_checked(self) -> None:
+        for card, precisions in [("12.0", ["bf16"]), ("7.5", ["fp16", "fp32"])]:
+            self.assertEqual(self.start(driver="13.0", card=card), 0, self.printed)
+            checks = [line for line in self.calls.splitlines() if line.startswith("ddpm check")]
+            self.assertEqual([line.split()[-1] for line in checks], precisions)
 
     def test_a_toolkit_that_suits_is_used(self) -> None:
         self.assertEqual(self.start(installed="12.6.85"), 0, self.printed)
