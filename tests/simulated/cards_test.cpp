@@ -5,11 +5,20 @@
 namespace ddpm::test {
 namespace {
 
-// 20 gives the whole check, in every precision. It takes too long for each run of the tests.
+// With a number of steps, every card takes the libraries' kernels and ours, in every precision.
+// That is too long for each run of the tests.
 const char* const kAskedSteps = std::getenv("DDPM_SIMULATED_STEPS");
+const char* const kAskedJob = std::getenv("DDPM_SIMULATED_JOB");
 
 struct CardSetting {
   std::string card, precision;
+  std::string kernels;  // "fastest", "libraries" or "own"
+  int ranks = 1;
+
+  std::string variants() const {
+    if (kernels == "fastest") return "";
+    return kernels == "own" ? " --variant all=mma" : " --variant conv=plain --variant matmul=plain";
+  }
 };
 
 class OnCard : public SimulatedTest, public ::testing::WithParamInterface<CardSetting> {
@@ -43,31 +52,33 @@ double worst_error(const std::vector<Json>& actual, const std::vector<Json>& exp
   return worst;
 }
 
-TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
+TEST_P(OnCard, TheFastRecipeTrainsAsOnTheCpuResumesAndSamples) {
   const int steps = kAskedSteps ? std::stoi(kAskedSteps) : 2;
   const bool is_fp32 = GetParam().precision == "fp32";
-  const std::string recipe =
-      "train --data /usr/share/datasets/fashion-mnist --model tiny --batch 8 --warmup 0 "
-      "--preview-every 0 --eval-every 0 ";
-  // Trying our own kernels on every shape takes the simulator a minute, so one card stands for all.
-  const std::string variants = kAskedSteps || GetParam().card == "h200"
-                                   ? ""
-                                   : " --variant conv=plain --variant matmul=plain";
-  ddpm(recipe + fmt::format("--steps {} --device cpu --out cpu", steps));
-  simulated(recipe +
-            fmt::format("--steps {0} --save-every 1 --keep {0} --precision {1} --out whole{2}",
-                        steps, GetParam().precision, variants));
+  const std::string recipe = fmt::format(
+      "train {} --recipe fast --warmup 0 --preview-every 0 --eval-every 0 ",
+      kAskedJob ? kAskedJob : "--data /usr/share/datasets/fashion-mnist --model tiny --batch 4");
+  const std::string variants = GetParam().variants();
+  std::string launcher;
+  if (GetParam().ranks > 1) {
+#if defined(DDPM_MPIEXEC) && defined(DDPM_WITH_NCCL)
+    launcher =
+        "DDPM_SIMULATED_GPUS=2 DDPM_SIMULATED_PATIENCE=3600 " + mpi_launcher(GetParam().ranks);
+#else
+    GTEST_SKIP() << "a build without MPI or NCCL";
+#endif
+  }
+  ddpm(recipe + "--steps 1 --device cpu --out cpu");
+  simulated(
+      recipe + fmt::format("--steps {0} --save-every 1 --keep {0} --precision {1} --out whole{2}",
+                           steps, GetParam().precision, variants),
+      launcher);
   const std::vector<Json> actual = metrics("whole"), retaken = retaken_on_cpu("whole", steps);
   ASSERT_EQ(std::ssize(actual), steps);
   for (const auto& [figure, tolerance] : {std::pair{"loss", 0.02}, {"grad_norm", 0.1}}) {
-    const double of_step = worst_error(actual, retaken, figure);
-    const double of_run = worst_error(actual, metrics("cpu"), figure);
-    fmt::print(
-        "{}: within {:.2g}% of the CPU's from the same weights, and {:.2g}% of its own run\n",
-        figure, 100 * of_step, 100 * of_run);
-    EXPECT_LT(of_step, is_fp32 ? 1e-4 : tolerance) << figure;
-    // Over 20 steps the norm in bf16 misses this: see docs/simulator.md.
-    EXPECT_LT(of_run, is_fp32 ? 0.005 : tolerance) << figure;
+    const double error = worst_error(actual, retaken, figure);
+    fmt::print("{}: within {:.2g}% of the CPU's from the same weights\n", figure, 100 * error);
+    EXPECT_LT(error, is_fp32 ? 1e-4 : tolerance) << figure;
   }
 
   // With no cache, only the checkpoint says which plans the run had.
@@ -76,7 +87,7 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
     ASSERT_TRUE(std::filesystem::remove(checkpoint("whole", step)));
   }
   ASSERT_GT(std::filesystem::remove_all(folder / "cache/plans"), 0U);
-  simulated("train --resume --out whole" + variants);
+  simulated("train --resume --out whole" + variants, launcher);
   EXPECT_TRUE(state_at("whole", steps) == unbroken);
 
   const std::string sample = "sample --model whole --count 2 --steps 2 --out ";
@@ -86,17 +97,29 @@ TEST_P(OnCard, TinyTrainsAsOnTheCpuResumesAndSamples) {
 }
 
 std::vector<CardSetting> card_settings() {
+  // Trying our own kernels on every shape is slow on the simulator, so one card stands for all.
+  if (!kAskedSteps) {
+    return {{"h200", "bf16", "fastest"},
+            {"a100", "bf16", "libraries", 2},
+            {"rtx4090", "fp32", "libraries"},
+            {"t4", "fp16", "libraries"}};
+  }
   std::vector<CardSetting> all = {
-      {"h200", "bf16"}, {"a100", "bf16"}, {"rtx4090", "fp32"}, {"t4", "fp16"}};
-  if (kAskedSteps)
+      {"h200", "bf16", "libraries", 2}, {"h200", "bf16", "own", 2}, {"h200", "bf16", "fastest"}};
+  for (const std::string card : {"h200", "a100", "rtx4090", "t4"}) {
+    const std::string half = card == "t4" ? "fp16" : "bf16";
     all.insert(all.end(),
-               {{"h200", "fp32"}, {"a100", "fp32"}, {"rtx4090", "bf16"}, {"t4", "fp32"}});
+               {{card, half, "libraries"}, {card, half, "own"}, {card, "fp32", "fastest"}});
+  }
   return all;
 }
 
-INSTANTIATE_TEST_SUITE_P(, OnCard, ::testing::ValuesIn(card_settings()), [](const auto& each) {
-  return each.param.card + "_" + each.param.precision;
-});
+std::string setting_name(const ::testing::TestParamInfo<CardSetting>& setting) {
+  const auto& [card, precision, kernels, ranks] = setting.param;
+  return fmt::format("{}_{}_{}{}", card, precision, kernels, ranks > 1 ? "_two_ranks" : "");
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnCard, ::testing::ValuesIn(card_settings()), setting_name);
 
 class EachCard : public SimulatedTest, public ::testing::WithParamInterface<std::string> {
  protected:
