@@ -32,7 +32,8 @@ ddpm_link_libraries(ddpm_kernels fmt::fmt)
 target_link_libraries(ddpm_kernels PRIVATE PkgConfig::ddpm_blas)
 if(DDPM_WITH_CUDA)
   # The static runtime loads the driver on first use, so the program starts where there is none.
-  target_link_libraries(ddpm_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt ddpm::cudnn)
+  target_link_libraries(ddpm_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt ddpm::cudnn
+                        ${CMAKE_DL_LIBS})
 endif()
 if(DDPM_WITH_NCCL)
   target_link_libraries(ddpm_kernels PRIVATE ddpm::nccl)

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/library_versions.h"
 #include "kernels/cuda/status.h"
 
 namespace ddpm::cuda {
@@ -13,10 +14,6 @@ namespace {
 
 std::string cuda_version_text(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
-std::string library_version_text(size_t version) {
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 // CUDA tells only which of its versions the driver serves. Linux may know the driver's own.
@@ -39,8 +36,8 @@ void add_card_facts(const Device& gpu, DeviceFacts& facts) {
                           card.multiProcessorCount, card.totalGlobalMem >> 20));
   facts.emplace_back("driver", driver_text());
   facts.emplace_back("runtime", cuda_version_text(CUDART_VERSION));  // it is linked statically
-  facts.emplace_back("cuDNN", library_version_text(cudnnGetVersion()));
-  facts.emplace_back("cuBLASLt", library_version_text(cublasLtGetVersion()));
+  facts.emplace_back("cuDNN", version_text(cudnnGetVersion()));
+  facts.emplace_back("cuBLASLt", version_text(cublasLtGetVersion()));
 }
 
 }  // namespace ddpm::cuda

@@ -16,6 +16,12 @@ struct CublasSetting {
 
 bool has_known_fault(const CublasSetting& setting, const MatmulProblem& problem);
 
+// Two of cuDNN's engines call cuBLAS, and can end the context on capability 12.0 (PyTorch's pull
+// request 191701).
+inline bool cudnn_engine_may_fault(int64_t engine, int capability, size_t cublas_version) {
+  return (engine == 58 || engine == 63) && capability == 120 && cublas_version < 130601;
+}
+
 // Whether a batch's matrices are shared or interleaved, for which cuBLAS has a fault on capability
 // 12.0 (NVIDIA's number 6040940). No layer makes such a product, so every card takes the slow way.
 bool batch_overlaps(const MatmulProblem& problem);

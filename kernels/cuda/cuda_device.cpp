@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/cuda/cuda_libraries.h"
+#include "kernels/cuda/library_versions.h"
 #include "kernels/cuda/status.h"
 #include "kernels/tuning/trial_kernels.h"
 
@@ -295,6 +296,7 @@ std::shared_ptr<Device> make_device(int index, std::optional<Precision> precisio
                "{} has neither bf16 nor tf32, which came with Ampere. Use --precision fp32 or fp16",
                properties.name);
 
+  check_cudnn_and_cublas();
   auto device = std::make_shared<CudaDevice>(index, properties);
   device->precision = precision.value_or(ampere_or_later ? Precision::bf16 : Precision::fp32);
   require_code_for(*device, properties);

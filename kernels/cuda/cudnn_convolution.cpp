@@ -2,9 +2,12 @@
 // and the settings of its knobs. Each that it accepts becomes an execution plan.
 #include "kernels/cuda/cudnn_convolution.h"
 
+#include <cublasLt.h>
+
 #include <algorithm>
 
 #include "kernels/core/check.h"
+#include "kernels/cuda/cublas_faults.h"
 #include "kernels/cuda/cudnn_operations.h"
 #include "kernels/products/epilogue.h"
 #include "kernels/products/problems.h"
@@ -134,6 +137,11 @@ std::vector<Candidate<ConvOperands>> list_engines(const EngineSearch& search) {
         configuration.get_parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
             .at(0);
     if (!is_acceptable(engine, search)) continue;
+    if (search.target.handles &&
+        cudnn_engine_may_fault(engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX),
+                               search.target.handles->device().capability, cublasLtGetVersion())) {
+      continue;
+    }
     candidates.push_back(
         {configuration_name(configuration, engine) + (search.leaves_epilogue() ? " unfused" : ""),
          [search, configuration] { return std::make_shared<CudnnPlan>(search, configuration); }});
@@ -167,7 +175,7 @@ Candidates<ConvOperands> cudnn_candidates(const ConvProblem& problem, Precision 
   // Unfused plans compete too, for the cards and shapes whose fused engines are slow.
   groups.push_back({lister(false, CUDNN_HEUR_MODE_A, false), problem.bias ? 3 : 8});
   groups.push_back({lister(false, CUDNN_HEUR_MODE_A, true), 2, /*last_resort=*/true});
-  groups.push_back({lister(false, CUDNN_HEUR_MODE_FALLBACK, true), 4, /*last_resort=*/true});
+  groups.push_back({lister(false, CUDNN_HEUR_MODE_FALLBACK, true), 5, /*last_resort=*/true});
   return groups;
 }
 

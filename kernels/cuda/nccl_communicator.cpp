@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "kernels/cuda/library_versions.h"
 #include "kernels/cuda/status.h"
 
 namespace ddpm::cuda {
@@ -17,8 +18,14 @@ void check_nccl(ncclResult_t status, const char* action) {
   fail("NCCL could not {}: {}. {}", action, ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
 
-// Sums inside an NVSwitch (NVLS) do not round the same way in every call.
-void keep_sums_repeatable() { setenv("NCCL_NVLS_ENABLE", "0", /*overwrite=*/0); }
+void prepare_nccl() {
+  // Sums inside an NVSwitch (NVLS) do not round the same way in every call.
+  setenv("NCCL_NVLS_ENABLE", "0", /*overwrite=*/0);
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "name its version");
+  // The first that can capture and has ncclGetLastError.
+  check_library_version("NCCL", reinterpret_cast<const void*>(ncclGetVersion), version, 21300);
+}
 
 class JoinedCommunicator final : public NcclCommunicator {
  public:
@@ -51,14 +58,14 @@ class JoinedCommunicator final : public NcclCommunicator {
 }  // namespace
 
 NcclId new_nccl_id() {
-  keep_sums_repeatable();
+  prepare_nccl();
   ncclUniqueId id;
   check_nccl(ncclGetUniqueId(&id), "start");
   return std::bit_cast<NcclId>(id);
 }
 
 std::unique_ptr<NcclCommunicator> join_nccl(Device& device, const NcclId& id, int rank, int size) {
-  keep_sums_repeatable();
+  prepare_nccl();
   auto communicator = std::make_unique<JoinedCommunicator>(device, id, rank, size);
   // NCCL picks an algorithm by size and connects it on first use. Let that happen before capture,
   // for every size up to that of a bucket of gradients.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <ctime>
 #include <sstream>
@@ -19,13 +20,13 @@ std::string host_name() {
 
 // Processes that share a cache may be trying the same candidate at this moment.
 bool is_under_way(const std::string& note) {
-  constexpr time_t kLongestTrialSeconds = 60;
+  constexpr time_t kLongestTrialSeconds = 600;
   std::string host;
   pid_t process = 0;
   time_t start = 0;
   std::istringstream(note) >> host >> process >> start;
-  if (std::time(nullptr) - start > kLongestTrialSeconds) return false;
-  return host != host_name() || (process > 0 && process != getpid() && kill(process, 0) == 0);
+  if (host != host_name()) return std::time(nullptr) - start < kLongestTrialSeconds;
+  return process > 0 && process != getpid() && (kill(process, 0) == 0 || errno == EPERM);
 }
 
 }  // namespace
@@ -35,9 +36,15 @@ std::shared_ptr<void> TrialNotes::begin(const Subject& subject, bool has_run) {
   if (has_run) return nullptr;
   const std::string key =
       fmt::format("{}: trial of {} on {}", owner_of(subject), subject.candidate, subject.shapes);
-  if (const auto note = cache_.find(key); note && !is_under_way(*note)) {
-    leave_out(key, fmt::format("'{}' never finished its trial on '{}'", subject.candidate,
-                               subject.shapes));
+  // It is read again, since its process may have finished in good order meanwhile.
+  if (const auto note = cache_.find(key);
+      note && !is_under_way(*note) && cache_.find(key) == note) {
+    const std::string why =
+        fmt::format("'{}' never finished its trial on '{}'", subject.candidate, subject.shapes);
+    // Once, the process may only have been killed. Twice, the engine is at fault.
+    if (cache_.publish(fault_key(subject) + ", once", why) != why)
+      cache_.publish(fault_key(subject), why);
+    leave_out(key, why);
   }
   cache_.publish(key, fmt::format("{} {} {}", host_name(), getpid(), std::time(nullptr)));
   return {nullptr, [this, key](void*) { cache_.forget(key); }};

@@ -145,6 +145,14 @@ TEST(CublasFaults, AreAvoidedOnlyWhereNvidiaListsThem) {
   EXPECT_FALSE(faulty({130800, 90, 66, 1, 4, false}, 192));
 }
 
+TEST(CublasFaults, CudnnsEnginesThatCallItAreAvoidedOnlyWhereTheyMayFault) {
+  EXPECT_TRUE(cuda::cudnn_engine_may_fault(58, 120, 130100));
+  EXPECT_TRUE(cuda::cudnn_engine_may_fault(63, 120, 130600));
+  EXPECT_FALSE(cuda::cudnn_engine_may_fault(63, 120, 130601));
+  EXPECT_FALSE(cuda::cudnn_engine_may_fault(58, 100, 130100));
+  EXPECT_FALSE(cuda::cudnn_engine_may_fault(46, 120, 130100));
+}
+
 TEST(CublasFaults, SharedAndInterleavedBatchesOverlapButAttentionsDoNot) {
   const auto overlaps = [](const MatrixLayout& a) {
     return cuda::batch_overlaps(

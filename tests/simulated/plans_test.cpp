@@ -63,6 +63,60 @@ TEST_F(FlawedPlans, StoredChoicesAreKeptUnlessGrosslyWrong) {
               ::testing::Not(HasSubstr("warning")));
 }
 
+TEST_F(FlawedPlans, AnEngineThatEndsTheContextIsLeftOutWhenTheCommandIsRunAgain) {
+  const auto attempt = [&] {
+    return try_simulated(kMicroRun + std::string(" --steps 1 --precision fp32 --out run --resume"),
+                         "DDPM_SIMULATED_FAULT=illegal-address");
+  };
+  // Once for each library, and not once for each shape.
+  for (const char* candidate : {"'algorithm=99", "'engine=99"}) {
+    const Finished faulted = attempt();
+    EXPECT_EQ(faulted.status, 1);
+    EXPECT_THAT(faulted.err,
+                ::testing::ContainsRegex(
+                    candidate + std::string("[^\n]*faulted[^\n]*Run the same command again")));
+  }
+  const Finished last = attempt();
+  EXPECT_EQ(last.status, 0) << last.err;
+  EXPECT_EQ(count_cached("=99"), 0);
+}
+
+TEST_F(FlawedPlans, AnEngineThatEndsTheProcessIsLeftOutWhenTheCommandIsRunAgain) {
+  const auto attempt = [&] {
+    return try_simulated(kMicroRun + std::string(" --steps 1 --precision fp32 --out run --resume"),
+                         "DDPM_SIMULATED_FAULT=crash");
+  };
+  // Being killed in one trial proves little, so it takes two for an engine to be left out
+  // everywhere.
+  for (int crash = 0; crash < 4; ++crash) EXPECT_NE(attempt().status, 0);
+  const Finished last = attempt();
+  EXPECT_EQ(last.status, 0) << last.err;
+  EXPECT_THAT(last.err, HasSubstr("never finished"));
+}
+
+TEST_F(FlawedPlans, ProductsOfPatchesTakeThePlaceOfFallbackEngines) {
+  Json config = parse_json(read_file(folder / "micro.json"), "micro.json");
+  config["downsample_padding"] = 0;
+  write_file(folder / "micro.json", config.dump());
+  train_beside("none", "card");
+  EXPECT_EQ(count_cached("products of patches"), 1);
+  EXPECT_EQ(count_cached("engine=0"), 0);
+  train("--steps 2 --device cpu --out cpu");
+  EXPECT_LT(relative_error(state_at("card", 2, "adam_m"), state_at("cpu", 2, "adam_m")), 1e-4);
+}
+
+TEST_F(FlawedPlans, LibrariesOfOtherVersionsAreRefusedAtTheStart) {
+  for (const auto& [version, message] : {std::pair{"cudnn=90100", "cuDNN 9.1.0 was loaded"},
+                                         {"cublas=110503", "cuBLASLt 11.5.3 was loaded"},
+                                         {"cudnn-cuda=11080", "cuDNN for CUDA 11"},
+                                         {"cudnn-graph=90100", "different versions"}}) {
+    const Finished run = try_simulated("bench sample --model micro.json",
+                                       "DDPM_SIMULATED_VERSION=" + std::string(version));
+    EXPECT_EQ(run.status, 1);
+    EXPECT_THAT(run.err, ::testing::AllOf(HasSubstr(message), HasSubstr("LD_LIBRARY_PATH")));
+  }
+}
+
 TEST_F(FlawedPlans, WeightGradientsThatAreSummedInBf16AreNotTaken) {
   const ScopedVariable card("DDPM_SIMULATED_CARD", "a100");
   train_beside("none", "run", "--precision bf16");

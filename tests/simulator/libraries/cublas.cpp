@@ -86,13 +86,15 @@ std::vector<Algorithm> offered_algorithms(const Product& product) {
   if (card().capability == 90 && (tf32 || a.type)) {
     all.push_back({66, 1, {3, 2, 1024, tf32, k / 3 % 8 == 0 ? kNoRemainder : kSound}});
   }
-  all.insert(all.end(), {{21, 16, {2, 3, 4096, tf32}}, {0, 1, {1, 9}}});
+  // It keeps both parts of each sum there.
+  all.insert(all.end(),
+             {{21, 16, {2, 3, static_cast<uint64_t>(8 * batch * m * n), tf32}}, {0, 1, {1, 9}}});
   return all;
 }
 
 }  // namespace
 
-size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
+size_t cublasLtGetVersion() { return loaded_version("cublas", CUBLAS_VERSION); }
 const char* cublasLtGetStatusString(Status /*status*/) { return "not supported"; }
 Status cublasLtCreate(cublasLtHandle_t* handle) { return create_library<Status>(handle); }
 Status cublasLtDestroy(cublasLtHandle_t handle) { return destroy<Library, Status>(handle); }

@@ -30,11 +30,21 @@ std::vector<Descriptor> list_configurations(const Descriptor& heuristics) {
   const int capability = card().capability;
   const bool splits = graph.pass == Convolution::kWeightGradient;
   if (graph.type == kBf16 && capability < 80) return {};
+  // The real one has no other engine for these either.
+  const bool is_lopsided =
+      graph.pass == Convolution::kDataGradient && !graph.type && graph.has_uneven_padding;
+  if (heuristics.number(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK) {
+    offer(0, {1, 1'000'000});
+    return found;
+  }
+  if (is_lopsided) return {};
   if (planted_flaw() != kSound) offer(99, {16, 1, 0, false, planted_flaw()});
   if (splits) offer(1, {1, 1, 0, false, kUnrepeatable}, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC});
   if (splits && graph.type == kBf16 && capability < 90) offer(47, {24, 2, 0, false, kInaccurate});
+  // Real engines often copy their operands to another layout first, in a workspace.
   if (capability >= 80 || graph.type)
-    offer(46, {2, 3, 4096, !graph.type}, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE});
+    offer(46, {2, 3, graph.operand_bytes, !graph.type}, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE});
+  offer(28, {1, 8, graph.operand_bytes});
   offer(34, {1, 9});
   return found;
 }
@@ -54,7 +64,13 @@ Descriptor& descriptor_of(Handle handle, bool is_final) {
 
 }  // namespace
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetVersion() { return loaded_version("cudnn", CUDNN_VERSION); }
+size_t cudnnGetCudartVersion() { return loaded_version("cudnn-cuda", CUDART_VERSION); }
+Result cudnnGraphVersionCheck() {
+  return loaded_version("cudnn-graph", cudnnGetVersion()) == cudnnGetVersion()
+             ? CUDNN_STATUS_SUCCESS
+             : CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
+}
 const char* cudnnGetErrorString(Result /*status*/) { return "CUDNN_STATUS_NOT_SUPPORTED"; }
 void cudnnGetLastErrorString(char* message, size_t /*size*/) { *message = '\0'; }
 Result cudnnCreate(cudnnHandle_t* handle) { return create_library<Result>(handle); }

@@ -65,8 +65,12 @@ Convolution::Convolution(const Descriptor& graph) {
     stride[axis] = window.number(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, axis);
     const int64_t both = padding[axis] + window.number(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, axis);
     sizes[axis + 1] = (in.sizes[axis + 1] + both - filter.sizes[axis + 1]) / stride[axis] + 1;
+    has_uneven_padding |= both != 2 * padding[axis];
   }
   type = in.type;
+  for (const Strided* tensor : {&in, &filter, &out}) {
+    operand_bytes += tensor->sizes[0] * tensor->strides[0] * (type ? 2 : 4);
+  }
   require(out.sizes == sizes && filter.sizes[3] == in.sizes[3] && filter.type == type &&
               out.type == type,
           "cuDNN: a convolution's tensors do not fit each other");

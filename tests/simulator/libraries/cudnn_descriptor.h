@@ -41,7 +41,9 @@ struct Convolution {
   Descriptor x, w, y;  // y is where the last sum goes
   std::vector<Descriptor> addends;
   int64_t padding[2], stride[2];
+  bool has_uneven_padding = false;
   Number type;
+  uint64_t operand_bytes = 0;
   Method method = {};
 };
 

@@ -83,7 +83,7 @@ struct Communicator {
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "invalid usage"; }
 const char* ncclGetLastError(ncclComm_t /*handle*/) { return "Duplicate GPU detected"; }
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = static_cast<int>(loaded_version("nccl", NCCL_VERSION_CODE));
   return ncclSuccess;
 }
 

@@ -3,6 +3,7 @@
 #include <cblas.h>
 #include <omp.h>
 
+#include <csignal>
 #include <numeric>
 
 namespace simulator {
@@ -51,6 +52,8 @@ void Strided::write(GlobalMemory& memory, const Floats& values) const {
 }
 
 void Method::start(GlobalMemory& memory, uint64_t address) const {
+  if (flaw == kCrash) std::raise(SIGKILL);
+  if (flaw == kIllegalAddress) lasting_error = cudaErrorIllegalAddress;
   if (workspace > 0 && address % 256 != 0) fault("misaligned: a workspace");
   if (workspace > 0) std::memset(memory.touch_range(address, workspace, kWrite), 0xff, workspace);
 }
@@ -85,9 +88,15 @@ void Method::store(GlobalMemory& memory, const Strided& result, Floats values) c
   result.write(memory, values);
 }
 
+size_t loaded_version(const std::string& library, size_t of_headers) {
+  const std::string asked = setting("DDPM_SIMULATED_VERSION", "");
+  return asked.starts_with(library + "=") ? std::stoull(asked.substr(library.size() + 1))
+                                          : of_headers;
+}
+
 Flaw planted_flaw() {
-  constexpr std::array kNames = {"none",         "inaccurate", "wrong",
-                                 "unrepeatable", "unwritten",  "harmless"};
+  constexpr std::array kNames = {"none",      "inaccurate", "wrong",           "unrepeatable",
+                                 "unwritten", "harmless",   "illegal-address", "crash"};
   const auto* found = std::ranges::find(kNames, setting("DDPM_SIMULATED_FAULT", "none"));
   require(found != kNames.end(), "DDPM_SIMULATED_FAULT is not one of {}", fmt::join(kNames, ", "));
   return static_cast<Flaw>(found - kNames.begin());

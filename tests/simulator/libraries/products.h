@@ -21,15 +21,20 @@ struct Strided {
 
 enum Flaw {
   kSound,
-  kInaccurate,    // it adds the parts of a sum in bf16
-  kWrong,         // it leaves out the last part
-  kUnrepeatable,  // one last bit depends on when it runs
-  kUnwritten,     // it leaves the result's last element alone
-  kHarmless,      // none, but it is planted
-  kNoRemainder,   // it leaves out what does not divide into the parts
+  kInaccurate,      // it adds the parts of a sum in bf16
+  kWrong,           // it leaves out the last part
+  kUnrepeatable,    // one last bit depends on when it runs
+  kUnwritten,       // it leaves the result's last element alone
+  kHarmless,        // none, but it is planted
+  kIllegalAddress,  // it ends the context: every later wait returns an error
+  kCrash,           // it ends the process
+  kNoRemainder,     // it leaves out what does not divide into the parts
 };
 // By DDPM_SIMULATED_FAULT. Unless it is kSound, each library's fastest candidate has this flaw.
 Flaw planted_flaw();
+
+// As DDPM_SIMULATED_VERSION says, such as cudnn=90100, or else as the headers do.
+size_t loaded_version(const std::string& library, size_t of_headers);
 
 // How a candidate computes. Each splits its sums differently, and so has bits of its own.
 struct Method {

@@ -16,6 +16,8 @@ struct Call {
 
 inline thread_local int current_card = 0;
 inline thread_local cudaError_t last_error = cudaSuccess;
+// A fault that ended the context. Every wait returns it.
+inline cudaError_t lasting_error = cudaSuccess;
 
 // What the launch that this thread is making has declared, if anything.
 inline thread_local std::shared_ptr<const Declaration> current_declaration;

@@ -75,6 +75,7 @@ cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); 
 const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaSuccess                 ? "no error"
          : error == cudaErrorMemoryAllocation ? "out of memory"
+         : error == cudaErrorIllegalAddress   ? "an illegal memory access was encountered"
          : error == cudaErrorInvalidDevice    ? "invalid device ordinal"
                                               : "capture was not joined";
 }

@@ -92,7 +92,7 @@ cudaError_t host_waits(const Position& position, const char* call) {
   forbid_during_capture(call);
   require(!position.capture, "illegal during capture: {} on captured work", call);
   host_waits_for(position.moment);
-  return cudaSuccess;
+  return lasting_error;
 }
 
 }  // namespace
