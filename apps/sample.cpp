@@ -7,12 +7,15 @@
 namespace ddpm::app {
 
 void add_sampler_flags(CLI::App& command, SampleRequest& r) {
-  command.add_option("--sampler", r.sampler, kSamplers.list() + " [the model's, usually ddpm]");
+  command.add_option(
+      "--sampler", r.sampler,
+      kSamplers.list() + " [the model's, usually ddpm; dpm++ for under 100 --steps]");
   command
       .add_option("--steps", r.steps,
                   "From 1 to T [T for ddpm, 50 for ddim and euler, 20 for dpm++]")
       ->transform(whole_number(INT32_MIN, INT32_MAX));
-  command.add_option("--spacing", r.spacing, kSpacings.list() + " [the model's, usually leading]");
+  command.add_option("--spacing", r.spacing,
+                     kSpacings.list() + " [the model's, or one that suits --steps]");
   command.add_option("--eta", r.eta, "ddim's fresh noise, from 0 to 1 [0]");
   command.add_option("--clip", r.clip, kClips.list() + " [rederive if the model clips]");
   command.add_option("--threshold", r.threshold,
@@ -64,8 +67,7 @@ Action define_sample(CLI::App& command) {
   const auto request = std::make_shared<SampleRequest>();
   add_sample_flags(command, *request);
   for (const char* flag : {"--model", "--out"}) command.get_option(flag)->required();
-  command.footer(
-      "Example:\n  ddpm sample --model run --sampler ddim --steps 50 --count 64 --out grid.png");
+  command.footer("Example:\n  ddpm sample --model run --steps 20 --count 64 --out grid.png");
 
   return [request](const Job& job) {
     PipelineFolder model = open_model(request->model, request->weights, job);
@@ -77,6 +79,7 @@ Action define_sample(CLI::App& command) {
                     {"height", drawn.shape.height},
                     {"width", drawn.shape.width},
                     {"sampler", drawn.sampler},
+                    {"spacing", drawn.spacing},
                     {"steps", drawn.steps},
                     {"out", request->out}}};
   };

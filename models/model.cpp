@@ -1,6 +1,7 @@
 #include "models/model.h"
 
 #include "kernels/core/check.h"
+#include "models/diffusion/sampler_defaults.h"
 #include "models/pipeline_folder.h"
 #include "models/presets.h"
 #include "models/unet/unet.h"
@@ -62,10 +63,11 @@ Parameters& Model::parameters() const { return state_->parameters; }
 
 const Diffusion& Model::diffusion() const { return spec().scheduler.diffusion; }
 
-SamplerOptions Model::sampler_defaults() const {
+SamplerOptions Model::sampler_defaults(std::optional<int> steps) const {
   SamplerOptions options = spec().scheduler.sampling;
   options.no_label = spec().no_label();
-  return options;
+  options.steps = steps;
+  return suited_to_steps(diffusion(), options);
 }
 
 ImageShape Model::image_shape() const { return spec().unet.image_shape(); }

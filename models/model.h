@@ -40,7 +40,8 @@ class Model {
   Parameters& parameters() const;
   const Diffusion& diffusion() const;
   // The sampler, spacing and clipping that the folder asks for, and the row for "no label".
-  SamplerOptions sampler_defaults() const;
+  // With `steps`, the sampler and spacing are ones that suit that many.
+  SamplerOptions sampler_defaults(std::optional<int> steps = std::nullopt) const;
   // Height and width are 0 if the folder does not give them.
   ImageShape image_shape() const;
   // Empty if it takes no labels.

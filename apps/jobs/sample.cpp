@@ -138,7 +138,8 @@ SampleSummary sample(const SampleRequest& request, PipelineFolder& folder, const
     if (writes) writer->append(all);
   });
   if (writes) writer->finish();
-  return {plan.count, plan.shape, kSamplers.of(plan.options.kind), steps};
+  return {plan.count, plan.shape, kSamplers.of(plan.options.kind),
+          kSpacings.of(plan.options.spacing), steps};
 }
 
 int draw_samples(const SampleRequest& request, const SamplePlan& plan, const ModelSpec& spec,

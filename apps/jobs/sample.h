@@ -33,7 +33,7 @@ struct SampleRequest {
 struct SampleSummary {
   int64_t count;
   ImageShape shape;
-  std::string sampler;
+  std::string sampler, spacing;
   int steps;
 };
 

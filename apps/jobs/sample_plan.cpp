@@ -8,6 +8,7 @@
 #include "engine/io/text.h"
 #include "models/diffusion/names.h"
 #include "models/diffusion/reverse_table.h"
+#include "models/diffusion/sampler_defaults.h"
 
 namespace ddpm {
 namespace {
@@ -45,26 +46,36 @@ void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job
                          spec.autoencoder));
 }
 
-// diffusers' leading spacing takes whole strides from 0, and never reaches what is left over.
-// Sampling would then start from pure noise at a t where the network expects some of the image.
-void check_leading_start(const SampleRequest& r, const Diffusion& diffusion, SamplerOptions& o,
-                         const Job& job) {
-  const int timesteps = diffusion.schedule.timesteps();
-  if (o.spacing != Spacing::leading || !o.steps || *o.steps < 1 || *o.steps > timesteps) return;
-  const int stride = timesteps / *o.steps, left_over = timesteps % *o.steps;
-  if (left_over <= std::max(stride, timesteps / 20)) return;
-  const int start = timesteps - left_over - stride + o.steps_offset;
-  if (r.spacing) {
+// A sampler that was named stays as diffusers has it, unless it would start too early.
+void suit_steps(const SampleRequest& r, const Diffusion& diffusion, SamplerOptions& o,
+                const Job& job) {
+  if (!r.sampler && !r.variance) {
+    const SamplerOptions before =
+        std::exchange(o, suited_to_steps(diffusion, o, r.mask.has_value()));
+    if (r.spacing) o.spacing = before.spacing;
+    if (o.kind != before.kind || o.spacing != before.spacing || o.variance != before.variance) {
+      job.notice(fmt::format("taking --sampler {} --spacing {}{} for --steps {}",
+                             kSamplers.of(o.kind), kSpacings.of(o.spacing),
+                             o.variance ? " --variance " + kVariances.of(*o.variance) : "",
+                             *o.steps));
+    }
+  }
+  if (const std::optional<int> start = early_start(diffusion, o)) {
+    const std::string early =
+        fmt::format("--steps {} with {} spacing would start at t = {} of {}", *o.steps,
+                    kSpacings.of(o.spacing), *start, diffusion.schedule.timesteps());
+    job.notice(r.spacing ? "warning: " + early + ", which harms the images"
+                         : "taking --spacing trailing, as " + early);
+    if (!r.spacing) o.spacing = Spacing::trailing;
+  }
+  if (strides_leave_noise(diffusion, o)) {
     job.notice(
-        fmt::format("warning: {} leading steps start at t = {} of {}, which harms the images; "
-                    "--spacing trailing starts at the last",
-                    *o.steps, start, timesteps));
-  } else {
-    o.spacing = Spacing::trailing;
-    job.notice(
-        fmt::format("taking --spacing trailing, as {} of the model's leading steps would start at "
-                    "t = {} of {}",
-                    *o.steps, start, timesteps));
+        "warning: the large variance leaves noise after so few steps; leave out --sampler and "
+        "--variance for a sampler that suits them");
+  }
+  if (!o.steps && o.kind == SamplerKind::ddpm && diffusion.schedule.timesteps() >= 200) {
+    job.notice(fmt::format("the ddpm sampler takes all {} steps; --steps 20 is {} times faster",
+                           diffusion.schedule.timesteps(), diffusion.schedule.timesteps() / 20));
   }
 }
 
@@ -142,7 +153,7 @@ SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec, const Jo
                      r.count.value_or(r.interpolate.empty() ? 16 : 9),
                      r.label ? spec.label_named(*r.label) : spec.no_label()};
   plan.shape.channels = spec.unet.in_channels;
-  check_leading_start(r, spec.scheduler.diffusion, plan.options, job);
+  suit_steps(r, spec.scheduler.diffusion, plan.options, job);
   if (r.init_noise) take_given_noise(r, spec.class_count(), plan);
   DDPM_REQUIRE(plan.shape.height > 0, "{} does not say what size its images have: give --size",
                r.model);

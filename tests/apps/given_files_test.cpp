@@ -124,16 +124,39 @@ TEST_F(GivenFiles, LatentsAreNeverWrittenAsPictures) {
   EXPECT_THAT(said, HasSubstr("latents, not pictures"));
 }
 
-TEST_F(GivenFiles, LeadingStepsThatStartFarFromNoiseGiveWayUnlessAskedFor) {
-  train("--steps 1 --timesteps 100 --schedule cosine --out run");
-  const std::string flags = "--model run --sampler ddim --steps ";
-  const std::vector<float> trailing = draw(flags + "60 --spacing trailing");
-  EXPECT_EQ(draw(flags + "60"), trailing);
-  EXPECT_THAT(said, HasSubstr("taking --spacing trailing"));
-  EXPECT_NE(draw(flags + "60 --spacing leading"), trailing);
-  EXPECT_THAT(said, HasSubstr("start at t = 59 of 100"));
-  EXPECT_EQ(draw(flags + "7"), draw(flags + "7 --spacing leading"));
+TEST_F(GivenFiles, StepsThatStartFarFromNoiseGiveWayUnlessAskedFor) {
+  copy_model("model");
+  const std::string flags = "--model model --sampler ddim --size 8 --steps ";
+  for (const auto& [steps, start] : {std::pair{"1", 0}, {"340", 678}}) {
+    const std::vector<float> trailing = draw(flags + steps + " --spacing trailing");
+    EXPECT_EQ(draw(flags + steps), trailing);
+    EXPECT_THAT(said, HasSubstr("taking --spacing trailing"));
+    EXPECT_NE(draw(flags + steps + " --spacing leading"), trailing);
+    EXPECT_THAT(said, HasSubstr(fmt::format("start at t = {} of 1000", start)));
+  }
+  EXPECT_EQ(draw(flags + "2"), draw(flags + "2 --spacing leading"));
   EXPECT_THAT(said, Not(HasSubstr("trailing")));
+}
+
+// The data's pixels scatter by 0.036 about each image's mean.
+TEST_F(GivenFiles, FewStepsWithNoSamplerDrawCleanImagesUnderTheLargeVariance) {
+  train("--steps 200 --predict x0 --variance large --out run");
+  const auto scatter = [&](const std::string& flags) {
+    const std::vector<float> image = draw("--model run " + flags);
+    double sum = 0, squares = 0;
+    for (const float value : image) {
+      sum += value / 64;
+      squares += value * value / 64;
+    }
+    return std::sqrt(squares - sum * sum);
+  };
+  for (const char* steps : {"1", "5", "20", "100"})
+    EXPECT_LT(scatter(fmt::format("--steps {}", steps)), 0.15) << steps;
+  EXPECT_THAT(said, HasSubstr("--sampler ddpm --spacing leading --variance small"));
+  EXPECT_GT(scatter("--steps 5 --sampler ddpm"), 0.3);
+  EXPECT_THAT(said, HasSubstr("leaves noise"));
+  EXPECT_THAT(shell("\"$DDPM\" sample --model run --count 1 --out x.npy").err,
+              HasSubstr("--steps 20 is 50 times faster"));
 }
 
 TEST_F(GivenFiles, OneNoiseServesEachLabelAndAnNpzHoldsTheLabels) {
