@@ -16,6 +16,12 @@ namespace fs = std::filesystem;
 constexpr const char* kWeightsStem = "diffusion_pytorch_model";
 constexpr const char* kLabelTable = "class_embedding.weight";
 
+// diffusers has put a variant in two places.
+std::set<std::string> index_names(const std::string& variant) {
+  return {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
+          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)};
+}
+
 // The shards that an index lists.
 std::vector<Path> shards_of(const Path& index_path) {
   const Json index = read_json(index_path);
@@ -58,10 +64,25 @@ std::string current_tensor_name(std::string name) {
   return name;
 }
 
-void write_config(const Path& path, Json json) {
-  json["_diffusers_version"] = "0.35.2";  // the oldest that these keys were checked against
-  write_atomically(path, to_text(json, 2) + "\n");
+// Or every reader would take them in place of the plain file.
+void remove_shards(const Path& network) {
+  const Path index = network / *index_names("").begin();
+  if (!fs::exists(index)) return;
+  fs::remove(index);
+  sync_folder(network);
+  for (const auto& entry : fs::directory_iterator(network)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(fmt::format("{}-0", kWeightsStem)) && name.ends_with(".safetensors"))
+      fs::remove(entry.path());
+  }
 }
+
+std::string config_text(Json json) {
+  json["_diffusers_version"] = "0.35.2";  // the oldest that these keys were checked against
+  return to_text(json, 2) + "\n";
+}
+
+void write_config(const Path& path, const Json& json) { write_atomically(path, config_text(json)); }
 
 }  // namespace
 
@@ -72,23 +93,27 @@ bool names_checkpoint(const Path& name) {
 
 PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notice,
                                const OnDownload& on_download, Weights weights)
-    : files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download) {
-  const OnNotice say = on_notice ? on_notice : [](const std::string&) {};
+    : files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download),
+      on_notice_(on_notice ? on_notice : [](const std::string&) {}) {
   if (names_checkpoint(name)) {
     open_checkpoint(Path(name).filename(), weights);
     return;
   }
   if (weights == Weights::raw && !files_.folder().empty()) {
     if (const std::vector<Path> saved = RunPaths{files_.folder()}.checkpoints(); !saved.empty()) {
-      say("taking the raw weights of " + shown(saved[0]));
+      on_notice_("taking the raw weights of " + shown(saved[0]));
       open_checkpoint(saved[0].lexically_relative(files_.folder()), weights);
       return;
     }
   }
-  if (!files_.folder().empty() && fs::is_directory(files_.folder() / "model")) root_ = "model";
-  const Path unet = find_network(say, weights);
+  if (!files_.folder().empty() && fs::is_directory(files_.folder() / "model") &&
+      !fs::exists(files_.folder() / "model_index.json")) {
+    root_ = "model";
+  }
+  const Path unet = find_network(weights);
   spec_.unet = read_unet_config(read_json(unet), unet.string(), on_notice);
-  const Path scheduler = find_scheduler(say);
+  is_saved_by_ddpm_ = read_text(unet, max_json_bytes) == config_text(unet_config_json(spec_.unet));
+  const Path scheduler = find_scheduler();
   spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice);
   if (const auto notes = files_.find(root_ / "ddpm.json")) {
     read_label_notes(read_json(*notes), notes->string(), spec_);
@@ -125,22 +150,27 @@ void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
   prefix_ = weights == Weights::ema ? "ema/" : "weights/";
 }
 
-Path PipelineFolder::find_network(const OnNotice& on_notice, Weights weights) {
+Path PipelineFolder::find_network(Weights weights) {
   std::optional<Path> averaged;
   if (!files_.folder().empty() && !files_.find(root_ / "model_index.json")) {
     network_ = root_ / "unet_ema";
     averaged = files_.find(network_ / "config.json");
   }
   if (averaged && weights == Weights::ema) {
-    on_notice(fmt::format("taking the EMA's weights, in {}", shown(averaged->parent_path())));
+    on_notice_(fmt::format("taking the EMA's weights, in {}", shown(averaged->parent_path())));
     return *averaged;
   }
-  DDPM_REQUIRE(averaged || weights == Weights::ema,
-               "{} holds one set of weights: raw ones are in a checkpoint, or a run that has one",
-               printable(files_.name()));
   for (const Path& folder : {root_ / "unet", root_}) {
     network_ = folder;
-    if (const auto config = files_.find(folder / "config.json")) return *config;
+    const std::optional<Path> config = files_.find(folder / "config.json");
+    if (!config) continue;
+    if (weights == Weights::ema || averaged) return *config;
+    weight_files_ = find_variant(".non_ema");
+    DDPM_REQUIRE(!weight_files_.empty(),
+                 "{} holds one set of weights: raw ones are in a checkpoint, a run that has one, "
+                 "or a .non_ema variant",
+                 printable(files_.name()));
+    return *config;
   }
   if (!files_.folder().empty() && files_.find(root_ / "model.safetensors")) {
     files_.refuse("holds a network that is not a U-Net: only the program that made it can run it");
@@ -149,12 +179,12 @@ Path PipelineFolder::find_network(const OnNotice& on_notice, Weights weights) {
 }
 
 // diffusers' training example keeps it above its checkpoints. The root moves up to it.
-Path PipelineFolder::find_scheduler(const OnNotice& on_notice) {
+Path PipelineFolder::find_scheduler() {
   for (bool is_above = false;; is_above = true) {
     for (const Path& folder : {root_ / "scheduler", root_}) {
       const std::optional<Path> config = files_.find(folder / "scheduler_config.json");
       if (!config) continue;
-      if (is_above) on_notice("taking the noise schedule from " + shown(fs::canonical(*config)));
+      if (is_above) on_notice_("taking the noise schedule from " + shown(fs::canonical(*config)));
       return *config;
     }
     const std::string own =
@@ -172,25 +202,37 @@ const std::vector<Path>& PipelineFolder::weight_files() {
   return weight_files_;
 }
 
+// As in diffusers, an index comes before a plain file, which an earlier save may have left.
+std::vector<Path> PipelineFolder::find_variant(const std::string& variant) {
+  const Path plain = network_ / fmt::format("{}{}.safetensors", kWeightsStem, variant);
+  // Releases that left the index when they saved over shards meant the plain file.
+  if (is_saved_by_ddpm_ && files_.find(plain)) return {*files_.find(plain)};
+  for (const std::string& name : index_names(variant)) {
+    const std::optional<Path> index = files_.find(network_ / name);
+    if (!index) continue;
+    std::vector<Path> shards;
+    for (const Path& shard : shards_of(*index)) {
+      if (const std::optional<Path> path = files_.find(network_ / shard)) {
+        shards.push_back(*path);
+        continue;
+      }
+      // diffusers removes the shards when it saves one file over them, and leaves their index.
+      const std::optional<Path> whole = shards.empty() ? files_.find(plain) : std::nullopt;
+      if (!whole) files_.refuse(fmt::format("lacks {}, which its index lists", shown(shard)));
+      on_notice_(fmt::format("the shards that {} lists are gone, so {} is taken", shown(*index),
+                             shown(*whole)));
+      return {*whole};
+    }
+    return shards;
+  }
+  const std::optional<Path> whole = files_.find(plain);
+  return whole ? std::vector<Path>(1, *whole) : std::vector<Path>();
+}
+
 // The full-precision weights if they are there, or else a variant.
 std::vector<Path> PipelineFolder::find_weights() {
-  for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
-    const auto whole =
-        files_.find(network_ / fmt::format("{}{}.safetensors", kWeightsStem, variant));
-    if (whole) return {*whole};
-    for (const std::string& name :
-         {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
-          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)}) {
-      const std::optional<Path> index = files_.find(network_ / name);
-      if (!index) continue;
-      std::vector<Path> shards;
-      for (const Path& shard : shards_of(*index)) {
-        const std::optional<Path> path = files_.find(network_ / shard);
-        if (!path) files_.refuse(fmt::format("lacks {}, which its index lists", shown(shard)));
-        shards.push_back(*path);
-      }
-      return shards;
-    }
+  for (const char* variant : {"", ".ema", ".fp32", ".fp16", ".bf16"}) {
+    if (std::vector<Path> paths = find_variant(variant); !paths.empty()) return paths;
   }
   const std::string pickles =
       "a PyTorch pickle, which can run code and is not read here. Convert it with: python3 -c "
@@ -263,6 +305,7 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
   for (const char* component : {"unet", "scheduler"}) make_folder(folder / component);
   write_safetensors(folder / "unet" / (std::string(kWeightsStem) + ".safetensors"),
                     to_named(layout, weights), {{"format", "pt"}});
+  remove_shards(folder / "unet");
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
   write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), 2) + "\n");

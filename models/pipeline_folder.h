@@ -35,13 +35,16 @@ class PipelineFolder {
 
  private:
   void open_checkpoint(const Path& file, Weights weights);
+  std::vector<Path> find_variant(const std::string& variant);
   std::vector<Path> find_weights();
-  Path find_network(const OnNotice& on_notice, Weights weights);
-  Path find_scheduler(const OnNotice& on_notice);
+  Path find_network(Weights weights);
+  Path find_scheduler();
 
   ModelFiles files_;
+  OnNotice on_notice_;
   Path root_, network_;  // inside the model's files
   ModelSpec spec_;
+  bool is_saved_by_ddpm_ = false;  // last of all: diffusers would have rewritten the config
   std::vector<Path> weight_files_;
   std::vector<std::shared_ptr<const SafetensorsFile>> opened_;
   std::string prefix_;  // of the tensors that are wanted

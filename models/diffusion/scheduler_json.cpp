@@ -138,7 +138,11 @@ Json scheduler_config_json(const SchedulerConfig& config) {
     return names.at(static_cast<size_t>(value));
   };
   Json json;
-  json["_class_name"] = kSchedulerClasses[sampling.kind == SamplerKind::ddpm ? 0 : 1];
+  // diffusers' DDIMScheduler has no sigmoid schedule, and cannot split off a learned variance.
+  const bool is_ddim = sampling.kind != SamplerKind::ddpm &&
+                       diffusion.variance != Variance::learned &&
+                       (schedule.kind != BetaSchedule::sigmoid || !schedule.betas.empty());
+  json["_class_name"] = kSchedulerClasses[is_ddim ? 1 : 0];
   json["num_train_timesteps"] = schedule.timesteps;
   json["beta_schedule"] = name(kBetaSchedules, schedule.kind);
   json["beta_start"] = schedule.beta_start;
@@ -150,7 +154,7 @@ Json scheduler_config_json(const SchedulerConfig& config) {
                                                    (diffusion.direct_variance ? 1 : 0));
   json["timestep_spacing"] = name(kTimestepSpacings, sampling.spacing);
   json["steps_offset"] = sampling.steps_offset;
-  if (!sampling.end_at_image) json["set_alpha_to_one"] = false;
+  if (is_ddim && !sampling.end_at_image) json["set_alpha_to_one"] = false;
   json["clip_sample"] = sampling.clip != Clip::none;
   json["clip_sample_range"] = sampling.clip_range;
   json["thresholding"] = sampling.threshold_ratio > 0;

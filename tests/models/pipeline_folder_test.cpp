@@ -118,6 +118,47 @@ TEST_F(ModelFolder, FullPrecisionIsPreferredToAVariant) {
   EXPECT_EQ(std::ranges::max(weights_in(folder.path())), 123);
 }
 
+TEST_F(ModelFolder, RawWeightsAreTheVariantWithoutEma) {
+  EXPECT_REFUSED(Model::load(folder.path(), {}, Weights::raw), "one set of weights");
+  fs::copy(weights, folder / "diffusion_pytorch_model.non_ema.safetensors");
+  change_weights([](NamedTensors& tensors) { tensors[0].values[0] += 1; });
+  EXPECT_EQ(Model::load(folder.path(), {}, Weights::raw).parameters().values().to_vector(),
+            weights_in(original));
+  EXPECT_NE(weights_in(folder.path()), weights_in(original));
+}
+
+TEST_F(ModelFolder, TheLastSaveCountsWhetherItWasShardedOrNot) {
+  const Path sharded = golden_path("configs/02"), saved = folder / "saved", unet = saved / "unet";
+  const Path index = "diffusion_pytorch_model.safetensors.index.json";
+  const Model other = Model::load(sharded);
+  other.parameters().initialize(1);
+  const auto save_shards = [&](fs::copy_options what_of_the_config) {
+    fs::copy(sharded, unet, fs::copy_options::recursive | what_of_the_config);
+  };
+  other.save(saved);
+  const std::vector<float> plain = weights_in(saved);
+  save_shards(fs::copy_options::skip_existing);  // as an earlier release's save left them
+  EXPECT_EQ(weights_in(saved), plain);
+  save_shards(fs::copy_options::overwrite_existing);
+  EXPECT_EQ(weights_in(saved), weights_in(sharded));
+  other.save(saved);
+  EXPECT_EQ(weights_in(saved), plain);
+  EXPECT_FALSE(fs::exists(unet / index));
+  EXPECT_FALSE(fs::exists(unet / "diffusion_pytorch_model-00001-of-00004.safetensors"));
+  for (const Path& file : {index, Path("config.json")})  // as diffusers saves one file over shards
+    fs::copy(sharded / file, unet, fs::copy_options::overwrite_existing);
+  EXPECT_EQ(weights_in(saved), plain);
+}
+
+TEST(SchedulerJson, NamesDdimOnlyWhereDiffusersCanRunIt) {
+  const auto name = [](const Diffusion& diffusion) {
+    return scheduler_config_json({diffusion, {.kind = SamplerKind::ddim}}).at("_class_name");
+  };
+  EXPECT_EQ(name({}), "DDIMScheduler");
+  EXPECT_EQ(name({Schedule({.kind = BetaSchedule::sigmoid})}), "DDPMScheduler");
+  EXPECT_EQ(name({.variance = Variance::learned}), "DDPMScheduler");
+}
+
 TEST_F(ModelFolder, ABadTensorIsNamed) {
   change_weights([](NamedTensors& t) { t.erase(named(t, "conv_out.bias")); });
   EXPECT_REFUSED(load(), "lack the tensor conv_out.bias");
