@@ -122,14 +122,14 @@ SampleSummary sample(const SampleRequest& request, PipelineFolder& folder, const
   settle_last_row(spec, request.every_row_a_class, 0, job);
   const SamplePlan plan = plan_sampling(request, spec, job);
   spare_inputs(request, plan, folder);
-  LabelOf label_of;
-  if (request.label) label_of = [&](int64_t /*index*/) { return plan.label; };
+  ImageLabels labels = {nullptr, spec.class_names};
+  if (request.label) labels.of = [&](int64_t /*index*/) { return plan.label; };
   if (request.each_label)
-    label_of = [&](int64_t index) { return labels_in_turn(index, 1, spec.class_count())[0]; };
+    labels.of = [&](int64_t index) { return labels_in_turn(index, 1, spec.class_count())[0]; };
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   const bool writes = job.group.rank() == 0 && !request.out.empty();
   const auto writer =
-      writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns, label_of)
+      writes ? open_image_writer(request.out, plan.shape, plan.count, plan.grid_columns, labels)
              : nullptr;
   start_device(request.device, job);
   const int steps = draw_samples(request, plan, spec, folder, job, [&](std::span<const float> own) {

@@ -12,6 +12,9 @@ namespace {
 constexpr int grid_gap = 2;
 constexpr double max_grid_side = 65535;  // GIF's limit
 constexpr double max_grid_pixels = 1 << 26;
+// Small images are enlarged until they can be judged, as long as the grid still fits a screen.
+constexpr int wanted_tile_side = 96;
+constexpr double max_enlarged_side = 2048;
 
 }  // namespace
 
@@ -28,8 +31,13 @@ ImageGrid::ImageGrid(ImageShape image, int64_t count, int columns) : image_(imag
   const auto total = static_cast<double>(count);
   const double across = columns > 0 ? std::min<double>(columns, total)
                                     : std::ceil(std::sqrt(total / tiles_per_image_));
-  const double width = across * tiles_per_image_ * (image.width + grid_gap) - grid_gap;
-  const double height = std::ceil(total / across) * (image.height + grid_gap) - grid_gap;
+  const double tiles_across = across * tiles_per_image_, tiles_down = std::ceil(total / across);
+  const double room = std::min((max_enlarged_side / tiles_across - grid_gap) / image.width,
+                               (max_enlarged_side / tiles_down - grid_gap) / image.height);
+  zoom_ = std::clamp(static_cast<int>(room), 1,
+                     ceil_div(wanted_tile_side, std::max(image.height, image.width)));
+  const double width = tiles_across * (zoom_ * image.width + grid_gap) - grid_gap;
+  const double height = tiles_down * (zoom_ * image.height + grid_gap) - grid_gap;
   DDPM_REQUIRE(std::max(width, height) <= max_grid_side && width * height <= max_grid_pixels,
                "a grid of {} images would be {}x{} pixels, and the limits are {} a side and {} in "
                "all; ask for fewer images, or write them to x.npz, x.npy or a folder/",
@@ -43,14 +51,16 @@ Picture ImageGrid::blank_picture() const {
 }
 
 void ImageGrid::draw(int64_t index, std::span<const float> image, Picture& picture) const {
-  const int64_t top = index / columns_ * (image_.height + grid_gap);
+  const int height = zoom_ * image_.height, width = zoom_ * image_.width;
+  const int64_t top = index / columns_ * (height + grid_gap);
   for (int tile = 0; tile < tiles_per_image_; ++tile) {
-    const int64_t left = (index % columns_ * tiles_per_image_ + tile) * (image_.width + grid_gap);
-    for (int64_t y = 0; y < image_.height; ++y) {
-      const float* from = &image[y * image_.width * image_.channels + tile];
+    const int64_t left = (index % columns_ * tiles_per_image_ + tile) * (width + grid_gap);
+    for (int64_t y = 0; y < height; ++y) {
+      const float* from = &image[y / zoom_ * image_.width * image_.channels + tile];
       uint8_t* to = &picture.pixels[((top + y) * shape_.width + left) * shape_.channels];
-      for (int i = 0; i < image_.width * shape_.channels; ++i) {
-        to[i] = to_pixel(from[i * tiles_per_image_]);
+      for (int x = 0; x < width; ++x) {
+        const float* pixel = from + int64_t{x} / zoom_ * image_.channels;
+        to = std::transform(pixel, pixel + shape_.channels, to, to_pixel);
       }
     }
   }

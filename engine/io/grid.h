@@ -13,7 +13,7 @@ uint8_t to_pixel(float value);
 
 class ImageGrid {
  public:
-  // `columns` 0 makes it about square. Refuses one that is too large.
+  // `columns` 0 makes it about square. Small images are enlarged. Refuses one that is too large.
   ImageGrid(ImageShape image, int64_t count, int columns);
 
   ImageShape shape() const { return shape_; }
@@ -22,7 +22,7 @@ class ImageGrid {
 
  private:
   ImageShape image_, shape_;
-  int tiles_per_image_ = 1, columns_ = 1;
+  int tiles_per_image_ = 1, columns_ = 1, zoom_ = 1;
 };
 
 }  // namespace ddpm

@@ -3,6 +3,7 @@
 
 #include "engine/io/grid.h"
 #include "engine/io/images.h"
+#include "engine/io/json.h"
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
 #include "engine/io/zip_writer.h"
@@ -15,7 +16,7 @@ struct WritingJob {
   Path path;
   ImageShape shape;
   int64_t count;
-  LabelOf label_of;
+  ImageLabels labels;
 
   void require_space(const Path& folder, double bytes_per_pixel) const {
     const double pixels = static_cast<double>(count) * shape.height * shape.width;
@@ -139,10 +140,10 @@ class NpzWriter : public CountingWriter {
 
   void close() override {
     std::map<std::string, std::string> others;
-    if (job_.label_of) {
+    if (job_.labels.of) {
       std::string& labels = others["arr_1.npy"] = npy_header("<i8", {job_.count});
       for (int64_t i = 0; i < job_.count; ++i) {
-        const int64_t label = job_.label_of(i);
+        const int64_t label = job_.labels.of(i);
         labels.append(reinterpret_cast<const char*>(&label), sizeof label);
       }
     }
@@ -161,6 +162,9 @@ class FolderWriter : public CountingWriter {
     job.require_grey_or_colour();
     make_folder(job.path);
     refuse_numbered_files();
+    DDPM_REQUIRE(!std::filesystem::exists(metadata()),
+                 "{} would be taken for the new images' labels; remove it or choose another folder",
+                 shown(metadata()));
     const AtomicFile trial(file_name(0));  // a folder that cannot be written fails now
   }
 
@@ -178,6 +182,21 @@ class FolderWriter : public CountingWriter {
     DDPM_REQUIRE(!error, "cannot list {}: {}", shown(job_.path), error.message());
   }
 
+  Path metadata() const { return job_.path / "metadata.jsonl"; }
+
+  void write_labels() const {
+    const std::vector<std::string>& names = job_.labels.class_names;
+    std::string lines;
+    for (int64_t i = 0; i < job_.count; ++i) {
+      const int label = job_.labels.of(i);
+      lines +=
+          to_text({{"file_name", file_name(i).filename()},
+                   {"label", label < std::ssize(names) ? names[label] : std::to_string(label)}});
+      lines += '\n';
+    }
+    write_atomically(metadata(), lines);
+  }
+
   Path file_name(int64_t index) const {
     const size_t digits = std::max<size_t>(5, std::to_string(job_.count - 1).size());
     return job_.path / fmt::format("{:0{}}.png", index, digits);
@@ -192,7 +211,10 @@ class FolderWriter : public CountingWriter {
     file.commit_without_sync();
   }
 
-  void close() override { sync_folder(job_.path); }
+  void close() override {
+    if (job_.labels.of) write_labels();
+    sync_folder(job_.path);
+  }
 };
 
 }  // namespace
@@ -203,10 +225,10 @@ bool is_numbered_image(const Path& path) {
 }
 
 std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
-                                               int grid_columns, const LabelOf& label_of) {
+                                               int grid_columns, const ImageLabels& labels) {
   DDPM_REQUIRE(!path.empty(), "the output path is empty; name x.png, x.npy, x.npz or a folder/");
   DDPM_REQUIRE(count > 0 && shape.values() > 0, "there are no images to write to {}", shown(path));
-  const WritingJob job{path, shape, count, label_of};
+  const WritingJob job{path, shape, count, labels};
   const std::string ending = lower_case(path.extension().string());
   if (ending == ".png") return std::make_unique<GridWriter>(job, grid_columns);
   if (ending == ".npy") return std::make_unique<NpyWriter>(job);

@@ -42,17 +42,19 @@ class ImageWriter {
   virtual void finish() = 0;
 };
 
-// Of the image with this index.
-using LabelOf = std::function<int(int64_t)>;
+struct ImageLabels {
+  std::function<int(int64_t index)> of;  // absent for images without labels
+  std::vector<std::string> class_names;  // a label past their end goes by its number
+};
 
 // Whether its name is like those of `dir/`.
 bool is_numbered_image(const Path& path);
 
 // Refuses now whatever would fail later: the ending, the place, the channels, the size. An .npz
-// holds the labels too, as arr_1.
+// holds the labels too, as arr_1, and a folder their names, in metadata.jsonl.
 std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
                                                int grid_columns = 0,
-                                               const LabelOf& label_of = nullptr);
+                                               const ImageLabels& labels = ImageLabels());
 
 // Frames of the same images over time: x.png is a strip with a row for each image, x.gif an
 // animated grid. `check_animation` refuses early what `write_animation` would.

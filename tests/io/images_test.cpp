@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "engine/io/tensorboard.h"
 #include "tests/support/faults.h"
@@ -39,26 +40,56 @@ void write_images(const Path& path, const Images& images) {
   writer->finish();
 }
 
+// Rows and columns of equal pixels are merged, so an enlarged image is as it was and a gap is one.
+Picture merged(const Picture& picture) {
+  const auto [height, width, channels] = picture.shape;
+  const auto at = [&, w = width, n = channels](int y, int x) {
+    const auto first = picture.pixels.begin() + (y * w + x) * n;
+    return std::vector(first, first + n);
+  };
+  std::set<int> rows = {0}, columns = {0};
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; ++x) {
+      if (y > 0 && at(y, x) != at(y - 1, x)) rows.insert(y);
+      if (x > 0 && at(y, x) != at(y, x - 1)) columns.insert(x);
+    }
+  }
+  Picture result;
+  for (const int y : rows) {
+    for (const int x : columns) std::ranges::copy(at(y, x), std::back_inserter(result.pixels));
+  }
+  return result;
+}
+
 TEST(ImageGrid, RoundsClampsAndFillsRowByRow) {
   const Picture grid = make_grid({{1, 2, 1}, {-1, 0, -3, 0.5, 2, -0.5}});
-  EXPECT_EQ(grid.shape, (ImageShape{4, 6, 1}));
-  EXPECT_THAT(grid.pixels, ElementsAre(0, 128, 255, 255, 0, 191,      //
-                                       255, 255, 255, 255, 255, 255,  //
-                                       255, 255, 255, 255, 255, 255,  //
-                                       255, 64, 255, 255, 255, 255));
+  EXPECT_EQ(grid.shape, (ImageShape{2 * 48 + 2, 2 * 96 + 2, 1}));
+  EXPECT_THAT(merged(grid).pixels, ElementsAre(0, 128, 255, 0, 191,      //
+                                               255, 255, 255, 255, 255,  //
+                                               255, 64, 255, 255, 255));
+}
+
+TEST(ImageGrid, EnlargesSmallImagesWhileItFitsAScreen) {
+  const auto width = [](int side, int count) {
+    return make_grid({{side, side, 1}, std::vector<float>(count * side * side)}).shape.width;
+  };
+  EXPECT_EQ(width(28, 16), 4 * (4 * 28 + 2) - 2);
+  EXPECT_EQ(width(28, 900), 30 * (2 * 28 + 2) - 2);
+  EXPECT_EQ(width(28, 4900), 70 * (28 + 2) - 2);
+  EXPECT_EQ(width(96, 4), 2 * (96 + 2) - 2);
 }
 
 TEST(ImageGrid, ShowsOddChannelCountsAsTiles) {
-  EXPECT_THAT(make_grid({{1, 2, 2}, {-1, 0, -0.5, 0.5}}).pixels,
-              ElementsAre(0, 64, 255, 255, 128, 191));
+  EXPECT_THAT(merged(make_grid({{1, 2, 2}, {-1, 0, -0.5, 0.5}})).pixels,
+              ElementsAre(0, 64, 255, 128, 191));
 }
 
 TEST(ImageWriters, PngIsAGrid) {
   const TempFolder folder;
   write_images(folder / "x.PNG", {{1, 1, 3}, {-1, 0, 1, 0.5, -0.5, -1}});
   const Picture picture = decode_png(read_file(folder / "x.PNG"));
-  EXPECT_EQ(picture.shape, (ImageShape{1, 4, 3}));
-  EXPECT_THAT(picture.pixels, ElementsAre(0, 128, 255, 255, 255, 255, 255, 255, 255, 191, 64, 0));
+  EXPECT_EQ(picture.shape, (ImageShape{96, 2 * 96 + 2, 3}));
+  EXPECT_THAT(merged(picture).pixels, ElementsAre(0, 128, 255, 255, 255, 255, 191, 64, 0));
 }
 
 TEST(ImageWriters, NpyIsChannelsFirstAndUnclamped) {
@@ -93,6 +124,20 @@ TEST(ImageWriters, AFolderGetsNumberedFilesAndLosesNone) {
   EXPECT_THAT(names_under(folder / "out"), ElementsAre("00000.png", "00001.png", "cat.png"));
   EXPECT_THAT(decode_png(read_file(folder / "out/00001.png")).pixels, ElementsAre(191));
   EXPECT_REFUSED(open_image_writer(folder / "out", {1, 1, 1}, 1), "already holds numbered images");
+}
+
+TEST(ImageWriters, AFolderGetsTheLabelsByName) {
+  const TempFolder folder;
+  const auto writer = open_image_writer(folder / "out/", {1, 1, 1}, 2, 0,
+                                        {[](int64_t index) { return 1 - index; }, {"01", "a\"b"}});
+  writer->append(std::vector<float>(2));
+  writer->finish();
+  EXPECT_EQ(read_file(folder / "out/metadata.jsonl"), R"({"file_name":"00000.png","label":"a\"b"}
+{"file_name":"00001.png","label":"01"}
+)");
+  for (const char* name : {"00000.png", "00001.png"})
+    std::filesystem::remove(folder / "out" / name);
+  EXPECT_REFUSED(open_image_writer(folder / "out", {1, 1, 1}, 1), "the new images' labels");
 }
 
 TEST(ImageWriters, RefuseBeforeAnyWork) {
@@ -132,15 +177,13 @@ TEST(Animation, AStripHasARowForEachImageAndAGifAPageForEachFrame) {
   const TempFolder folder;
   const std::vector<Images> frames = {{{1, 1, 1}, {-1, -0.5}}, {{1, 1, 1}, {0, 0.5}}};
   write_animation(folder / "x.png", frames);
-  const std::vector<uint8_t> strip = decode_png(read_file(folder / "x.png")).pixels;
-  ASSERT_EQ(strip.size(), 16);
-  EXPECT_THAT((std::vector{strip[0], strip[3], strip[12], strip[15]}),
-              ElementsAre(0, 128, 64, 191));
+  EXPECT_THAT(merged(decode_png(read_file(folder / "x.png"))).pixels,
+              ElementsAre(0, 255, 128, 255, 255, 255, 64, 255, 191));
   EXPECT_REFUSED(check_animation(folder / "x.mp4", {1, 1, 1}, 1, 2), ".gif");
 #ifdef DDPM_WITH_VIPS
   write_animation(folder / "x.gif", frames);
   const std::string gif = read_file(folder / "x.gif");
-  EXPECT_EQ(gif.substr(0, 10), "GIF89a" + packed<uint16_t>({4, 1}));
+  EXPECT_EQ(gif.substr(0, 10), "GIF89a" + packed<uint16_t>({2 * 96 + 2, 96}));
   std::vector<int> centiseconds;
   for (size_t at = 0; (at = gif.find("\x21\xf9\x04", at + 1)) != std::string::npos;) {
     centiseconds.push_back(static_cast<uint8_t>(gif[at + 4]));
