@@ -304,7 +304,7 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
                     std::span<const float> weights) {
   for (const char* component : {"unet", "scheduler"}) make_folder(folder / component);
   write_safetensors(folder / "unet" / (std::string(kWeightsStem) + ".safetensors"),
-                    to_named(layout, weights), {{"format", "pt"}});
+                    to_lazy(layout, weights), {{"format", "pt"}});
   remove_shards(folder / "unet");
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);

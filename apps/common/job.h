@@ -13,8 +13,9 @@ namespace ddpm {
 struct Progress {
   const char* activity;  // "training"
   int64_t done, total;
-  double images_each = 0;  // for a rate in images a second; 0 for none
-  std::string note = {};   // "loss 0.0421"
+  double images_each = 0;    // for a rate in images a second; 0 for none
+  std::string note = {};     // "loss 0.0421"
+  bool is_in_a_run = false;  // which must be asked to stop, so that it saves first
 };
 
 struct Job {

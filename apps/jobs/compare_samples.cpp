@@ -139,7 +139,8 @@ Comparison compare_samples(const EvalRequest& request, const Job& job) {
     drawn = taker.of(given, job.group, showing("features of the samples"));
     result.count = given.count();
   }
-  const Features reference = taker.cached(real, job.group, showing("features of the data"));
+  const Features reference =
+      taker.cached(real, job.group, showing("features of the data"), job.notice);
   result.data_count = real.count();
   if (job.group.rank() != 0) return result;
   const int threads = current_device()->threads;

@@ -56,8 +56,8 @@ bool fit_in_memory(const ModelSpec& spec, const Data& data, const TrainerOptions
     TrainingStep step(trainee, data.train, trial, job.group);
     step.program().prepare();
     const Monitor monitor(trainee, data, trial, ranks, features);
-    // A save holds two copies of four arrays, on the host.
-    if (!on_gpu) current_device()->allocate(8 * step.ema().bytes());
+    // A save holds a copy of four arrays, on the host.
+    if (!on_gpu) current_device()->allocate(4 * step.ema().bytes());
   };
   const size_t available = memory_for_rank(job);
   const int fitting = largest_fitting_batch(part, available, build);
@@ -134,17 +134,21 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
   options.on_notice = job.notice;
   options.on_progress = [&](const TrainingSummary& now) {
     job.progress({"training", now.step, options.steps, static_cast<double>(options.batch),
-                  fmt::format("loss {:.4f}", now.loss.value_or(NAN))});
+                  fmt::format("loss {:.4f}", now.loss.value_or(NAN)), /*is_in_a_run=*/true});
     if (watcher.on_progress) watcher.on_progress(now);
   };
   options.should_stop = watcher.should_stop;
   options.stop_on_signal = !watcher.should_stop;
-  const RunContents contents = {
+  RunContents contents = {
       options_toml(flags), model_spec_json(unet.spec),
       [spec = unet.spec](const Path& folder, const Layout& layout, auto weights) {
         write_pipeline(folder, spec, layout, weights);
       },
       unet.sound_options};
+  contents.description = fmt::format("{} by the {} recipe", *flags.model, *flags.recipe);
+  contents.on_activity = [&](const char* activity, int64_t done, int64_t total) {
+    job.progress({.activity = activity, .done = done, .total = total, .is_in_a_run = true});
+  };
   return {train(trainee_of(model), data, options, contents, run), model.parameters().count(),
           run.paths.model()};
 }

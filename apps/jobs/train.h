@@ -8,7 +8,7 @@
 namespace ddpm {
 
 constexpr OptionNames kFlagNames = {"--out",        "--resume", "--steps", "--batch",
-                                    "--accumulate", "--lr",     "--model"};
+                                    "--accumulate", "--lr",     "--model", "--muon-lr"};
 
 struct TrainResult {
   TrainingSummary summary;

@@ -82,7 +82,8 @@ void each_option(Visit&& visit, Options&... o) {
       o.steps...);
   add({"max-minutes", "Save and stop after training this long [no limit]", not_stored, 0, 1e9},
       o.max_minutes...);
-  add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", fixed, 1, kMostBatch},
+  add({"batch", "Images a step, over all ranks [the preset's: 32 for tiny]", changeable, 1,
+       kMostBatch},
       o.batch...);
   add({"accumulate", "Gradient accumulation: take each batch in this many parts [1]", changeable, 1,
        kMostAccumulations},

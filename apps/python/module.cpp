@@ -7,6 +7,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <unistd.h>
+
+#include <atomic>
 #include <mutex>
 
 #include "apps/command.h"
@@ -17,6 +20,7 @@
 #include "engine/io/text.h"
 #include "engine/storage.h"
 #include "kernels/core/build_info.h"
+#include "models/training/stop_signals.h"
 
 namespace ddpm::app {
 namespace {
@@ -57,18 +61,24 @@ ImagesOut to_numpy(std::vector<float> values, ImageShape shape) {
   return {held->data(), 4, sides, owner};
 }
 
+// The process that has used the engine, if any. OpenMP's threads and CUDA do not survive a fork.
+std::atomic<pid_t> engine_process = 0;
+
 // One call into the engine, without the GIL. What Python raises meanwhile, by Ctrl-C or in a
 // callback, stops the work, and is raised again when that has ended.
 class Call {
  public:
-  explicit Call(bool quiet) {
+  explicit Call(bool quiet, bool starts_threads = true) {
+    DDPM_REQUIRE(engine_process == 0 || engine_process == ::getpid(),
+                 "this process is a fork of one in which ddpm had started threads or a GPU, and "
+                 "would hang: start it with multiprocessing.get_context(\"spawn\")");
+    if (starts_threads) engine_process = ::getpid();
     job_.notice = [this, quiet](const std::string& message) {
       if (!quiet) console_.say(message);
     };
     job_.progress = [this, quiet](const Progress& progress) {
       if (!quiet) console_.show(progress);
-      // The trainer asks by itself, so that it can save first.
-      if (progress.activity != std::string_view("training") && is_stopped()) throw Stopped();
+      if (!progress.is_in_a_run && is_stopped()) throw Stopped();
     };
   }
 
@@ -100,7 +110,12 @@ class Call {
     return static_cast<bool>(raised_);
   }
 
+  // Until the call ends, a signal that Python would not handle stops it too.
+  void note_signals() { signals_.emplace(/*overrides_handlers=*/false); }
+  int signal() const { return signals_ ? StopSignals::received() : 0; }
+
   bool is_stopped() {
+    if (signal() != 0) return true;
     // Taking the GIL can take 5 ms, which is longer than a GPU's step.
     const auto now = std::chrono::steady_clock::now();
     if (now < next_look_) return static_cast<bool>(raised_);
@@ -117,15 +132,19 @@ class Call {
   Console console_;
   Job job_ = Job{*group_};
   std::exception_ptr raised_;
+  std::optional<StopSignals> signals_;
   std::chrono::steady_clock::time_point next_look_;
 };
 
-std::string train_with(const Words& words, const nb::callable& callback, bool quiet) {
+// Also returns the signal that stopped it, or 0.
+std::tuple<std::string, int> train_with(const Words& words, const nb::callable& callback,
+                                        bool quiet) {
   CLI::App command;
   TrainOptions flags;
   add_train_flags(command, flags);
   parse(command, words);
   Call call(quiet);
+  call.note_signals();
   bool is_called_off = false;
   const TrainWatcher watcher = {[&](const TrainingSummary& now) {
                                   call.in_python([&] {
@@ -136,7 +155,7 @@ std::string train_with(const Words& words, const nb::callable& callback, bool qu
                                 [&] { return is_called_off || call.is_stopped(); }};
   Outcome outcome;
   call.run([&](const Job& job) { outcome = run_training(flags, job, watcher); });
-  return to_text(outcome.json);
+  return {to_text(outcome.json), call.signal()};
 }
 
 std::string evaluate_with(const Words& words, bool quiet) {
@@ -152,10 +171,11 @@ class LoadedModel {
  public:
   LoadedModel(const Words& words, bool quiet) {
     const SampleRequest request = request_from(words);
-    Call(quiet).run([&](const Job& job) {
+    Call(quiet, /*starts_threads=*/false).run([&](const Job& job) {
       folder_.emplace(open_model(request.model, request.weights, job));
       start_device(request.device, job);
       device_ = current_device();
+      if (device_->is_cuda() || device_->precision != Precision::fp32) engine_process = ::getpid();
       model_.emplace(folder_->spec());
       folder_->assign_weights(model_->parameters());
     });

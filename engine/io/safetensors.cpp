@@ -84,6 +84,23 @@ Metadata metadata_from(const Json& entry, const std::string& name) {
   return metadata;
 }
 
+std::string header_text(std::span<const LazyFloats> tensors, const Metadata& metadata) {
+  Json header = Json::object();
+  if (!metadata.empty()) header[metadata_key] = metadata;
+  int64_t offset = 0;
+  for (const LazyFloats& tensor : tensors) {
+    const int64_t bytes = array_bytes(tensor.shape, sizeof(float)).value_or(0);
+    DDPM_REQUIRE(tensor.name != metadata_key && !header.contains(tensor.name),
+                 "cannot write a safetensors file: the name \"{}\" is taken", excerpt(tensor.name));
+    header[tensor.name] = {
+        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
+  }
+  std::string text = to_text(header);
+  text.resize(round_up(text.size(), size_t{8}), ' ');
+  return text;
+}
+
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
@@ -165,24 +182,21 @@ std::vector<float> SafetensorsFile::floats(const std::string& name) const {
   return values;
 }
 
+size_t safetensors_header_bytes(std::span<const LazyFloats> tensors, const Metadata& metadata) {
+  return header_text(tensors, metadata).size();
+}
+
 void write_safetensors(const Path& path, std::span<const NamedFloats> tensors,
                        const Metadata& metadata) {
-  Json header = Json::object();
-  if (!metadata.empty()) header[metadata_key] = metadata;
-  int64_t offset = 0;
-  for (const NamedFloats& tensor : tensors) {
-    const auto bytes = static_cast<int64_t>(tensor.values.size() * sizeof(float));
-    DDPM_REQUIRE(array_bytes(tensor.shape, sizeof(float)) == bytes,
-                 "cannot write {}: tensor \"{}\" has the shape {} but {} values", shown(path),
-                 excerpt(tensor.name), describe_dimensions(tensor.shape), tensor.values.size());
-    DDPM_REQUIRE(tensor.name != metadata_key && !header.contains(tensor.name),
-                 "cannot write {}: the name \"{}\" is taken", shown(path), excerpt(tensor.name));
-    header[tensor.name] = {
-        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + bytes}}};
-    offset += bytes;
-  }
-  std::string text = to_text(header);
-  text.resize(round_up(text.size(), size_t{8}), ' ');
+  std::vector<LazyFloats> lazy;
+  for (const NamedFloats& tensor : tensors)
+    lazy.push_back({tensor.name, tensor.shape, [&tensor] { return tensor.values; }});
+  write_safetensors(path, lazy, metadata);
+}
+
+void write_safetensors(const Path& path, std::span<const LazyFloats> tensors,
+                       const Metadata& metadata) {
+  std::string text = header_text(tensors, metadata);
   const uint64_t length = text.size();
   DDPM_REQUIRE(length <= max_json_bytes,
                "cannot write {}: its header would take {} bytes, and the limit is {}", shown(path),
@@ -190,11 +204,20 @@ void write_safetensors(const Path& path, std::span<const NamedFloats> tensors,
   text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
 
   AtomicFile file(path);
-  for (const NamedFloats& tensor : tensors) {
+  for (const LazyFloats& tensor : tensors) {
+    const std::vector<float> values = tensor.values();
+    const Bytes bytes = std::as_bytes(std::span(values));
+    DDPM_REQUIRE(array_bytes(tensor.shape, sizeof(float)) == std::ssize(bytes),
+                 "cannot write {}: tensor \"{}\" has the shape {} but {} values", shown(path),
+                 excerpt(tensor.name), describe_dimensions(tensor.shape), values.size());
     // Most tensors are tiny, and each write is a round trip on a network file system.
-    if (text.size() > (4 << 20)) file.write(bytes_of(std::exchange(text, {})));
-    text.append(reinterpret_cast<const char*>(tensor.values.data()),
-                tensor.values.size() * sizeof(float));
+    if (text.size() + bytes.size() <= (1 << 20)) {
+      text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      continue;
+    }
+    file.write(bytes_of(text));
+    file.write(bytes);
+    text.clear();
   }
   file.write(bytes_of(text));
   file.commit();

@@ -45,7 +45,19 @@ struct NamedFloats {
   std::vector<float> values;
 };
 
+// A tensor whose values are made only when they are written, so that a file needs no second copy.
+struct LazyFloats {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::function<std::vector<float>()> values;
+};
+
+// The length of the header that these would get.
+size_t safetensors_header_bytes(std::span<const LazyFloats> tensors, const Metadata& metadata);
+
 // Atomic and durable. The same arguments give the same bytes.
+void write_safetensors(const Path& path, std::span<const LazyFloats> tensors,
+                       const Metadata& metadata);
 void write_safetensors(const Path& path, std::span<const NamedFloats> tensors,
                        const Metadata& metadata);
 

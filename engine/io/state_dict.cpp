@@ -26,16 +26,27 @@ Shape shape_in_file(const Parameters::Entry& entry) {
   return s.size() == 4 ? Shape{s[0], s[3], s[1], s[2]} : s;
 }
 
+std::vector<LazyFloats> to_lazy(const Layout& layout, std::span<const float> flat,
+                                const std::string& prefix) {
+  std::vector<LazyFloats> tensors;
+  for (const auto& entry : layout) {
+    const auto in_file_order = [&entry, flat] {
+      const Shape& s = entry.shape;
+      const auto own = flat.subspan(entry.first, element_count(s));
+      std::vector<float> values(own.begin(), own.end());
+      if (s.size() == 4) transpose_each(own.data(), values.data(), s[0], s[1] * s[2], s[3]);
+      return values;
+    };
+    tensors.push_back({prefix + entry.name, shape_in_file(entry), in_file_order});
+  }
+  return tensors;
+}
+
 std::vector<NamedFloats> to_named(const Layout& layout, std::span<const float> flat,
                                   const std::string& prefix) {
   std::vector<NamedFloats> tensors;
-  for (const auto& entry : layout) {
-    const Shape& s = entry.shape;
-    const auto own = flat.subspan(entry.first, element_count(s));
-    std::vector<float> values(own.begin(), own.end());
-    if (s.size() == 4) transpose_each(own.data(), values.data(), s[0], s[1] * s[2], s[3]);
-    tensors.push_back({prefix + entry.name, shape_in_file(entry), std::move(values)});
-  }
+  for (const LazyFloats& tensor : to_lazy(layout, flat, prefix))
+    tensors.push_back({tensor.name, tensor.shape, tensor.values()});
   return tensors;
 }
 
@@ -50,12 +61,11 @@ void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_f
 }
 
 void write_weights(const Path& path, const Layout& layout, std::span<const float> flat) {
-  const std::vector<NamedFloats> tensors = to_named(layout, flat);
-  for (const NamedFloats& tensor : tensors) {
-    DDPM_REQUIRE(all_finite(tensor.values), "{} was not written: {} holds NaN or infinite values",
-                 shown(path), tensor.name);
+  for (const auto& entry : layout) {
+    DDPM_REQUIRE(all_finite(flat.subspan(entry.first, element_count(entry.shape))),
+                 "{} was not written: {} holds NaN or infinite values", shown(path), entry.name);
   }
-  write_safetensors(path, tensors, {{"format", "pt"}});
+  write_safetensors(path, to_lazy(layout, flat), {{"format", "pt"}});
 }
 
 std::vector<float> read_weights(const SafetensorsFile& file, const Parameters& parameters,

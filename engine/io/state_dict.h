@@ -18,6 +18,9 @@ Shape shape_in_file(const Parameters::Entry& entry);
 // Every name gets `prefix` in front.
 std::vector<NamedFloats> to_named(const Layout& layout, std::span<const float> flat,
                                   const std::string& prefix = "");
+// The same, for as long as `layout` and `flat` live.
+std::vector<LazyFloats> to_lazy(const Layout& layout, std::span<const float> flat,
+                                const std::string& prefix = "");
 
 // Copies one tensor of a file to its place in `flat`.
 void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_file,

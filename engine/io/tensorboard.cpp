@@ -1,11 +1,13 @@
 #include "engine/io/tensorboard.h"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
 #include <optional>
 
 #include "engine/io/text.h"
+#include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
@@ -13,9 +15,10 @@ namespace {
 // The first byte of each protobuf field: its number times 8, plus how it is encoded.
 namespace event_key {
 constexpr char wall_time = 0x09, step = 0x10, file_version = 0x1a, summary = 0x2a;  // Event
-constexpr char value = 0x0a;                                                        // Summary
-constexpr char tag = 0x0a, simple_value = 0x15, image = 0x22;                       // Value
-constexpr char height = 0x08, width = 0x10, colorspace = 0x18, png = 0x22;          // Image
+constexpr char session_log = 0x3a, status = 0x08;                           // Event, SessionLog
+constexpr char value = 0x0a;                                                // Summary
+constexpr char tag = 0x0a, simple_value = 0x15, image = 0x22;               // Value
+constexpr char height = 0x08, width = 0x10, colorspace = 0x18, png = 0x22;  // Image
 }  // namespace event_key
 
 template <class Number>
@@ -72,7 +75,6 @@ std::optional<int64_t> step_of_event(std::string_view event) {
 }
 
 size_t event_bytes_to_keep(const Path& path, int64_t last_step) {
-  if (std::error_code error; !std::filesystem::exists(path, error)) return 0;
   const InputFile file(path);
   constexpr uint64_t head_bytes = 12, crc_bytes = 4;
   uint64_t kept = 0;
@@ -111,19 +113,52 @@ void TensorBoardLog::image(const std::string& tag, int64_t step, const Picture& 
             bytes_field(event_key::tag, valid_utf8(tag)) + bytes_field(event_key::image, fields));
 }
 
+std::vector<Path> TensorBoardLog::files(const Path& path) {
+  std::vector<Path> found;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_of(path), missing)) {
+    const std::string name = entry.path().filename(), first = path.filename();
+    if (name.starts_with(first) &&
+        name.find_first_not_of(".0123456789", first.size()) == std::string::npos) {
+      found.push_back(path.string() + name.substr(first.size()));
+    }
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+void TensorBoardLog::open() {
+  const std::vector<Path> earlier = files(path_);
+  std::vector<std::pair<Path, size_t>> too_long;
+  for (const Path& file : earlier) {
+    const size_t kept = event_bytes_to_keep(file, first_step_);
+    if (kept < InputFile(file).size()) too_long.emplace_back(file, kept);
+  }
+  Path newest = earlier.empty() ? path_ : earlier.back();
+  if (!too_long.empty()) {
+    const int number = newest == path_ ? 0 : std::atoi(newest.extension().c_str() + 1);
+    newest = fmt::format("{}.{:06}", path_.string(), number + 1);
+  }
+  AppendFile file(newest, SIZE_MAX);
+  for (const auto& [path, kept] : too_long) const AppendFile shortened(path, kept);
+  file_.emplace(std::move(file));
+  if (too_long.empty()) return;
+  // It makes TensorBoard forget the steps from there on. Some versions pass over the first one.
+  constexpr int kStart = 1;
+  const std::string restart =
+      event_record(varint_field(event_key::step, first_step_ + 1) +
+                   bytes_field(event_key::session_log, varint_field(event_key::status, kStart)));
+  pending_.insert(0, restart + restart);
+}
+
 void TensorBoardLog::flush() {
   if (pending_.size() > max_unwritten_log_bytes) pending_.clear();
-  if (!file_) file_.emplace(path_, event_bytes_to_keep(path_, first_step_));
+  if (!file_) open();
   if (file_->size() == 0) {
     file_->write(event_record(bytes_field(event_key::file_version, "brain.Event:2")));
   }
   file_->write(pending_);
   pending_.clear();
-}
-
-void TensorBoardLog::sync() {
-  flush();
-  file_->sync();
 }
 
 }  // namespace ddpm

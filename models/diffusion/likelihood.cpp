@@ -8,6 +8,7 @@
 
 #include "engine/autograd.h"
 #include "engine/storage.h"
+#include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/launches.h"
 
@@ -120,8 +121,10 @@ std::vector<double> Scorer::mean_by_timestep(int64_t draws,
   const int64_t round = int64_t{options_.batch} * group.size();
   for (int64_t done = 0; done < draws; done += round) {
     const int64_t first = done + int64_t{options_.batch} * group.rank();
-    const auto all =
-        gather_values(group, score_batch(first, std::min(first + options_.batch, draws), draw));
+    std::vector<double> own;
+    share_failure(group,
+                  [&] { own = score_batch(first, std::min(first + options_.batch, draws), draw); });
+    const std::vector<double> all = gather_values(group, own);
     for (int64_t i = 0; i < std::ssize(all); ++i) {
       const int t = draw(done + i).t;
       sums[t] += all[i];

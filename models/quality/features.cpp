@@ -8,6 +8,7 @@
 #include "engine/io/crc.h"
 #include "engine/io/grid.h"
 #include "engine/io/state_dict.h"
+#include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
 #include "kernels/core/portable.h"
 #include "models/quality/bicubic.h"
@@ -38,16 +39,24 @@ std::string checksum_of(const std::vector<float>& values) {
 }
 
 // Nothing if the file is missing or damaged.
-std::vector<float> read_cached_features(const Path& path) {
+std::vector<float> read_cached_features(const std::string& name) {
   try {
-    const SafetensorsFile file(path);
+    const SafetensorsFile file(cache_folder() / "features" / name);
     std::vector<float> values =
         file.shapes().contains("features") ? file.floats("features") : std::vector<float>();
     return file.metadata() == Metadata{{"crc32", checksum_of(values)}} ? values
                                                                        : std::vector<float>();
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     return {};
   }
+}
+
+void write_cached_features(const std::string& name, const Features& features) {
+  const Path path = cache_folder() / "features" / name;
+  make_folder(folder_of(path));
+  const std::vector tensors = {
+      NamedFloats{"features", {features.count(), features.width}, features.values}};
+  write_safetensors(path, tensors, {{"crc32", checksum_of(features.values)}});
 }
 
 }  // namespace
@@ -103,8 +112,7 @@ void FeatureTaker::load(const Dinov2Folder& folder) {
   identity_ += fmt::format(" {} {}", weights.size(), checksum_of(weights));
 }
 
-void FeatureTaker::append(Features& features, ImageShape shape, std::span<const float> images,
-                          ProcessGroup& group) {
+std::vector<float> FeatureTaker::rows_of(ImageShape shape, std::span<const float> images) {
   check_feature_channels(shape.channels);
   const int64_t values = shape.values(), count = std::ssize(images) / values;
   std::vector<float> own, prepared(images_.count());
@@ -117,9 +125,16 @@ void FeatureTaker::append(Features& features, ImageShape shape, std::span<const 
     images_.upload(prepared.data());
     program_.run();
     const std::vector<float> rows = features_.to_vector();
-    own.insert(own.end(), rows.begin(), rows.begin() + taken * features.width);
+    own.insert(own.end(), rows.begin(), rows.begin() + taken * features_.dim(1));
   }
   DDPM_REQUIRE(all_finite(own), "DINOv2 gave features that are not finite");
+  return own;
+}
+
+void FeatureTaker::append(Features& features, ImageShape shape, std::span<const float> images,
+                          ProcessGroup& group) {
+  std::vector<float> own;
+  share_failure(group, [&] { own = rows_of(shape, images); });
   const std::vector<float> all = gather_values(group, own);
   features.values.insert(features.values.end(), all.begin(), all.end());
 }
@@ -130,7 +145,9 @@ Features FeatureTaker::of(const Dataset& images, ProcessGroup& group,
   const int64_t batch = group.maximum(images_.dim(0)), count = images.count();
   for (int64_t done = 0; done < count;) {
     const int64_t first = std::min(done + batch * group.rank(), count);
-    append(features, images.shape, images.floats(first, std::min(batch, count - first)), group);
+    std::vector<float> own;
+    share_failure(group, [&] { own = images.floats(first, std::min(batch, count - first)); });
+    append(features, images.shape, own, group);
     done = std::min(done + batch * group.size(), count);
     on_progress(done, count);
   }
@@ -138,21 +155,20 @@ Features FeatureTaker::of(const Dataset& images, ProcessGroup& group,
 }
 
 Features FeatureTaker::cached(const Dataset& images, ProcessGroup& group,
-                              const OnProgress& on_progress) {
+                              const OnProgress& on_progress, const OnNotice& on_notice) {
   Digest digest;
   digest.add(identity_);
-  const Path path = cache_folder() / "features" /
-                    fmt::format("{}-{:016x}.safetensors", images.fingerprint(), digest.value());
+  const std::string name =
+      fmt::format("{}-{:016x}.safetensors", images.fingerprint(), digest.value());
   const bool is_first = group.rank() == 0;
   Features features = none();
-  if (is_first) features.values = read_cached_features(path);
+  if (is_first) features.values = read_cached_features(name);
   if (group.maximum(features.count()) == images.count()) return features;
   features = of(images, group, on_progress);
-  if (is_first) {
-    make_folder(folder_of(path));
-    const std::vector tensors = {
-        NamedFloats{"features", {features.count(), features.width}, features.values}};
-    write_safetensors(path, tensors, {{"crc32", checksum_of(features.values)}});
+  try {
+    if (is_first) write_cached_features(name, features);
+  } catch (const std::exception& error) {
+    on_notice(fmt::format("warning: {}; the data's features are not kept", error.what()));
   }
   return features;
 }

@@ -41,10 +41,14 @@ class FeatureTaker {
   void append(Features& features, ImageShape shape, std::span<const float> images,
               ProcessGroup& group);
   Features of(const Dataset& images, ProcessGroup& group, const OnProgress& on_progress);
-  // The same, kept in the cache for as long as the images and the network are the same.
-  Features cached(const Dataset& images, ProcessGroup& group, const OnProgress& on_progress);
+  // The same, kept in the cache for as long as the images and the network are the same. A cache
+  // that cannot be written is only a warning.
+  Features cached(const Dataset& images, ProcessGroup& group, const OnProgress& on_progress,
+                  const OnNotice& on_notice);
 
  private:
+  std::vector<float> rows_of(ImageShape shape, std::span<const float> images);
+
   Parameters parameters_;
   Tensor images_, features_;
   Program program_;

@@ -5,10 +5,11 @@
 
 namespace ddpm {
 
-BestModel::BestModel(const RunPaths& paths, const std::string& features, int64_t count)
+BestModel::BestModel(const RunPaths& paths, const std::string& features, int64_t count,
+                     bool resumes)
     : folder_(paths.best()), score_({{"features", valid_utf8(features)}, {"count", count}}) {
   const Path path = folder_ / "score.json";
-  if (!std::filesystem::exists(path)) return;
+  if (!resumes || !std::filesystem::exists(path)) return;
   const Json stored = read_json(path);
   ConfigReader in(stored, path.string());
   const std::string features_before = in.text("features", "");

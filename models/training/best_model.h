@@ -10,7 +10,8 @@ namespace ddpm {
 class BestModel {
  public:
   // Refuses a folder that was scored in other features or on another count: the two do not compare.
-  BestModel(const RunPaths& paths, const std::string& features, int64_t count);
+  // A run that does not resume starts with none.
+  BestModel(const RunPaths& paths, const std::string& features, int64_t count, bool resumes);
 
   bool is_beaten_by(double distance) const { return distance < distance_; }
   // The score is written last. A run that is killed in between takes this step again.

@@ -1,5 +1,7 @@
 #include "models/training/checkpoint.h"
 
+#include <algorithm>
+
 #include "engine/io/crc.h"
 #include "kernels/core/check.h"
 
@@ -43,18 +45,15 @@ void verify_tensors(const SafetensorsFile& file, const Json& checksums, const st
   }
 }
 
-}  // namespace
+std::vector<LazyFloats> checkpoint_tensors(const TrainingState& state, const Layout& layout) {
+  std::vector<LazyFloats> tensors;
+  for (const auto& [prefix, member] : kSavedArrays)
+    std::ranges::move(to_lazy(layout, state.*member, prefix), std::back_inserter(tensors));
+  return tensors;
+}
 
-void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
-                      const Layout& layout, int batch) {
-  std::vector<NamedFloats> tensors;
-  Json checksums;
-  for (const auto& [prefix, member] : kSavedArrays) {
-    for (NamedFloats& tensor : to_named(layout, state.*member, prefix)) {
-      checksums[tensor.name] = crc_of(std::as_bytes(std::span(tensor.values)));
-      tensors.push_back(std::move(tensor));
-    }
-  }
+Metadata checkpoint_metadata(const CheckpointNotes& notes, const TrainingState& state,
+                             const Json& checksums) {
   Json fields = {{"version", kCheckpointVersion},
                  {"step", state.step},
                  {"updates", state.updates},
@@ -63,17 +62,43 @@ void write_checkpoint(const Path& path, const CheckpointNotes& notes, const Trai
                  {"data",
                   {{"count", notes.data.count},
                    {"fingerprint", notes.data.fingerprint},
-                   {"position", state.step * batch}}},
+                   {"position", state.position}}},
                  {"plans", notes.plans},
                  {"crc32", checksums}};
+  if (!notes.kept_steps.empty()) fields["kept_steps"] = notes.kept_steps;
   if (state.loss_scale) {
     fields["loss_scale"] = {{"scale", state.loss_scale->scale},
                             {"clean_steps", state.loss_scale->clean_steps}};
   }
   const std::string manifest = to_text(fields);
-  write_safetensors(
-      path, tensors,
-      {{"ddpm_checkpoint", manifest}, {"ddpm_checkpoint_crc32", text_checksum(manifest)}});
+  return {{"ddpm_checkpoint", manifest}, {"ddpm_checkpoint_crc32", text_checksum(manifest)}};
+}
+
+}  // namespace
+
+void check_notes_fit(CheckpointNotes notes, const Layout& layout) {
+  constexpr size_t kRoomForResuming = 64 << 10;  // for other options and plans
+  notes.options.append(kRoomForResuming, ' ');
+  const std::vector<LazyFloats> tensors = checkpoint_tensors(TrainingState(), layout);
+  Json checksums;
+  for (const LazyFloats& tensor : tensors) checksums[tensor.name] = UINT32_MAX;
+  const size_t bytes =
+      safetensors_header_bytes(tensors, checkpoint_metadata(notes, TrainingState(), checksums));
+  DDPM_REQUIRE(bytes <= max_json_bytes,
+               "with its class names, this run's checkpoint needs a header of {} bytes, and the "
+               "limit is {} MiB: use fewer or shorter class names",
+               bytes, max_json_bytes >> 20);
+}
+
+void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
+                      const Layout& layout) {
+  const std::vector<LazyFloats> tensors = checkpoint_tensors(state, layout);
+  Json checksums;
+  for (const LazyFloats& tensor : tensors) {
+    const std::vector<float> values = tensor.values();
+    checksums[tensor.name] = crc_of(std::as_bytes(std::span(values)));
+  }
+  write_safetensors(path, tensors, checkpoint_metadata(notes, state, checksums));
 }
 
 DataIdentity read_data_identity(const Path& checkpoint) {
@@ -93,7 +118,9 @@ CheckpointFile::CheckpointFile(const Path& path) : source_(path.string()), file_
     notes_.model = manifest.at("model");
     notes_.data = {manifest.at("data").at("count"), manifest.at("data").at("fingerprint")};
     notes_.plans = manifest.at("plans").get<PlanChoices>();
+    notes_.kept_steps = manifest.value("kept_steps", notes_.kept_steps);
     counts_.step = manifest.at("step");
+    counts_.position = manifest.at("data").at("position");
     counts_.updates = manifest.at("updates");
     if (manifest.contains("loss_scale")) {
       const Json& saved = manifest.at("loss_scale");

@@ -24,11 +24,16 @@ struct CheckpointNotes {
   Json model = Json::object();
   DataIdentity data;
   PlanChoices plans = {};
+  // Checkpoints that are never removed, since the run was extended from them.
+  std::vector<int64_t> kept_steps = std::vector<int64_t>();
 };
 
-// Atomic and durable.
+// Refuses notes that are too long for a checkpoint's header.
+void check_notes_fit(CheckpointNotes notes, const Layout& layout);
+
+// Atomic and durable. It needs memory for only one tensor at a time.
 void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
-                      const Layout& layout, int batch);
+                      const Layout& layout);
 
 // From the header alone.
 DataIdentity read_data_identity(const Path& checkpoint);
@@ -42,6 +47,8 @@ class CheckpointFile {
   const CheckpointNotes& notes() const { return notes_; }
   const SafetensorsFile& tensors() const { return file_; }
   int64_t step() const { return counts_.step; }
+  // In the endless sequence of shuffled images.
+  int64_t position() const { return counts_.position; }
   // Refuses parameters with other names or shapes than it holds.
   TrainingState state(const Parameters& parameters) const;
 

@@ -36,7 +36,7 @@ void ImageFeed::upload_everything() const {
   if (images_.labels) images_.labels.upload(data_.labels.data());
 }
 
-void ImageFeed::stage(int64_t step) {
+void ImageFeed::stage(int64_t step, int64_t position) {
   if (!stream_) return;
   Device& device = *current_device();
   Slot& slot = slots_[step % 2];
@@ -45,8 +45,7 @@ void ImageFeed::stage(int64_t step) {
   const size_t pixel_bytes = images_.pixels.bytes(), label_bytes = images_.labels.bytes();
   auto* host = static_cast<std::byte*>(slot.on_host.get());
   for (int n = 0; n < share_.count; ++n) {
-    const int64_t image =
-        shuffled_image(share_.seed, step * share_.global_batch + share_.first + n, data_.count());
+    const int64_t image = shuffled_image(share_.seed, position + share_.first + n, data_.count());
     data_.copy_images(image, 1, host + n * data_.image_bytes());
     if (!images_.labels) continue;
     std::memcpy(host + pixel_bytes + n * sizeof(int32_t), &data_.labels[image], sizeof(int32_t));

@@ -21,8 +21,10 @@ class ImageFeed {
   ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream);
 
   const TrainingImages& images() const { return images_; }
-  // Makes a step's images ready. It waits only when the host is two steps ahead of the device.
-  void stage(int64_t step);
+  // Makes a step's images ready: those from `position` on, in the endless sequence of shuffles. It
+  // waits only when the host is two steps ahead of the device. Data on the device is picked there,
+  // from position step × batch.
+  void stage(int64_t step, int64_t position);
 
  private:
   // A batch's pixels and then its labels.

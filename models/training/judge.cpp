@@ -1,5 +1,6 @@
 #include "models/training/judge.h"
 
+#include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/labels.h"
 #include "models/diffusion/reverse_table.h"
@@ -39,22 +40,33 @@ Judge::Judge(const Trainee& trainee, const Data& data, const TrainerOptions& opt
 
 void Judge::load(const Dinov2Folder& folder, const OnNotice& on_notice) {
   features_.load(folder);
+  on_notice_ = on_notice;
   warn_of_few_images(real_.count(), count_, folder.config().width, on_notice);
 }
 
-double Judge::distance(ProcessGroup& group, const std::function<void()>& look_up) {
-  if (!real_features_)
-    real_features_ = features_.cached(real_, group, [&](int64_t, int64_t) { look_up(); });
+double Judge::distance(ProcessGroup& group, const FeatureTaker::OnProgress& on_progress) {
+  // Progress counts images: the data's, and then the samples.
+  const int64_t first_drawn = real_features_ ? 0 : real_.count(), total = first_drawn + count_;
+  if (!real_features_) {
+    real_features_ = features_.cached(
+        real_, group, [&](int64_t done, int64_t /*all*/) { on_progress(done, total); }, on_notice_);
+  }
   Features drawn = features_.none();
   for (int64_t done = 0; done < count_; done += int64_t{batch_} * group.size()) {
     const int64_t first = std::min(done + int64_t{batch_} * group.rank(), count_);
     if (classes_ > 0) sampler_.set_labels(labels_in_turn(first, batch_, classes_));
-    std::vector<float> images = sampler_.draw(first, [&](int /*step*/) { look_up(); });
+    std::vector<float> images =
+        sampler_.draw(first, [&](int /*step*/) { on_progress(first_drawn + done, total); });
     images.resize(std::min<int64_t>(batch_, count_ - first) * real_.shape.values());
     features_.append(drawn, real_.shape, images, group);
   }
-  return group.rank() == 0 ? frechet_distance(*real_features_, drawn, current_device()->threads)
-                           : 0;
+  on_progress(total, total);
+  double distance = 0;
+  share_failure(group, [&] {
+    if (group.rank() == 0)
+      distance = frechet_distance(*real_features_, drawn, current_device()->threads);
+  });
+  return distance;
 }
 
 }  // namespace ddpm

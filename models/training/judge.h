@@ -15,8 +15,8 @@ class Judge {
   void load(const Dinov2Folder& folder, const OnNotice& on_notice);
 
   int64_t count() const { return count_; }
-  // Collective; the figure is on rank 0. All ranks call `look_up` equally often, and it may throw.
-  double distance(ProcessGroup& group, const std::function<void()>& look_up);
+  // Collective; the figure is on rank 0.
+  double distance(ProcessGroup& group, const FeatureTaker::OnProgress& on_progress);
 
  private:
   int64_t count_;
@@ -25,6 +25,7 @@ class Judge {
   std::optional<Features> real_features_;
   Sampler sampler_;
   FeatureTaker features_;
+  OnNotice on_notice_;
 };
 
 }  // namespace ddpm

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/program/combine.h"
 #include "engine/storage.h"
 #include "models/diffusion/labels.h"
 #include "models/diffusion/reverse_table.h"
@@ -13,7 +14,13 @@ constexpr int kHeldOutDraws = 1000;
 constexpr int kPreviewImages = 16;
 constexpr int kProbeImages = 4;
 
-struct Stopped {};
+Dataset in_memory(const Dataset& images) {
+  std::vector<std::byte> pixels(images.count() * images.image_bytes());
+  images.copy_images(0, images.count(), pixels.data());
+  Dataset copy(images.shape, images.type, std::move(pixels));
+  copy.labels = images.labels;
+  return copy;
+}
 
 // Unlike a launch that adds zero, it keeps the sign of −0.
 void copy_bits(const Tensor& to, const Tensor& from) {
@@ -28,7 +35,7 @@ Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions&
       trained_(Tensor::empty({parameters_->flat_size()})),
       shape_(data.train.shape),
       classes_(std::min(trainee.classes.value_or(0), kPreviewImages)),
-      probe_(trainee.denoiser, trainee.diffusion, data.train,
+      probe_(trainee.denoiser, trainee.diffusion, in_memory(data.train.head(kProbeImages)),
              {.batch = std::min(options.batch / ranks / options.accumulate, kProbeImages),
               .seed = options.seed,
               .with_labels = trainee.classes.has_value()}) {
@@ -55,66 +62,47 @@ Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions&
   TensorInternals::address(trained_);  // so that a memory plan counts it
 }
 
-bool Monitor::with_weights(const Tensor& weights, const std::function<void()>& work) const {
+void Monitor::with_weights(const Tensor& weights, const std::function<void()>& work) const {
   copy_bits(trained_, parameters_->values());
-  parameters_->assign(weights);
-  bool is_done = true;
+  std::exception_ptr failure;
   try {
+    parameters_->assign(weights);
     work();
-  } catch (const Stopped&) {
-    is_done = false;
+  } catch (...) {
+    failure = std::current_exception();
   }
-  parameters_->assign(trained_);  // for their 16-bit copy
+  // First what a save reads, in case making the 16-bit copy fails.
   copy_bits(parameters_->values(), trained_);
-  return is_done;
+  if (parameters_->rounded()) launch_combine(parameters_->rounded(), {.x = trained_});
+  if (failure) std::rethrow_exception(failure);
 }
 
 double Monitor::quick_loss() { return probe_.loss(kProbeImages, *single_process()).total; }
 
-double Monitor::quick_loss(const Tensor& weights) {
-  double loss = 0;
-  with_weights(weights, [&] { loss = quick_loss(); });
-  return loss;
+double Monitor::held_out_loss(ProcessGroup& group, const OnProgress& on_progress) {
+  return scorer_->loss(kHeldOutDraws, group, on_progress).total;
 }
 
-std::optional<double> Monitor::held_out_loss(const Tensor& weights, ProcessGroup& group,
-                                             const ShouldStop& should_stop) {
-  std::optional<double> loss;
-  with_weights(weights, [&] {
-    const auto look_up = [&](int64_t done, int64_t total) {
-      if (done < total && should_stop()) throw Stopped();
-    };
-    loss = scorer_->loss(kHeldOutDraws, group, look_up).total;
-  });
-  return loss;
+// With labels, each column is a class.
+int Monitor::preview_count() const {
+  return classes_ > 0 ? round_up(kPreviewImages, classes_) : kPreviewImages;
 }
 
-std::optional<double> Monitor::distance(const Tensor& weights, ProcessGroup& group,
-                                        const ShouldStop& should_stop) {
-  std::optional<double> distance;
-  with_weights(weights, [&] {
-    distance = judge_->distance(group, [&] {
-      if (should_stop()) throw Stopped();
-    });
-  });
-  return distance;
+int64_t Monitor::preview_passes() const {
+  return int64_t{round_up(preview_count(), preview_batch_)} * sampler_->steps();
 }
 
-std::optional<Picture> Monitor::preview(const Tensor& weights, const ShouldStop& should_stop) {
-  // With labels, each column is a class.
-  const int count = classes_ > 0 ? round_up(kPreviewImages, classes_) : kPreviewImages;
+Picture Monitor::preview(const OnProgress& on_progress) {
   Images images = {shape_};
-  const bool is_done = with_weights(weights, [&] {
-    for (int first = 0; first < count; first += preview_batch_) {
-      if (classes_ > 0) sampler_->set_labels(labels_in_turn(first, preview_batch_, classes_));
-      const std::vector<float> drawn = sampler_->draw(first, [&](int /*step*/) {
-        if (should_stop()) throw Stopped();
-      });
-      images.values.insert(images.values.end(), drawn.begin(), drawn.end());
-    }
-  });
-  if (!is_done) return {};
-  images.values.resize(count * images.shape.values());
+  const int64_t steps = sampler_->steps();
+  for (int first = 0; first < preview_count(); first += preview_batch_) {
+    if (classes_ > 0) sampler_->set_labels(labels_in_turn(first, preview_batch_, classes_));
+    const std::vector<float> drawn = sampler_->draw(first, [&](int step) {
+      on_progress(first / preview_batch_ * steps + step, preview_passes() / preview_batch_);
+    });
+    images.values.insert(images.values.end(), drawn.begin(), drawn.end());
+  }
+  images.values.resize(preview_count() * images.shape.values());
   return make_grid(images, classes_);
 }
 

@@ -1,6 +1,5 @@
-// How a run is going: the held-out loss, the Fréchet distance and preview grids of the EMA. All use
-// noise of their own, always the same, and put the weights back to the bit, so they leave training
-// as it is.
+// How a run is going: the held-out loss, the Fréchet distance and preview grids. All use noise of
+// their own, always the same, so they leave training as it is.
 #pragma once
 
 #include <optional>
@@ -13,27 +12,28 @@ namespace ddpm {
 
 class Monitor {
  public:
+  // It is called after every pass of the network, and may throw to stop the work.
+  using OnProgress = std::function<void(int64_t done, int64_t total)>;
+
   // `features` are those of the distance, if the options ask for one.
   Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks,
           const std::optional<Dinov2Folder>& features);
 
+  // Lends the network other weights, such as the EMA, and puts its own back to the bit.
+  void with_weights(const Tensor& weights, const std::function<void()>& work) const;
+
   bool can_score() const { return scorer_.has_value(); }
+  // Collective; the figure is on rank 0.
+  double held_out_loss(ProcessGroup& group, const OnProgress& on_progress);
   std::optional<Judge>& judge() { return judge_; }
-  // These ask `should_stop` after every pass of the network, and give nothing if it says so.
-  using ShouldStop = std::function<bool()>;
-  // Collective; the figures are on rank 0.
-  std::optional<double> held_out_loss(const Tensor& weights, ProcessGroup& group,
-                                      const ShouldStop& should_stop);
-  std::optional<double> distance(const Tensor& weights, ProcessGroup& group,
-                                 const ShouldStop& should_stop);
-  std::optional<Picture> preview(const Tensor& weights, const ShouldStop& should_stop);
-  // On a few training images: enough to tell weights that have diverged.
-  double quick_loss(const Tensor& weights);
+  Picture preview(const OnProgress& on_progress);
+  // How often a preview takes one image through the network.
+  int64_t preview_passes() const;
+  // On a few training images, which it keeps in memory: enough to tell weights that have diverged.
   double quick_loss();
 
  private:
-  // False if the work was stopped.
-  bool with_weights(const Tensor& weights, const std::function<void()>& work) const;
+  int preview_count() const;
 
   Parameters* parameters_;
   Tensor trained_;  // where the weights that are being trained wait meanwhile

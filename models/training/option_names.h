@@ -11,6 +11,7 @@ struct OptionNames {
   const char* accumulate = "options.accumulate";
   const char* learning_rate = "options.learning_rate";
   const char* fine_tune = "load_model";
+  const char* muon_rate = "options.muon.learning_rate";
 };
 
 }  // namespace ddpm

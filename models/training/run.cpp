@@ -4,10 +4,9 @@
 #include <chrono>
 #include <cmath>
 
+#include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
-#include "models/training/best_model.h"
-#include "models/training/monitor.h"
-#include "models/training/run_log.h"
+#include "models/training/reporter.h"
 #include "models/training/stop_signals.h"
 
 namespace ddpm {
@@ -55,24 +54,43 @@ bool streams_by_default(const Dataset& images) {
   return !device.is_cuda() || images.count() * images.image_bytes() > device.free_bytes() / 4;
 }
 
+// Whether the checkpoint's rate had begun to decay, and more steps now raise it again.
+bool extends_a_decay(const CheckpointFile& checkpoint, int64_t steps) {
+  const std::string options = "\n" + checkpoint.notes().options;
+  const auto number = [&](const std::string& key) {
+    const size_t at = options.find("\n" + key + " = ");
+    return at == std::string::npos ? 0 : std::atof(&options[at + key.size() + 4]);
+  };
+  return static_cast<double>(steps) > number("steps") && number("decay-share") > 0 &&
+         static_cast<double>(checkpoint.step()) > number("steps") * (1 - number("decay-share"));
+}
+
+// Weights that must not be saved.
+class Diverged : public Error {
+ public:
+  using Error::Error;
+};
+
 class Run {
  public:
   Run(const Trainee& trainee, const Data& data, TrainerOptions options, const RunContents& contents,
       OpenRun& run)
       : options_(std::move(options)),
-        notes_{contents.options, contents.model,
-               DataIdentity{data.train.count(), data.train.fingerprint()}},
-        write_model_(contents.write_model),
+        contents_(contents),
         sound_options_(contents.sound_options),
         run_(run),
         folder_(run.folder ? &*run.folder : nullptr) {
+    CheckpointNotes& notes = snapshot_->notes;
+    notes = {contents.options, contents.model,
+             DataIdentity{data.train.count(), data.train.fingerprint()}};
+    snapshot_->layout = trainee.parameters->entries();
+    snapshot_->write_model = contents.write_model;
+    snapshot_->keep = options_.keep;
     if (!options_.stream) options_.stream = streams_by_default(data.train);
     if (run.checkpoint) {
-      check_can_go_on(run, notes_.data, options_.steps);
-      notice(
-          fmt::format("resuming {} from step {}", run.paths.root.string(), run.checkpoint->step()));
-      notes_.plans = run.checkpoint->notes().plans;
-      current_device()->libraries().prefer(notes_.plans);
+      take_up(*run.checkpoint);
+    } else {
+      check_notes_fit(notes, snapshot_->layout);
     }
     std::optional<Dinov2Folder> features;
     const OnNotice say = [this](const std::string& message) { notice(message); };
@@ -82,16 +100,13 @@ class Run {
       monitor_.emplace(trainee, data, options_, run.group.size(), features);
     });
     steps_->program().prepare();
-    if (features) {
-      best_.emplace(run.paths, options_.features, monitor_->judge()->count());
-      monitor_->judge()->load(*features, say);
-    }
     if (run.checkpoint) steps_->restore(run.checkpoint->state(*trainee.parameters));
     run.checkpoint.reset();  // or its disk space would outlast its removal
-    const Dataset& images = data.train;
-    notice(fmt::format("training {} parameters on {} images of {}x{}x{}, at batch {}",
-                       trainee.parameters->count(), images.count(), images.shape.height,
-                       images.shape.width, images.shape.channels, options_.batch));
+    if (folder_) steps_->read_state(snapshot_->state);  // now, while nothing can be lost
+    reporter_.emplace(options_, contents, run, *steps_, *monitor_,
+                      [this] { return is_asked_to_stop(); });
+    introduce(data.train);
+    if (features) monitor_->judge()->load(*features, say);
   }
 
   const Tensor& ema() const { return steps_->ema(); }
@@ -100,36 +115,13 @@ class Run {
     // Until now, ending the process has lost nothing.
     std::optional<StopSignals> signals;
     if (options_.stop_on_signal) signals.emplace();
-    if (folder_) {
-      folder_->begin(notes_.options, steps_->step(), options_.on_notice);
-      log_.emplace(run_.paths, steps_->step(), options_.on_notice);
-      first_loss_ = monitor_->quick_loss();
-    }
-    const double deadline = seconds_now() + 60 * options_.max_minutes.value_or(INFINITY);
-    const int64_t first_step = steps_->step();
-    bool ending = first_step == options_.steps, save_is_due = false;
-    if (ending)
-      notice(fmt::format("the run is finished: raise {} to go further", run_.names.steps));
-    while (!ending) {
-      const std::vector<kernels::StepRecord> records = take_steps();
-      ending = on_any_rank(seconds_now() > deadline) || steps_->step() == options_.steps;
-      report(records, /*is_last=*/ending);
-      ending |= on_any_rank(is_asked_to_stop());
-      check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step : 0);
-      // While steps are being skipped, a save could push out the last checkpoint that works.
-      save_is_due |= is_due(options_.save_every);
-      if (!ending && save_is_due && skipped_in_a_row_ == 0) {
-        save();
-        save_is_due = false;
-      }
-    }
-    save();
-    if (folder_) folder_->finish_save();
+    const bool is_reported = steps_->step() < options_.steps ? train_and_save() : complete();
+    TrainingSummary summary = reporter_->summary;
+    summary.finished = summary.step == options_.steps && is_reported;
+    if (!summary.finished) reporter_->preview_if_quick();
     run_.group.maximum(0);  // no rank leaves before the checkpoint is whole
-    summary_.step = steps_->step();
-    summary_.finished = summary_.step == options_.steps;
-    if (signals) summary_.signal = StopSignals::received();
-    return summary_;
+    if (signals) summary.signal = StopSignals::received();
+    return summary;
   }
 
  private:
@@ -142,7 +134,97 @@ class Run {
     return (options_.stop_on_signal && StopSignals::received() != 0) ||
            (options_.should_stop && options_.should_stop());
   }
-  bool is_due(int64_t every) const { return every > 0 && steps_->step() % every == 0; }
+
+  void take_up(const CheckpointFile& checkpoint) {
+    CheckpointNotes& notes = snapshot_->notes;
+    check_can_go_on(run_, notes.data, options_.steps);
+    notice(fmt::format("resuming {} from step {}", run_.paths.root.string(), checkpoint.step()));
+    notes.plans = checkpoint.notes().plans;
+    current_device()->libraries().prefer(notes.plans);
+    notes.kept_steps = checkpoint.notes().kept_steps;
+    is_extended_ = extends_a_decay(checkpoint, options_.steps);
+    if (is_extended_) notes.kept_steps.push_back(checkpoint.step());
+    if (checkpoint.position() != checkpoint.step() * options_.batch && !*options_.stream) {
+      notice("the batch has changed during this run, so the data is streamed from the host");
+      options_.stream = true;
+    }
+  }
+
+  void introduce(const Dataset& images) const {
+    const double muon_rate = options_.muon.learning_rate;
+    notice(fmt::format(
+        "training {} ({} parameters) on {} images of {}x{}x{}: {} steps at batch {}, rate {}{}",
+        contents_.description, steps_->parameters().count(), images.count(), images.shape.height,
+        images.shape.width, images.shape.channels, options_.steps, options_.batch,
+        options_.learning_rate, muon_rate > 0 ? fmt::format(", Muon's {}", muon_rate) : ""));
+  }
+
+  // Of a run that has taken all its steps, only what a stop has left undone.
+  bool complete() {
+    notice(
+        fmt::format("the run has taken all its steps: raise {} to go further", run_.names.steps));
+    if (folder_) folder_->complete_save(*snapshot_);
+    const DueReports undone = reporter_->left_undone();
+    if (!undone.any()) return true;
+    reporter_->open_log();
+    return reporter_->report(undone);
+  }
+
+  // Returns whether all that was due at the last step has been reported.
+  bool train_and_save() {
+    if (folder_) {
+      folder_->write_options(contents_.options);
+      folder_->begin(steps_->step(), options_.on_notice);
+      first_loss_ = monitor_->quick_loss();
+    }
+    reporter_->open_log();
+    first_step_ = steps_->step();
+    if (!reporter_->report(reporter_->left_undone())) return false;
+    try {
+      const bool is_reported = train_until_the_end();
+      save();
+      if (folder_) folder_->finish_save();
+      return is_reported;
+    } catch (const Diverged&) {
+      throw;
+    } catch (const SharedFailure&) {
+      save_after_failure();
+      run_.group.maximum(0);
+      throw;
+    } catch (...) {
+      save_after_failure();
+      throw;
+    }
+  }
+
+  bool train_until_the_end() {
+    const double deadline = seconds_now() + 60 * options_.max_minutes.value_or(INFINITY);
+    for (bool save_is_due = false;;) {
+      const std::vector<kernels::StepRecord> records = take_steps();
+      reporter_->log_steps(records);
+      if (std::exchange(is_extended_, false)) tell_of_extension(records[0]);
+      bool ending = on_any_rank(seconds_now() > deadline) || steps_->step() == options_.steps;
+      const bool is_reported = reporter_->report(reporter_->due(/*is_last=*/ending));
+      if (folder_) folder_->check_save();
+      if (folder_ && options_.on_progress) options_.on_progress(reporter_->summary);
+      ending |= on_any_rank(is_asked_to_stop()) || !is_reported;
+      check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step_ : 0);
+      if (ending) return is_reported;
+      save_is_due |= StopSignals::take_warning() ||
+                     (options_.save_every > 0 && steps_->step() % options_.save_every == 0);
+      // While steps are being skipped, a save could push out the last checkpoint that works.
+      if (save_is_due && skipped_in_a_row_ == 0) {
+        save();
+        save_is_due = false;
+      }
+    }
+  }
+
+  void tell_of_extension(const kernels::StepRecord& first) const {
+    notice(fmt::format(
+        "more steps raise the decayed rate to {:.3g}; the model of step {} is kept as {}",
+        first.learning_rate, first_step_, shown(run_.paths.checkpoint(first_step_))));
+  }
 
   // As many as take about kSecondsBetweenLooks, but not past anything that is due.
   std::vector<kernels::StepRecord> take_steps() {
@@ -156,62 +238,11 @@ class Run {
     const double seconds = seconds_now() - start;
     seconds_stepping_ += seconds;
     images_seen_ += static_cast<double>(count * options_.batch);
-    summary_.images_per_second = images_seen_ / seconds_stepping_;
+    reporter_->summary.images_per_second = images_seen_ / seconds_stepping_;
     const double fitting = kSecondsBetweenLooks * static_cast<double>(count) / seconds;
     steps_between_looks_ =
         run_.group.maximum(std::lround(std::clamp<double>(fitting, 1, StepLog::kCapacity)));
     return records;
-  }
-
-  void report(const std::vector<kernels::StepRecord>& records, bool is_last) {
-    const int64_t step = steps_->step();
-    summary_.held_out_loss = summary_.fd = std::nullopt;
-    // A signal cuts scores and previews short: the save must not wait for them.
-    const auto is_stopped = [&] { return on_any_rank(is_asked_to_stop()); };
-    if (monitor_->can_score() && (is_last || is_due(options_.eval_every)) && !is_stopped()) {
-      summary_.held_out_loss = monitor_->held_out_loss(steps_->ema(), run_.group, is_stopped);
-    }
-    // Not where time has run out: it takes minutes, and would favour a run that is often stopped.
-    if (best_ && (step == options_.steps || is_due(options_.fd_every)) && !is_stopped()) {
-      summary_.fd = monitor_->distance(steps_->ema(), run_.group, is_stopped);
-    }
-    if (!log_) return;
-    int64_t number = step - std::ssize(records);
-    for (const kernels::StepRecord& record : records) {
-      ++number;
-      log_->step(number, record, number == step ? summary_ : TrainingSummary());
-      if (!std::isfinite(record.loss)) continue;
-      summary_.loss = std::lerp(summary_.loss.value_or(record.loss), double{record.loss}, 0.05);
-    }
-    log_->speed(step, *summary_.images_per_second);
-    if (options_.preview_every > 0 && (is_last || is_due(options_.preview_every)) &&
-        !is_asked_to_stop()) {
-      const auto grid = monitor_->preview(steps_->ema(), [&] { return is_asked_to_stop(); });
-      if (grid) log_->preview(step, *grid);
-    }
-    log_->flush();
-    folder_->check_save();
-    summary_.step = step;
-    if (options_.on_progress) options_.on_progress(summary_);
-    if (summary_.held_out_loss) {
-      notice(fmt::format("step {}: held-out loss {:.4f}{}", step, *summary_.held_out_loss,
-                         std::exchange(has_scored_, true) ? "" : kLossCaveat));
-    }
-    if (summary_.fd) keep_if_best(*summary_.fd);
-  }
-
-  void keep_if_best(double distance) {
-    const bool is_best = best_->is_beaten_by(distance);
-    notice(fmt::format("step {}: Frechet distance {:.2f}{}", steps_->step(), distance,
-                       is_best ? ", the lowest yet" : ""));
-    if (!is_best) return;
-    try {
-      best_->replace(steps_->step(), distance, [&](const Path& folder) {
-        write_model_(folder, steps_->parameters().entries(), steps_->ema().to_vector());
-      });
-    } catch (const Error& error) {  // it must not cost the steps since the last save
-      notice(fmt::format("warning: {}; training goes on without keeping this model", error.what()));
-    }
   }
 
   // `all_steps` is the number that this call has taken in all if it is ending, or else 0.
@@ -239,17 +270,26 @@ class Run {
     if (folder_) folder_->finish_save();
     if (folder_ && sound_options_) folder_->write_options(*sound_options_);
     const std::vector<Path> kept = run_.paths.checkpoints();
-    fail("{}, so training has diverged and has stopped; {}. Try a lower {}", sign,
-         kept.empty() ? "no checkpoint had been saved"
-                      : "the last checkpoint is " + kept[0].string(),
-         run_.names.learning_rate);
+    throw Diverged(fmt::format(
+        "{}, so training has diverged and has stopped; {}. Try a lower {}{}", sign,
+        kept.empty() ? "no checkpoint had been saved"
+                     : "the last checkpoint is " + kept[0].string(),
+        options_.muon.learning_rate > 0 ? fmt::format("{} and ", run_.names.muon_rate) : "",
+        run_.names.learning_rate));
   }
 
   // Finite weights can still be useless, and the last step's have not been tried yet.
   void check_weights() {
     const double limit =
         kDivergedLoss * (first_loss_ > 1 && std::isfinite(first_loss_) ? first_loss_ : 1);
-    for (const double loss : {monitor_->quick_loss(), monitor_->quick_loss(steps_->ema())}) {
+    double raw_loss = 0, ema_loss = 0;
+    try {
+      raw_loss = monitor_->quick_loss();
+      monitor_->with_weights(steps_->ema(), [&] { ema_loss = monitor_->quick_loss(); });
+    } catch (const std::bad_alloc&) {
+      notice("warning: there is no memory to try the weights, so they are saved untried");
+    }
+    for (const double loss : {raw_loss, ema_loss}) {
       if (loss <= limit) continue;
       stop_diverged(
           fmt::format("the weights of step {} give a loss of {:.3g}", steps_->step(), loss));
@@ -258,31 +298,48 @@ class Run {
 
   void save() {
     if (!folder_) return;
-    log_->flush();
+    folder_->finish_save();
     check_weights();
     sound_options_.reset();
     for (const auto& [key, choice] : current_device()->libraries().choices()) {
-      notes_.plans[key] = choice;  // it may replace one that was gone, or wrong
+      snapshot_->notes.plans[key] = choice;  // it may replace one that was gone, or wrong
     }
-    folder_->save({notes_, steps_->state(), steps_->parameters().entries(), write_model_,
-                   options_.batch, options_.keep});
+    steps_->read_state(snapshot_->state);
+    folder_->save(snapshot_);
+  }
+
+  // The failure that ended the run stays the one that is thrown.
+  void save_after_failure() {
+    if (!folder_ || !steps_->is_whole() || steps_->step() == first_step_) return;
+    try {
+      reporter_->log_steps(steps_->unread_records());
+      reporter_->flush();
+      folder_->finish_save();
+    } catch (const std::exception& error) {
+      notice(fmt::format("warning: {}", error.what()));
+    }
+    try {
+      save();
+      folder_->finish_save();
+      notice(fmt::format("saved at step {}: go on with {}", steps_->step(), run_.names.resume));
+    } catch (const std::exception& error) {
+      notice(fmt::format("step {} could not be saved: {}", steps_->step(), error.what()));
+    }
   }
 
   TrainerOptions options_;
-  CheckpointNotes notes_;
-  WriteModel write_model_;
+  const RunContents& contents_;
   std::optional<std::string> sound_options_;
   OpenRun& run_;
   RunFolder* folder_;  // only on rank 0
+  std::shared_ptr<Snapshot> snapshot_ = std::make_shared<Snapshot>();
   std::optional<TrainingStep> steps_;
   std::optional<Monitor> monitor_;
-  std::optional<BestModel> best_;
-  std::optional<RunLog> log_;
+  std::optional<Reporter> reporter_;
 
-  TrainingSummary summary_;
-  int64_t steps_between_looks_ = 1;
+  int64_t first_step_ = 0, steps_between_looks_ = 1;
   int skipped_in_a_row_ = 0;
-  bool has_scored_ = false;
+  bool is_extended_ = false;
   double first_loss_ = 0, seconds_stepping_ = 0, images_seen_ = 0;
 };
 

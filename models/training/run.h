@@ -35,6 +35,12 @@ struct RunContents {
   WriteModel write_model;
   // What options.toml goes back to, if the options that a resume changed make it diverge.
   std::optional<std::string> sound_options = std::nullopt;
+
+  std::string description = "a network";
+  // False where the first weights may have been trained on the test images.
+  bool is_test_held_out = true;
+  // The progress of scores and previews.
+  std::function<void(const char* activity, int64_t done, int64_t total)> on_activity = nullptr;
 };
 
 // It takes the folder from `run`, and needs `options.on_notice`.

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <map>
 
+#include "engine/io/tensorboard.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -39,14 +40,23 @@ void sync_file(const Path& path) {
 // Returns a warning, since a log must never cost a save.
 std::string sync_logs(const RunPaths& paths) {
   std::string warning;
-  for (const Path& log : {paths.metrics(), paths.events()}) {
-    try {
-      if (fs::is_regular_file(log)) sync_file(log);
-    } catch (const std::runtime_error& error) {
-      warning = fmt::format("warning: {}; the run is saved all the same", error.what());
-    }
+  try {
+    if (fs::is_regular_file(paths.metrics())) sync_file(paths.metrics());
+    const std::vector<Path> events = TensorBoardLog::files(paths.events());
+    if (!events.empty() && fs::is_regular_file(events.back())) sync_file(events.back());
+  } catch (const std::exception& error) {
+    warning = fmt::format("warning: {}; the run is saved all the same", error.what());
   }
   return warning;
+}
+
+// Never a later one, whatever has been put beside the run's own.
+void keep_newest_checkpoints(const RunPaths& paths, const Snapshot& saved, int keep) {
+  int kept = 0;
+  for (const auto& [step, path] : files_by_step(paths, &RunPaths::checkpoint)) {
+    const bool is_spared = std::ranges::count(saved.notes.kept_steps, step) > 0;
+    if (step <= saved.state.step && !is_spared && ++kept > keep) fs::remove(path);
+  }
 }
 
 void write_snapshot(const RunPaths& paths, const Path& options, const Snapshot& saved) {
@@ -57,12 +67,29 @@ void write_snapshot(const RunPaths& paths, const Path& options, const Snapshot& 
   }
   make_folder(checkpoint.parent_path());
   sync_folder(paths.root);
-  write_checkpoint(checkpoint, saved.notes, saved.state, saved.layout, saved.batch);
+  write_checkpoint(checkpoint, saved.notes, saved.state, saved.layout);
   saved.write_model(paths.model(), saved.layout, saved.state.ema);
-  // Never the one just written, whatever has been put beside it.
-  int kept = 0;
-  for (const auto& [step, path] : files_by_step(paths, &RunPaths::checkpoint)) {
-    if (step <= saved.state.step && ++kept > saved.keep) fs::remove(path);
+  keep_newest_checkpoints(paths, saved, saved.keep);
+}
+
+// Returns a warning, or nothing.
+std::string write_snapshot_with_retries(const RunPaths& paths, const Path& options,
+                                        const Snapshot& saved) {
+  constexpr int kMostTries = 3;
+  std::string warning = sync_logs(paths);
+  for (int tries = 1;; ++tries) {
+    try {
+      write_snapshot(paths, options, saved);
+      return warning;
+    } catch (const MissingFile&) {  // a folder was removed under the very write
+      if (tries == kMostTries) throw;
+    } catch (const std::exception& error) {
+      if (tries == kMostTries) throw;
+      warning = fmt::format("warning: {}; saving worked when it was tried again", error.what());
+      // On a full disk, the checkpoint that this one replaces makes room.
+      if (!fs::exists(paths.checkpoint(saved.state.step)))
+        keep_newest_checkpoints(paths, saved, std::max(saved.keep - 1, 1));
+    }
   }
 }
 
@@ -161,9 +188,8 @@ RunFolder::~RunFolder() {
   if (made_folder_) fs::remove(paths_.root, not_empty);
 }
 
-void RunFolder::begin(const std::string& options, int64_t step, OnNotice on_notice) {
+void RunFolder::begin(int64_t step, OnNotice on_notice) {
   on_notice_ = std::move(on_notice);
-  write_options(options);
   make_folder(paths_.checkpoint(0).parent_path());
   remove_unfinished_files(paths_.checkpoint(0).parent_path());
   std::error_code said_by_the_log;
@@ -172,32 +198,41 @@ void RunFolder::begin(const std::string& options, int64_t step, OnNotice on_noti
     remove_unfinished_files(previews);
   }
   for (const auto& [shown_step, path] : files_by_step(paths_, &RunPaths::preview)) {
-    if (shown_step > step) fs::remove(path);
+    if (shown_step > step) fs::remove(path, said_by_the_log);
+  }
+  if (step == 0 && fs::exists(paths_.best())) {
+    Path aside = paths_.root / "earlier-best";
+    for (int number = 2; fs::exists(aside); ++number)
+      aside = paths_.root / fmt::format("earlier-best-{}", number);
+    fs::rename(paths_.best(), aside);
+    on_notice_(
+        fmt::format("the run starts afresh, so its best model has moved to {}", shown(aside)));
   }
   sync_folder(paths_.root);
   sync_folder(folder_of(fs::canonical(paths_.root)));
 }
 
-void RunFolder::save(Snapshot snapshot) {
-  finish_save();
-  saving_ = std::async(std::launch::async, [paths = paths_, names = names_, options = options_,
-                                            saved = std::move(snapshot)] {
-    const TrainingState& state = saved.state;
+void RunFolder::save(const std::shared_ptr<const Snapshot>& snapshot) {
+  const auto write = [this, snapshot] {
+    const TrainingState& state = snapshot->state;
     DDPM_REQUIRE(all_finite(state.weights) && all_finite(state.ema) &&
                      all_finite(state.first_moments) && all_finite(state.second_moments),
                  "step {} was not saved, because a weight or a moment has overflowed: lower {}",
-                 state.step, names.learning_rate);
-    std::string warning = sync_logs(paths);
-    constexpr int kMostTries = 3;  // a folder may be removed under the very write
-    for (int tries = 1;; ++tries) {
-      try {
-        write_snapshot(paths, options, saved);
-        return warning;
-      } catch (const MissingFile&) {
-        if (tries == kMostTries) throw;
-      }
-    }
-  });
+                 state.step, names_.learning_rate);
+    return write_snapshot_with_retries(paths_, options_, *snapshot);
+  };
+  try {
+    saving_ = std::async(std::launch::async, write);
+  } catch (const std::system_error&) {  // no thread can be had
+    saving_ = std::async(std::launch::deferred, write);
+    finish_save();
+  }
+}
+
+void RunFolder::complete_save(const Snapshot& snapshot) const {
+  remove_unfinished_files(paths_.checkpoint(0).parent_path());
+  snapshot.write_model(paths_.model(), snapshot.layout, snapshot.state.ema);
+  keep_newest_checkpoints(paths_, snapshot, snapshot.keep);
 }
 
 void RunFolder::check_save() {

@@ -36,13 +36,13 @@ std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths);
 // Fills RUN/model from flat weights. It is called on another thread.
 using WriteModel = std::function<void(const Path&, const Layout&, std::span<const float>)>;
 
-// What one save writes. It owns all of it, because training goes on meanwhile.
+// What a save writes. A run makes one and fills it again, so that saving needs little memory.
 struct Snapshot {
   CheckpointNotes notes;
   TrainingState state;
   Layout layout;
   WriteModel write_model;
-  int batch, keep;
+  int keep;
 };
 
 // Only one process at a time has a run's folder.
@@ -53,14 +53,16 @@ class RunFolder {
   RunFolder(RunPaths paths, bool resume, const OptionNames& names, const std::vector<Path>& inputs);
   ~RunFolder();
 
-  // Clears away what a killed run left after `step`, and writes the options.
-  void begin(const std::string& options, int64_t step, OnNotice on_notice);
+  // Clears away what a killed run left after `step`.
+  void begin(int64_t step, OnNotice on_notice);
   void write_options(const std::string& options) const { write_atomically(options_, options); }
 
-  // Returns at once, unless the last save is still being written. In the background it syncs the
-  // logs, writes the checkpoint, then the model, and only then removes old checkpoints. Folders
-  // that have gone are made again.
-  void save(Snapshot snapshot);
+  // In the background, if a thread can be had, it syncs the logs, writes the checkpoint, then the
+  // model, and only then removes old checkpoints. A save that fails is tried again. Leave the
+  // snapshot alone until `finish_save`.
+  void save(const std::shared_ptr<const Snapshot>& snapshot);
+  // The part of a save that follows the checkpoint, for a run that was killed before that.
+  void complete_save(const Snapshot& snapshot) const;
   // Both throw what a save in the background ran into.
   void check_save();
   void finish_save();

@@ -12,14 +12,18 @@
 
 namespace ddpm {
 
-// Nothing here throws: a log that cannot be written draws one warning, and is tried again later.
+// What metrics.jsonl has for this step: an empty object if it has nothing, or cannot be read.
+Json logged_metrics(const RunPaths& paths, int64_t step);
+
+// A log that cannot be written draws one warning, and is tried again later.
 class RunLog {
  public:
   // Drops whatever a killed run logged after `last_step`, since those steps are taken again.
   RunLog(RunPaths paths, int64_t last_step, OnNotice on_notice);
 
-  // `scores` are those that were taken at this step.
-  void step(int64_t number, const kernels::StepRecord& record, const TrainingSummary& scores);
+  void step(int64_t number, const kernels::StepRecord& record);
+  // Of the last step, which an earlier process may have logged.
+  void score(int64_t step, const char* name, double value);
   void speed(int64_t step, double images_per_second);
   // Also writes the grid as a PNG file.
   void preview(int64_t step, const Picture& grid);

@@ -4,6 +4,7 @@
 
 #include "engine/ops/launches.h"
 #include "engine/optim/all_reduce.h"
+#include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -56,7 +57,10 @@ TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions 
       randomness_(options_.seed),
       share_(share_of_rank(options_, group)),
       feed_(data, share_, trainee_.classes.has_value(), options_.stream.value_or(false)),
-      program_([&] { record(group); }) {}
+      program_([&] { record(group); }),
+      others_(group.size() > 1 && (options_.stream.value_or(false) || options_.rate_factor)
+                  ? &group
+                  : nullptr) {}
 
 void TrainingStep::record(ProcessGroup& group) {
   parameters().zero_grad();  // or every replay would add to what an earlier backward pass left
@@ -92,29 +96,69 @@ void TrainingStep::record(ProcessGroup& group) {
   log_.record(total_loss, adam_, randomness_);
 }
 
+void TrainingStep::prepare_step() {
+  if (options_.rate_factor) {
+    const double factor = options_.rate_factor(step_);
+    DDPM_REQUIRE(factor >= 0 && std::isfinite(factor),
+                 "train: options.rate_factor gave {} for step {}", factor, step_);
+    adam_.set_learning_rate(factor * options_.learning_rate);
+  }
+  feed_.stage(step_, position_);
+}
+
+void TrainingStep::run_step() {
+  // The optimiser comes last in a step, and counts the update before it changes anything.
+  const bool can_look = !current_device()->is_cuda();
+  const int updates = can_look ? adam_.updates() : 0;
+  try {
+    program_.run();
+  } catch (...) {
+    is_whole_ = can_look && adam_.updates() == updates;
+    throw;
+  }
+  ++step_;
+  position_ += options_.batch;
+}
+
 std::vector<kernels::StepRecord> TrainingStep::take_steps(int count) {
   for (int i = 0; i < count; ++i) {
-    if (options_.rate_factor) {
-      const double factor = options_.rate_factor(step_);
-      DDPM_REQUIRE(factor >= 0 && std::isfinite(factor),
-                   "train: options.rate_factor gave {} for step {}", factor, step_);
-      adam_.set_learning_rate(factor * options_.learning_rate);
+    if (others_) {
+      share_failure(*others_, [&] { prepare_step(); });
+    } else {
+      prepare_step();
     }
-    feed_.stage(step_++);
-    program_.run();
+    run_step();
   }
-  return log_.read(step_ - count, count);
+  return unread_records();
+}
+
+std::vector<kernels::StepRecord> TrainingStep::unread_records() {
+  auto records = log_.read(steps_read_, static_cast<int>(step_ - steps_read_));
+  steps_read_ = step_;
+  return records;
 }
 
 TrainingState TrainingStep::state() const {
+  TrainingState state;
+  read_state(state);
+  return state;
+}
+
+void TrainingStep::read_state(TrainingState& state) const {
+  const auto read = [](const Tensor& from, std::vector<float>& to) {
+    to.resize(from.count());
+    from.download(to.data());
+  };
+  read(parameters().values(), state.weights);
+  read(adam_.ema(), state.ema);
+  read(adam_.first_moments(), state.first_moments);
+  read(adam_.second_moments(), state.second_moments);
   const Tensor& scale = AdamInternals::loss_scale(adam_);
-  return {step_,
-          adam_.updates(),
-          parameters().values().to_vector(),
-          adam_.ema().to_vector(),
-          adam_.first_moments().to_vector(),
-          adam_.second_moments().to_vector(),
-          scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt};
+  state.loss_scale =
+      scale ? std::optional(download_records<kernels::LossScale>(scale)[0]) : std::nullopt;
+  state.step = step_;
+  state.updates = adam_.updates();
+  state.position = position_;
 }
 
 void TrainingStep::restore(const TrainingState& state) {
@@ -125,7 +169,8 @@ void TrainingStep::restore(const TrainingState& state) {
   adam_.set_updates(static_cast<int>(state.updates));
   const Tensor& scale = AdamInternals::loss_scale(adam_);
   if (scale && state.loss_scale) scale.upload(&*state.loss_scale);
-  step_ = state.step;
+  step_ = steps_read_ = state.step;
+  position_ = state.position;
   randomness_.set_clock(static_cast<uint32_t>(step_));
 }
 

@@ -19,6 +19,7 @@ struct TrainingState {
   int64_t updates = 0;  // of those, the ones that were finite
   std::vector<float> weights, ema, first_moments, second_moments;
   std::optional<kernels::LossScale> loss_scale = {};  // in fp16
+  int64_t position = 0;                               // images taken
 };
 
 // Refuses a batch that the ranks and the parts of an accumulation cannot share equally.
@@ -37,8 +38,14 @@ class TrainingStep {
   // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.
   std::vector<kernels::StepRecord> take_steps(int count);
   int64_t step() const { return step_; }
+  // Of the steps that `take_steps` took before it threw.
+  std::vector<kernels::StepRecord> unread_records();
+  // False once a step has failed at a point where it may have changed part of the state.
+  bool is_whole() const { return is_whole_; }
 
   TrainingState state() const;
+  // It allocates nothing if `state` has been filled before.
+  void read_state(TrainingState& state) const;
   void restore(const TrainingState& state);
 
   const Parameters& parameters() const { return *trainee_.parameters; }
@@ -47,6 +54,8 @@ class TrainingStep {
 
  private:
   void record(ProcessGroup& group);
+  void prepare_step();
+  void run_step();
 
   Trainee trainee_;
   TrainerOptions options_;
@@ -56,7 +65,9 @@ class TrainingStep {
   ImageFeed feed_;
   StepLog log_;
   Program program_;
-  int64_t step_ = 0;
+  ProcessGroup* others_;  // if there are other ranks, and preparing a step can fail
+  int64_t step_ = 0, position_ = 0, steps_read_ = 0;
+  bool is_whole_ = true;
 };
 
 }  // namespace ddpm

@@ -59,11 +59,9 @@ void check_images(const char* split, const Dataset& images, const Dataset& train
 
 // Lines of TOML, with the keys of `ddpm train`.
 std::vector<std::string> fixed_options(const TrainerOptions& o, const Diffusion& diffusion) {
-  return {fmt::format("batch = {}\n", o.batch),
-          fmt::format("seed = {}\n", o.seed),
+  return {fmt::format("seed = {}\n", o.seed),
           fmt::format("loss = \"{}\"\n", kLosses.of(loss_for(o, diffusion))),
-          fmt::format("flip = {}\n", o.flip),
-          fmt::format("conditional = {}\n", o.conditional),
+          fmt::format("flip = {}\n", o.flip), fmt::format("conditional = {}\n", o.conditional),
           o.conditional ? fmt::format("label-dropout = {}\n", o.label_dropout) : ""};
 }
 
@@ -100,6 +98,7 @@ std::string options_text(const TrainerOptions& o, const Diffusion& diffusion) {
     text += fmt::format("lr-decay = \"{}\"\ndecay-share = {}\n", kRateDecays.of(o.rate_decay),
                         o.decay_share);
   }
+  text += fmt::format("batch = {}\n", o.batch);
   for (const std::string& line : fixed_options(o, diffusion)) text += line;
   return text + later_fixed_options(o, diffusion);
 }

@@ -17,9 +17,9 @@ namespace ddpm {
 // Where a run stands. The figures are on rank 0.
 struct TrainingSummary {
   int64_t step = 0;
-  bool finished = false;  // false if it was stopped or ran out of time
+  bool finished = false;  // false if it was stopped, even in its last scores, or ran out of time
   int signal = 0;         // that stopped it, if one reached this process
-  // Of this call, so absent if it took no step. The loss is smoothed over about 20 steps.
+  // Of this call, so absent if it took no step. The loss is the mean of the last ten steps.
   std::optional<double> loss = {}, images_per_second = {};
   std::optional<double> held_out_loss = {};  // if it was measured at this step
   std::optional<double> fd = {};             // likewise
@@ -33,8 +33,9 @@ struct TrainerOptions {
   int64_t steps = 2000;  // in all, those before a resume included
   std::optional<double> max_minutes = {};
 
-  // These define the run: resuming cannot change them.
   int batch = 32;  // over all ranks
+
+  // These define the run: resuming cannot change them.
   uint64_t seed = 0;
   std::optional<Loss> loss = {};  // default: simple, or hybrid with a learned variance
   bool flip = false;              // mirror half of the images
@@ -83,6 +84,7 @@ struct TrainerOptions {
 
 // Trains on the current device, from the values that `parameters` have or from a checkpoint, and
 // leaves their EMA in them. The folder gets checkpoints, logs, previews, and the EMA as model/.
+// Whatever is thrown during training, sound weights are saved first.
 // The denoiser is only recorded, a few times, so it must do the same whenever it is called.
 TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
                       const Data& data, const TrainerOptions& options);

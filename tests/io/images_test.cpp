@@ -230,7 +230,7 @@ TEST(TensorBoard, WritesRecordsOfProtobufEvents) {
   log.scalar("x", 300, 0);
   log.image("x", 300, picture);
   EXPECT_FALSE(std::filesystem::exists(folder / "events"));
-  log.sync();
+  log.flush();
   const std::string png = encode_png(picture);
   EXPECT_THAT(read_events(folder / "events"),
               ElementsAre("\x1a\x0d"
@@ -240,7 +240,7 @@ TEST(TensorBoard, WritesRecordsOfProtobufEvents) {
                                             little<uint8_t>(png.size()) + png)));
 }
 
-TEST(TensorBoard, ResumingDropsLaterStepsAndATornRecord) {
+TEST(TensorBoard, ResumingDropsLaterStepsAndGoesOnInANewFile) {
   const TempFolder folder;
   const Path path = folder / "events";
   const auto log_steps = [&](int last_kept, const std::vector<int>& steps, float value) {
@@ -250,10 +250,17 @@ TEST(TensorBoard, ResumingDropsLaterStepsAndATornRecord) {
   };
   log_steps(0, {1, 2, 129}, 1);
   log_steps(1, {2, 3}, 2);
-  std::filesystem::resize_file(path, std::filesystem::file_size(path) - 1);
+  const Path second = folder / "events.000001";
+  std::filesystem::resize_file(second, std::filesystem::file_size(second) - 1);
   log_steps(3, {4}, 3);
-  EXPECT_THAT(read_events(path), ElementsAre(HasSubstr("brain"), scalar_event("\1", 1),
-                                             scalar_event("\2", 2), scalar_event("\4", 3)));
+  log_steps(4, {5}, 4);
+  const auto restart = [](const std::string& step) { return "\x10" + step + "\x3a\x02\x08\x01"; };
+  EXPECT_THAT(read_events(path), ElementsAre(HasSubstr("brain"), scalar_event("\1", 1)));
+  EXPECT_THAT(read_events(second),
+              ElementsAre(HasSubstr("brain"), restart("\2"), restart("\2"), scalar_event("\2", 2)));
+  EXPECT_THAT(read_events(folder / "events.000002"),
+              ElementsAre(HasSubstr("brain"), restart("\4"), restart("\4"), scalar_event("\4", 3),
+                          scalar_event("\5", 4)));
 }
 
 }  // namespace

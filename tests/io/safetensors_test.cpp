@@ -65,6 +65,7 @@ TEST_F(Safetensors, WritesTheBytesThatTheFormatPrescribes) {
 
   tensors[1].name = "b";
   EXPECT_REFUSED(write_safetensors(path, tensors, {}), "\"b\" is taken");
+  tensors[1].name = "a";
   tensors[0].shape = {3};
   EXPECT_REFUSED(write_safetensors(path, tensors, {}), "[3] but 2 values");
 }

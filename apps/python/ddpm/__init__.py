@@ -6,7 +6,9 @@ floats [N, C, H, W] in [-1, 1]. Messages and progress go to stderr, unless `quie
 
 import json
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -110,6 +112,7 @@ def train(
 
     `callback` gets step, loss, held_out_loss, fd and images_per_second, a few times a second and
     at every score. If it returns True or raises, and at Ctrl-C, the run is saved and stops.
+    A signal that would end the process, such as SIGTERM, does so once the run is saved.
     """
 
     def report(text: str) -> bool:
@@ -118,7 +121,12 @@ def train(
 
     words = words_for("train", options | {"out": out})
     words += words_for("train", {"data": data_file(data, labels)})
-    return dict(json.loads(_core.train(words, report, quiet)))
+    result, signal_number = _core.train(words, report, quiet)
+    if signal_number and threading.current_thread() is threading.main_thread():
+        raise SystemExit(128 + signal_number)
+    if signal_number:  # SystemExit would end only this thread
+        signal.raise_signal(signal_number)
+    return dict(json.loads(result))
 
 
 @lists_options_of("eval")
