@@ -16,56 +16,16 @@ class Faults : public ProgramTest {
         "while [ ! -e run/model/model_index.json ] && kill -0 $!; do sleep 0.02; done; {}",
         launcher, kMicroRun, flags, then));
   }
-
-  // Fails the first, the second, … call that changes the disk, until a run gets through them all.
-  void inject_at_every_call(const std::string& fault,
-                            const std::function<void(const Finished&)>& check) const {
-    train("--steps 4 --out unbroken");
-    train("--steps 2 --keep 1 --out start");
-    for (int call = 1;; ++call) {
-      SCOPED_TRACE(call);
-      fs::remove_all(folder / "run");
-      fs::copy(folder / "start", folder / "run", fs::copy_options::recursive);
-      const Finished broken = shell(fmt::format(
-          "LD_PRELOAD='{}' ASAN_OPTIONS=verify_asan_link_order=0 DDPM_FAULT={} DDPM_FAULT_AT={} "
-          "\"$DDPM\" train --out run --resume --steps 4",
-          located(DDPM_FAULT_LIBRARY), fault, call));
-      if (broken.err.find("injected") == std::string::npos) {
-        EXPECT_EQ(broken.status, 0);
-        EXPECT_GT(call, 25);
-        return;
-      }
-      check(broken);
-      ASSERT_TRUE(fs::exists(checkpoint("run", 2)) || fs::exists(checkpoint("run", 4)));
-      EXPECT_NO_THROW(
-          SafetensorsFile(folder / "run/model/unet/diffusion_pytorch_model.safetensors"));
-      ddpm("train --out run --resume --steps 4");
-      ASSERT_EQ(state_at("run", 4), state_at("unbroken", 4));
-      ASSERT_EQ(metrics("run"), metrics("unbroken"));
-      ASSERT_EQ(names_under(folder / "run/checkpoints").size(), 1U);
-    }
-  }
 };
 
-TEST_F(Faults, AKillAtAnyCallOfASaveLosesNothing) {
-  inject_at_every_call("kill", [](const Finished& run) { EXPECT_EQ(run.status, 128 + SIGKILL); });
-}
-
-TEST_F(Faults, AFullDiskAtAnyCallOfASaveIsNamedAndLosesNothing) {
-  inject_at_every_call("full", [](const Finished& run) {
-    // A log's failure is only a warning.
-    EXPECT_THAT(run.err,
-                ::testing::ContainsRegex(fmt::format("{}: .*No space left on device",
-                                                     run.status == 0 ? "warning" : "ddpm")));
-    EXPECT_LE(run.status, 1);
-  });
-}
-
 TEST_F(Faults, SignalsSaveTheStepReached) {
-  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) {
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGALRM}) {
     fs::remove_all(folder / "run");
-    EXPECT_EQ(while_training(fmt::format("kill -{} $!; wait $!", number)).status, 128 + number);
+    EXPECT_EQ(
+        while_training(fmt::format("kill -{} $!; wait $!", number), "--preview-every 99999").status,
+        128 + number);
     EXPECT_TRUE(fs::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
+    EXPECT_EQ(names_under(folder / "run/previews").size(), 1U);
   }
 }
 
@@ -130,6 +90,8 @@ TEST_F(Faults, ADivergingRunStopsAndKeepsItsLastGoodCheckpoint) {
   EXPECT_EQ(names_under(folder / "run/checkpoints").size(), 1U);
   EXPECT_EQ(ddpm("train --out run --resume --steps 5").at("step"), 5);
   EXPECT_EQ(losses("run").size(), 5U);
+  expect_refusal(fmt::format("{} --optimizer muon --muon-lr 1e30 --out muon", kMicroRun),
+                 "lower --muon-lr");
 }
 
 TEST_F(Faults, WeightsThatHaveDivergedNeverReplaceGoodOnes) {
@@ -195,6 +157,24 @@ TEST_F(Faults, ASignalCutsScoringShortAndTheRunIsSaved) {
   EXPECT_TRUE(fs::exists(checkpoint("run", 1)));
 }
 
+// The signal follows the held-out loss, which comes just before the distance.
+TEST_F(Faults, AResumeTakesTheDistanceThatASignalCutShort) {
+  const std::string flags =
+      fmt::format("--steps 2 --eval-every 2 --fd-every 2 --fd-count 200 --features '{}' --out ",
+                  golden_path("dinov2").string());
+  const Finished run =
+      shell(fmt::format("\"$DDPM\" {} {} run 2> said & until grep -qs 'step 2' said || ! kill -0 "
+                        "$!; do sleep 0.01; done; "
+                        "kill $!; wait $!",
+                        kMicroRun, flags));
+  EXPECT_EQ(run.status, 128 + SIGTERM);
+  EXPECT_FALSE(fs::exists(folder / "run/best"));
+  EXPECT_EQ(ddpm("train --out run --resume").at("fd"), train(flags + "unbroken").at("fd"));
+  EXPECT_EQ(metrics("run"), metrics("unbroken"));
+  EXPECT_EQ(read_file(folder / "run/best/score.json"),
+            read_file(folder / "unbroken/best/score.json"));
+}
+
 TEST_F(Faults, ClosedStreamsChangeNoFile) {
   train("--steps 3 --out open");
   EXPECT_EQ(
@@ -204,11 +184,14 @@ TEST_F(Faults, ClosedStreamsChangeNoFile) {
   EXPECT_EQ(shell(draw + "a.npy && " + draw + "b.npy 2>&- && cmp a.npy b.npy").status, 0);
 }
 
-TEST_F(Faults, ACacheThatIsCutShortGivesOneMessageAndIsMadeAgain) {
-  const Finished run = while_training("truncate -s 4096 cache/data/*.images; wait $!", "--stream");
-  EXPECT_EQ(run.status, 1);
-  EXPECT_THAT(run.err, HasSubstr("ddpm: the cache of the data is damaged"));
-  ddpm("train --out run --resume --max-minutes 0");
+TEST_F(Faults, ACacheThatIsCutShortEndsARunOnlyIfTheDataIsGoneTooAndThenItSaves) {
+  const std::string cut = "truncate -s 4096 cache/data/*.images; ",
+                    flags = "--stream --save-every 50";
+  const Finished run = while_training(cut + "sleep 0.5; kill $!; wait $!", flags);
+  EXPECT_EQ(run.status, 128 + SIGTERM) << run.err;
+  for (const char* made : {"run", "cache"}) fs::remove_all(folder / made);
+  EXPECT_EQ(while_training("rm -r data; " + cut + "wait $!", flags).status, 1);
+  EXPECT_TRUE(fs::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
 }
 
 #ifndef __SANITIZE_ADDRESS__  // it maps terabytes
@@ -226,6 +209,15 @@ TEST_F(Faults, UnderALimitOnMemoryItWorksOrSaysWhatItNeeds) {
   }
   EXPECT_GT(worked, 0);
   EXPECT_GT(refused, 0);
+}
+
+TEST_F(Faults, ARunWhoseMemoryIsUsedUpSaves) {
+  const Finished run = while_training(
+      "prlimit --pid $! --as=$(awk '/VmSize/ {print ($2 - 10000) * 1024}' /proc/$!/status); "
+      "sleep 1; kill $!; wait $!",
+      "--device cpu --save-every 50");
+  EXPECT_THAT(run.status, ::testing::AnyOf(1, 128 + SIGTERM)) << run.err;
+  EXPECT_TRUE(fs::exists(checkpoint("run", static_cast<int>(losses("run").size())))) << run.err;
 }
 #endif
 

@@ -60,6 +60,29 @@ TEST_F(Ranks, ASignalToOneSavesAndTheDeathOfOneEndsTheJob) {
     EXPECT_GT(ddpm("train --resume --device cpu --max-minutes 0 --out " + signal).at("step"), 50);
   }
 }
+
+// With the flags of docs/scaling.md. mpirun waits that long before it passes the signal on.
+TEST_F(Ranks, ASignalToOpenMpiSavesAtOnceAndAtTheEnd) {
+  if (shell("'" DDPM_MPIEXEC "' --version").out.find("Open") == std::string::npos) GTEST_SKIP();
+  shell(fmt::format(
+      "{} --bind-to none --mca odls_base_sigkill_timeout 2 \"$DDPM\" {} --device cpu --steps "
+      "1000000 --save-every 0 --out run & "
+      "while [ ! -s run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; kill $!; wait $!",
+      mpi_launcher(2), kMicroRun));
+  EXPECT_EQ(names_under(folder / "run/checkpoints").size(), 2U);
+  EXPECT_TRUE(std::filesystem::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
+}
+
+TEST_F(Ranks, SaveTogetherWhenOneLosesItsData) {
+  const Finished run = shell(fmt::format(
+      "{} sh -c 'DDPM_CACHE_DIR=cache${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} exec \"$DDPM\" {} "
+      "--device cpu --steps 1000000 --save-every 0 --out run' & "
+      "while [ ! -s run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; "
+      "rm -r data; truncate -s 4096 cache1/data/*.images; wait $!",
+      mpi_launcher(2), kMicroRun));
+  EXPECT_THAT(run.err, ::testing::ContainsRegex("ddpm: .*on rank 1"));
+  EXPECT_TRUE(std::filesystem::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
+}
 #elif !defined(DDPM_WITH_MPI)
 TEST_F(Ranks, ABuildWithoutMpiRefusesToBeOneOfSeveral) {
   const ScopedVariable ranks("OMPI_COMM_WORLD_SIZE", "2");

@@ -26,8 +26,44 @@ TEST_F(StoredRun, AnotherRunsCheckpointIsRefusedByItsDifference) {
 
 TEST_F(StoredRun, OneMessageNamesEveryForbiddenChange) {
   train("--steps 1 --out run");
-  expect_refusal("train --out run --resume --batch 4 --seed 3 --predict v",
-                 "--batch, --predict, --seed out");
+  expect_refusal("train --out run --resume --no-flip --seed 3 --predict v",
+                 "--flip, --predict, --seed out");
+}
+
+TEST_F(StoredRun, LinesOfItsLogThatAreNoStepsAreKept) {
+  train("--steps 4 --save-every 2 --out run");
+  const std::string log = read_file(folder / "run/metrics.jsonl");
+  const size_t second = log.find('\n') + 1;
+  const std::string edited = log.substr(0, second) + "\n# mine\r\n[1]\n" + log.substr(second);
+  write_file(folder / "run/metrics.jsonl", edited + "{\"note\": 1}\n{\"step\":5,\"lo");
+  fs::remove(checkpoint("run", 4));
+  ddpm("train --out run --resume");
+  const size_t third = edited.find("{\"step\":3");
+  EXPECT_EQ(read_file(folder / "run/metrics.jsonl"),
+            edited.substr(0, third) + "{\"note\": 1}\n" + edited.substr(third));
+}
+
+TEST_F(StoredRun, AnotherBatchGoesOnWithTheNextImages) {
+  train("--steps 2 --no-stream --out run");
+  ddpm("train --out run --resume --steps 5 --batch 5 --save-every 1");
+  const Json header =
+      Json::parse(SafetensorsFile(checkpoint("run", 5)).metadata().at("ddpm_checkpoint"));
+  EXPECT_EQ(header.at("data").at("position"), 2 * 12 + 3 * 5);
+  const std::vector<float> whole = state_at("run", 5);
+  fs::remove(checkpoint("run", 5));
+  ddpm("train --out run --resume --stream");
+  EXPECT_EQ(state_at("run", 5), whole);
+}
+
+TEST_F(StoredRun, ExtendingADecayedRunKeepsItsModelAndSaysTheRate) {
+  train("--steps 4 --warmup 0 --lr 0.01 --lr-decay linear --decay-share 0.5 --keep 1 --out run");
+  const std::vector<float> finished = state_at("run", 4);
+  EXPECT_THAT(shell("\"$DDPM\" train --out run --resume --steps 10 --save-every 1").err,
+              HasSubstr("rate to 0.01; the model of step 4 is kept"));
+  ddpm("train --out run --resume --steps 12");
+  EXPECT_THAT(names_under(folder / "run/checkpoints"),
+              ::testing::ElementsAre(HasSubstr("04"), HasSubstr("10"), HasSubstr("12")));
+  EXPECT_EQ(state_at("run", 4), finished);
 }
 
 TEST_F(StoredRun, TheUsersOwnOptionsInTheFolderAreKept) {

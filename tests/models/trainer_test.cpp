@@ -169,6 +169,29 @@ TEST_P(OwnNetwork, ASignalSavesAndTheCallersHandlerReturns) {
   EXPECT_EQ(std::ssize(logged("run", "loss")), options.steps);
 }
 
+TEST_P(OwnNetwork, WhatACallbackThrowsSavesTheStepsTaken) {
+  const std::vector<float> unbroken = train_in("unbroken");
+  const auto factor = options.rate_factor;
+  options.rate_factor = [&](int64_t step) {
+    if (step == 4) throw std::out_of_range("no such rate");
+    return factor(step);
+  };
+  EXPECT_THROW(train_in("run"), std::out_of_range);
+  EXPECT_TRUE(std::filesystem::exists(folder / "run/checkpoints/step-00000004.safetensors"));
+  options.rate_factor = factor;
+  options.resume = true;
+  EXPECT_EQ(train_in("run"), unbroken);
+  EXPECT_EQ(logged("run", "loss"), logged("unbroken", "loss"));
+}
+
+TEST_P(OwnNetwork, TheSummarysLossIsTheMeanOfTheLastTenSteps) {
+  options.steps = 15;
+  train_in("run");
+  const std::vector<double> losses = logged("run", "loss");
+  EXPECT_NEAR(summary.loss.value_or(0), std::accumulate(losses.end() - 10, losses.end(), 0.0) / 10,
+              1e-6);
+}
+
 // The stored run is never made again: every later release must go on from it.
 TEST_P(OwnNetwork, AVersion1RunResumesAndItsModelLoads) {
   std::filesystem::copy(golden_path("own-network-v1"), folder / "run",
@@ -192,7 +215,6 @@ TEST_P(OwnNetwork, ResumingAsAnotherRunIsRefusedAndLosesNothing) {
     field = before;
   };
   EXPECT_REFUSED(train_in("run", 24), "in.weight is [16, 16], but the network needs [24, 16]");
-  refused_with(options.batch, 4, "not started with batch = 4");
   refused_with(options.seed, 1, "seed = 1");
   refused_with(options.conditional, false, "conditional = false");
   refused_with(options.steps, 5, "already taken 6 steps, so options.steps");

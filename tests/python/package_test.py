@@ -155,6 +155,40 @@ def test_ctrl_c_saves_and_raises(model):
     assert model.sample(steps=1, count=1).shape == (1, 3, 8, 8)
 
 
+@pytest.mark.parametrize("on_a_thread", [False, True])
+def test_sigterm_saves_and_ends_the_process(on_a_thread):
+    script = f"""if True:
+        import ddpm, os, signal, threading
+        def work():
+            end = lambda _: os.kill(os.getpid(), signal.SIGTERM)
+            ddpm.train("data.npz", out="run", steps=10**8, callback=end, **{RUN})
+            print("went on")
+        threading.Thread(target=work).start() if {on_a_thread} else work()
+    """
+    done = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, timeout=200)
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM if on_a_thread else 143, b"")
+    last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"]
+    assert Path(f"run/checkpoints/step-{last:08}.safetensors").exists()
+
+
+def test_a_fork_works_before_sampling_and_is_refused_after_it(model):
+    script = """if True:
+        import ddpm, os
+        model = ddpm.load("run", device="cpu", threads=2, quiet=True)
+        for _ in range(2):
+            if os.fork() == 0:
+                try:
+                    print(len(model.sample(steps=1, count=3)), flush=True)
+                except ddpm.Error as error:
+                    print("spawn" in str(error), flush=True)
+                os._exit(0)
+            os.wait()
+            model.sample(steps=1)
+    """
+    done = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, timeout=60)
+    assert done.stdout == b"3\nTrue\n"
+
+
 def test_refusals_have_the_programs_message(model):
     with pytest.raises(ddpm.Error) as refusal:
         model.sample(sampler="ddim", eta=2)
