@@ -37,8 +37,14 @@ Json summary_json(const TrainingSummary& run) {
 }
 
 Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher) {
-  const TrainOptions options =
-      flags.config ? flags_over_file(flags, read_options(*flags.config)) : flags;
+  const TrainOptions file = flags.config ? read_options(*flags.config) : TrainOptions();
+  if (flags.recipe && file.recipe && flags.recipe != file.recipe && file.origin) {
+    job.notice(
+        fmt::format("--recipe sets only defaults, and {} spells out all those of the {} recipe: "
+                    "remove the keys that should change",
+                    *flags.config, *file.recipe));
+  }
+  const TrainOptions options = flags_over_file(flags, file);
   const auto [run, parameters, model] = train_unet(options, job, watcher);
   job.notice(run.finished ? fmt::format("the model is in {}", model.string())
                           : fmt::format("saved at step {}: go on with --resume", run.step));

@@ -1,5 +1,6 @@
 #include "models/model.h"
 
+#include "engine/io/crc.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/sampler_defaults.h"
 #include "models/pipeline_folder.h"
@@ -7,6 +8,13 @@
 #include "models/unet/unet.h"
 
 namespace ddpm {
+namespace {
+
+uint32_t checksum_of_weights(const std::vector<float>& weights) {
+  return crc_of(std::as_bytes(std::span(weights)));
+}
+
+}  // namespace
 
 struct Model::State {
   explicit State(ModelSpec given)
@@ -15,6 +23,15 @@ struct Model::State {
   ModelSpec spec;
   Parameters parameters;
   UNet unet;
+  std::optional<uint32_t> loaded_checksum;  // of the weights that the training record is about
+
+  // The caller may have trained it further, on images that the record does not list.
+  void save(const Path& folder, ModelSpec saved) const {
+    const std::vector<float> weights = parameters.values().to_vector();
+    if (saved.training && loaded_checksum && *loaded_checksum != checksum_of_weights(weights))
+      saved.training->is_complete = false;
+    write_pipeline(folder, saved, parameters.entries(), weights);
+  }
 };
 
 Model::Model(const ModelSpec& spec) : state_(std::make_shared<State>(spec)) {}
@@ -27,6 +44,8 @@ Model Model::load(const std::filesystem::path& folder, const OnNotice& on_notice
   PipelineFolder pipeline(folder, on_notice, nullptr, weights);
   Model model(pipeline.spec());
   pipeline.assign_weights(model.parameters());
+  model.state_->spec.training = pipeline.spec().training;
+  model.state_->loaded_checksum = checksum_of_weights(model.parameters().values().to_vector());
   return model;
 }
 
@@ -40,9 +59,7 @@ Model Model::from_preset(const std::string& name, ImageShape shape, uint64_t see
   return model;
 }
 
-void Model::save(const std::filesystem::path& folder) const {
-  write_pipeline(folder, spec(), parameters().entries(), parameters().values().to_vector());
-}
+void Model::save(const std::filesystem::path& folder) const { state_->save(folder, spec()); }
 
 void Model::save(const std::filesystem::path& folder, const Diffusion& trained_for) const {
   trained_for.check();
@@ -52,7 +69,7 @@ void Model::save(const std::filesystem::path& folder, const Diffusion& trained_f
                "save: a learned variance needs {} output channels, and this network has {}",
                2 * saved.unet.in_channels, saved.unet.out_channels);
   saved.scheduler = scheduler_for(trained_for, saved.scheduler.sampling);
-  write_pipeline(folder, saved, parameters().entries(), parameters().values().to_vector());
+  state_->save(folder, saved);
 }
 
 Denoiser Model::denoiser() const {

@@ -2,11 +2,25 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
+#include <numeric>
 
+#include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "models/training/checkpoint.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
+namespace {
+
+std::optional<int> whole_number_in(const std::string& name) {
+  int value = -1;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), value);
+  const bool is_whole = error == std::errc() && end == name.data() + name.size() && value >= 0;
+  return is_whole ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
 
 void ModelSpec::take_every_row_as_a_class() {
   is_last_row_a_class = true;
@@ -16,14 +30,50 @@ void ModelSpec::take_every_row_as_a_class() {
 int ModelSpec::label_named(const std::string& name) const {
   DDPM_REQUIRE(takes_labels(), "this model was trained without labels, so it cannot draw \"{}\"",
                name);
-  const auto named = std::ranges::find(class_names, name);
+  auto named = std::ranges::find(class_names, name);
+  if (named == class_names.end()) {
+    named = std::ranges::find_if(class_names,
+                                 [&](const std::string& own) { return is_same_name(own, name); });
+  }
   if (named != class_names.end()) return static_cast<int>(named - class_names.begin());
-  int row = -1;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), row);
-  if (error == std::errc() && end == name.data() + name.size() && row >= 0 && row <= no_label())
-    return row;
+  if (const std::optional<int> row = whole_number_in(name); row && *row <= no_label()) {
+    const auto alike = std::ranges::find(class_names, row, whole_number_in);
+    DDPM_REQUIRE(alike == class_names.end() || alike - class_names.begin() == *row,
+                 "the label {} may mean the row of that number, or the class \"{}\": give a "
+                 "class's name as it is written",
+                 name, *alike);
+    return *row;
+  }
   fail("this model has no label \"{}\": use a number from 0 to {}{:.400}", name, class_count() - 1,
        class_names.empty() ? "" : ", or one of " + to_text(class_names));
+}
+
+std::vector<int> ModelSpec::rows_of_classes(const std::vector<std::string>& names) const {
+  std::vector<int> rows(names.size(), kUnknownClass);
+  if (!takes_labels()) return rows;
+  // With no names to go by, as many classes as rows take them in order: numbers by their value.
+  if (class_names.empty() && class_count() == std::ssize(names)) {
+    std::vector<int> order(names.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (std::ranges::all_of(names,
+                            [](const auto& name) { return whole_number_in(name).has_value(); })) {
+      std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+        return whole_number_in(names[a]) < whole_number_in(names[b]);
+      });
+    }
+    for (int row = 0; row < class_count(); ++row) rows[order[row]] = row;
+    return rows;
+  }
+  std::map<std::string, int> known;
+  for (int row = 0; row < class_count(); ++row)
+    known[class_names.empty() ? std::to_string(row) : class_names[row]] = row;
+  for (int row = 0; row < std::ssize(class_names); ++row)
+    known.emplace(normal_name(class_names[row]), row);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto found = known.find(known.contains(names[i]) ? names[i] : normal_name(names[i]));
+    if (found != known.end()) rows[i] = found->second;
+  }
+  return rows;
 }
 
 Json label_notes_json(const ModelSpec& spec) {
@@ -32,6 +82,7 @@ Json label_notes_json(const ModelSpec& spec) {
                 {"knows_no_label", spec.knows_no_label}};
   if (spec.is_last_row_a_class) notes["every_row_is_a_class"] = true;
   if (!spec.autoencoder.empty()) notes["autoencoder"] = spec.autoencoder;
+  if (spec.training) notes["training"] = training_record_json(*spec.training);
   return notes;
 }
 
@@ -58,11 +109,22 @@ Json model_spec_json(const ModelSpec& spec) {
           {"labels", label_notes_json(spec)}};
 }
 
-ModelSpec read_model_spec(const Json& json, const std::string& source) {
-  ModelSpec spec = {read_unet_config(json.at("unet"), source, {}),
-                    read_scheduler_config(json.at("scheduler"), source, {})};
-  read_label_notes(json.at("labels"), source, spec);
-  return spec;
+ModelSpec read_model_spec(const CheckpointFile& checkpoint, const OnNotice& on_notice) {
+  const Json& json = checkpoint.notes().model;
+  const std::string& source = checkpoint.source();
+  try {
+    ModelSpec spec = {read_unet_config(json.at("unet"), source, {}),
+                      read_scheduler_config(json.at("scheduler"), source, {})};
+    const Json& notes = json.at("labels");
+    read_label_notes(notes, source, spec);
+    if (notes.contains("training")) {
+      spec.training = read_training_record(
+          notes["training"], source, [&]() -> auto& { return checkpoint.tensors(); }, on_notice);
+    }
+    return spec;
+  } catch (const Json::exception& error) {
+    fail("{} is not a whole checkpoint: {}", source, error.what());
+  }
 }
 
 }  // namespace ddpm

@@ -1,5 +1,6 @@
 #include "models/pipeline_folder.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -15,6 +16,10 @@ namespace fs = std::filesystem;
 
 constexpr const char* kWeightsStem = "diffusion_pytorch_model";
 constexpr const char* kLabelTable = "class_embedding.weight";
+// A label's row is added to this layer's output.
+constexpr const char* kTimeBias = "time_embedding.linear_2.bias";
+constexpr const char* kTrainedImagesFile = "trained_images.safetensors";
+constexpr const char* kTrainedImagesKey = "ddpm_trained_images";  // in the weights' metadata
 
 // diffusers has put a variant in two places.
 std::set<std::string> index_names(const std::string& variant) {
@@ -93,7 +98,8 @@ bool names_checkpoint(const Path& name) {
 
 PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notice,
                                const OnDownload& on_download, Weights weights)
-    : files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download),
+    : name_(name),
+      files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download),
       on_notice_(on_notice ? on_notice : [](const std::string&) {}) {
   if (names_checkpoint(name)) {
     open_checkpoint(Path(name).filename(), weights);
@@ -116,7 +122,7 @@ PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notic
   const Path scheduler = find_scheduler();
   spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice);
   if (const auto notes = files_.find(root_ / "ddpm.json")) {
-    read_label_notes(read_json(*notes), notes->string(), spec_);
+    read_notes(*notes);
   } else {
     spec_.is_last_row_guessed = spec_.takes_labels();
   }
@@ -131,6 +137,19 @@ PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notic
                scheduler.string());
 }
 
+void PipelineFolder::read_notes(const Path& path) {
+  const Json notes = read_json(path);
+  read_label_notes(notes, path.string(), spec_);
+  if (!notes.contains("training")) return;
+  std::optional<SafetensorsFile> file;
+  const auto open = [&]() -> const SafetensorsFile& {
+    const std::optional<Path> found = files_.find(root_ / kTrainedImagesFile);
+    DDPM_REQUIRE(found, "its folder lacks {}", kTrainedImagesFile);
+    return file.emplace(*found);
+  };
+  spec_.training = read_training_record(notes["training"], path.string(), open, on_notice_);
+}
+
 void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
   const Path path = files_.find(file).value_or(files_.folder() / file);
   DDPM_REQUIRE(SafetensorsFile(path).metadata().contains("ddpm_checkpoint"),
@@ -140,11 +159,7 @@ void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
   DDPM_REQUIRE(checkpoint->notes().model.contains("unet"),
                "{} holds a network that is not a U-Net: only the program that made it can run it",
                shown(path));
-  try {
-    spec_ = read_model_spec(checkpoint->notes().model, path.string());
-  } catch (const Json::exception& error) {
-    fail("{} is not a whole checkpoint: {}", shown(path), error.what());
-  }
+  spec_ = read_model_spec(*checkpoint, on_notice_);
   weight_files_ = {path};
   opened_.emplace_back(checkpoint, &checkpoint->tensors());
   prefix_ = weights == Weights::ema ? "ema/" : "weights/";
@@ -199,6 +214,14 @@ Path PipelineFolder::find_scheduler() {
 
 const std::vector<Path>& PipelineFolder::weight_files() {
   if (weight_files_.empty()) weight_files_ = find_weights();
+  if (!opened_.empty()) return weight_files_;
+  std::vector<std::shared_ptr<const SafetensorsFile>> opened;
+  for (const Path& path : weight_files_) opened.push_back(std::make_shared<SafetensorsFile>(path));
+  opened_ = std::move(opened);
+  if (spec_.training && !spec_.training->images.empty() &&
+      !opened_[0]->metadata().contains(kTrainedImagesKey)) {
+    spec_.training->is_complete = false;
+  }
   return weight_files_;
 }
 
@@ -257,12 +280,12 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
     std::string name;
   };
   const std::vector<Path>& paths = weight_files();
-  while (opened_.size() < paths.size())
-    opened_.push_back(std::make_shared<SafetensorsFile>(paths[opened_.size()]));
   std::map<std::string, Shape> wanted;
   for (const auto& entry : layout) wanted[entry.name] = shape_in_file(entry);
+  const int64_t width = spec_.unet.embedding_width();
+  const bool keeps_a_table = wanted.contains(kLabelTable);
   if (change_labels) {
-    wanted.at(kLabelTable)[0] = spec_.unet.classes.value_or(0);
+    wanted[kLabelTable] = {spec_.unet.classes.value_or(0), width};
     if (!spec_.takes_labels()) wanted.erase(kLabelTable);
   }
   std::map<std::string, Found> found;
@@ -284,16 +307,21 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
     DDPM_REQUIRE(found.contains(name), "the weights in {} lack the tensor {}", files_.name(), name);
   }
 
+  const auto read = [&](const std::string& wanted_name) {
+    if (!found.contains(wanted_name)) return std::vector<float>();
+    const auto& [file, name] = found.at(wanted_name);
+    std::vector<float> values = opened_[file]->floats(name);
+    DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
+                 paths[file].string(), name);
+    return values;
+  };
+  const std::vector<float> labels =
+      change_labels ? change_labels(read(kLabelTable), width) : read(kLabelTable);
   std::vector<float> flat(parameters.flat_size());
   for (const auto& entry : layout) {
-    std::vector<float> values;
-    if (const auto place = found.find(entry.name); place != found.end()) {
-      const auto& [file, name] = place->second;
-      values = opened_[file]->floats(name);
-      DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
-                   paths[file].string(), name);
-    }
-    if (change_labels && entry.name == kLabelTable) values = change_labels(values, entry.shape[1]);
+    std::vector<float> values = entry.name == kLabelTable ? labels : read(entry.name);
+    if (entry.name == kTimeBias && change_labels && !keeps_a_table)
+      std::ranges::transform(values, labels, values.begin(), std::plus());
     place_in_flat(entry, values, flat);
   }
   parameters.assign(flat);
@@ -303,12 +331,19 @@ void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& 
 void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& layout,
                     std::span<const float> weights) {
   for (const char* component : {"unet", "scheduler"}) make_folder(folder / component);
+  Metadata metadata = {{"format", "pt"}};
+  if (spec.training && !spec.training->images.empty()) {
+    write_safetensors(folder / kTrainedImagesFile, trained_image_tensors(*spec.training), {});
+    metadata[kTrainedImagesKey] = kTrainedImagesFile;
+  }
   write_safetensors(folder / "unet" / (std::string(kWeightsStem) + ".safetensors"),
-                    to_lazy(layout, weights), {{"format", "pt"}});
+                    to_lazy(layout, weights), metadata);
   remove_shards(folder / "unet");
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
-  write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), 2) + "\n");
+  // On one line it is no longer than in a checkpoint, so it is within the limit of a JSON file.
+  const int indent = spec.class_names.size() > 1000 ? -1 : 2;
+  write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), indent) + "\n");
   write_config(folder / "unet/config.json", unet_config_json(spec.unet));
   const bool is_ddim = scheduler["_class_name"] == "DDIMScheduler";
   write_config(folder / "model_index.json",

@@ -22,12 +22,17 @@ class PipelineFolder {
   PipelineFolder(const std::string& name, const OnNotice& on_notice,
                  const OnDownload& on_download = nullptr, Weights weights = Weights::ema);
 
+  const std::string& name() const { return name_; }
   const ModelSpec& spec() const { return spec_; }
+  // For a run of an earlier release, whose model has none.
+  void set_training_record(TrainingRecord record) { spec_.training = std::move(record); }
   const ModelFiles& files() const { return files_; }
-  // It downloads them if need be.
+  // It downloads them if need be. If another program has saved them since the training record was
+  // written, that record is then no longer complete.
   const std::vector<Path>& weight_files();
 
   // Gives the rows of the label table that `parameters` should get, from those that the file has.
+  // For a network without labels it gives one row, which then holds for every image.
   using ChangeLabels = std::function<std::vector<float>(const std::vector<float>&, int64_t width)>;
   // Every name and shape is checked before anything is allocated. The files then stay open, so
   // later calls give the same weights.
@@ -35,11 +40,13 @@ class PipelineFolder {
 
  private:
   void open_checkpoint(const Path& file, Weights weights);
+  void read_notes(const Path& path);
   std::vector<Path> find_variant(const std::string& variant);
   std::vector<Path> find_weights();
   Path find_network(Weights weights);
   Path find_scheduler();
 
+  std::string name_;
   ModelFiles files_;
   OnNotice on_notice_;
   Path root_, network_;  // inside the model's files

@@ -40,7 +40,7 @@ TrainedOn training_data_of(const Path& model) {
   if (std::filesystem::exists(run.options()))
     trained.flags = as_stored(read_options(run.options()), run).data;
   if (const std::vector<Path> saved = run.checkpoints(); !saved.empty()) {
-    trained.fingerprint = read_data_identity(saved[0]).fingerprint;
+    trained.fingerprint = read_checkpoint_notes(saved[0]).data.fingerprint;
   }
   return trained;
 }

@@ -7,6 +7,7 @@
 #include "apps/common/label_rows.h"
 #include "apps/common/overwrites.h"
 #include "apps/jobs/sample_plan.h"
+#include "apps/jobs/stored_run.h"
 #include "models/diffusion/interpolation.h"
 #include "models/diffusion/labels.h"
 #include "models/diffusion/names.h"
@@ -112,8 +113,10 @@ class Trajectory {
 
 PipelineFolder open_model(const std::string& name, const std::optional<std::string>& weights,
                           const Job& job) {
-  return {name, job.notice, job.on_download(),
-          kWeights.parse(weights.value_or("ema"), "--weights")};
+  PipelineFolder model(name, job.notice, job.on_download(),
+                       kWeights.parse(weights.value_or("ema"), "--weights"));
+  recall_earlier_run(model, job.notice);
+  return model;
 }
 
 SampleSummary sample(const SampleRequest& request, PipelineFolder& folder, const Job& job,

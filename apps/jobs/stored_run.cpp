@@ -1,6 +1,7 @@
 #include "apps/jobs/stored_run.h"
 
 #include "engine/io/text.h"
+#include "models/presets.h"
 
 namespace ddpm {
 namespace {
@@ -55,25 +56,63 @@ TrainOptions as_stored(TrainOptions o, const RunPaths& paths) {
 }
 
 RunPaths run_around(const Path& model) {
-  const Path folder = fs::canonical(model), name = folder.filename();
+  std::error_code missing;  // as that of a model that was loaded earlier may be
+  const Path folder = fs::exists(model, missing) ? fs::canonical(model) : model;
+  const Path name = folder.filename();
   const RunPaths above = {folder.parent_path()};
   return (name == "model" || name == "best" || name == "checkpoints") && above.holds_run()
              ? above
              : RunPaths{folder};
 }
 
-UNetRun resumed_run(TrainOptions given, const OpenRun& run) {
+TrainingRecord record_from_options(const TrainOptions& stored) {
+  const DataFlags& data = stored.data;
+  const std::string model = stored.model.value_or("");
+  TrainingRecord record;
+  record.reading = {data.range == "auto" ? std::nullopt : data.range,
+                    data.layout == "auto" ? std::nullopt : data.layout, data.label_column,
+                    static_cast<int>(data.rules.value())};
+  record.recipe = stored.recipe.value();
+  record.optimizer = stored.optimizer.value();
+  record.is_complete = find_preset(model) || model.ends_with(".json");
+  return record;
+}
+
+void recall_earlier_run(PipelineFolder& model, const OnNotice& on_notice) {
+  if (model.spec().training || model.files().folder().empty()) return;
+  try {
+    const RunPaths run = run_around(model.files().folder());
+    std::vector<Path> saved = run.checkpoints();
+    if (names_checkpoint(model.name())) saved = {model.name()};
+    if (!saved.empty()) {
+      const CheckpointNotes notes = read_checkpoint_notes(saved[0]);
+      TrainingRecord record =
+          record_from_options(as_stored(parse_options(notes.options, saved[0]), run));
+      record.fingerprint = notes.data.fingerprint;
+      model.set_training_record(record);
+    } else if (run.holds_run()) {
+      TrainingRecord record = record_from_options(as_stored(read_options(run.options()), run));
+      record.is_complete = false;
+      model.set_training_record(record);
+    }
+  } catch (const Error& error) {  // the model itself may be sound
+    on_notice(fmt::format("cannot tell what this model was trained on: {}", error.what()));
+  }
+}
+
+UNetRun resumed_run(TrainOptions given, const OpenRun& run, const OnNotice& on_notice) {
   const CheckpointNotes& notes = run.checkpoint->notes();
   const std::string& source = run.checkpoint->source();
   DDPM_REQUIRE(notes.model.contains("unet"),
                "{} trains another program's network: resume it with that program",
                run.paths.root.string());
   const TrainOptions stored = as_stored(parse_options(notes.options, source), run.paths);
+  // What a resume changed is only in this file, until its first save.
+  TrainOptions last = stored;
   if (fs::exists(run.paths.options())) {
     const TrainOptions own = as_stored(read_options(run.paths.options()), run.paths);
     refuse_foreign_checkpoint(own, stored, run);
-    // A longer run that was killed before its first save has its length only in this file.
-    if (!given.steps) given.steps = own.steps;
+    last = with_changes(own, stored);
   }
   std::error_code missing;
   // The same command, in a folder that has moved: only the first weights came from there.
@@ -88,14 +127,14 @@ UNetRun resumed_run(TrainOptions given, const OpenRun& run) {
     given.data.path.reset();
   }
   given.origin.reset();
-  TrainOptions sound = stored;
-  if (given.steps) sound.steps = given.steps;
-  try {
-    return {resumed_options(given, stored), read_model_spec(notes.model, source),
-            options_toml(sound)};
-  } catch (const Json::exception& error) {
-    fail("{} is not a whole checkpoint: {}", source, error.what());
+  TrainOptions resumed = resumed_options(given, last), sound = stored;
+  sound.steps = resumed.steps;
+  if (resumed.steps == run.checkpoint->step()) {  // nothing is trained, so nothing changes
+    sound.data = resumed.data;
+    sound.device = resumed.device;
+    resumed = sound;
   }
+  return {resumed, read_model_spec(*run.checkpoint, on_notice), options_toml(sound)};
 }
 
 void record_origin(TrainOptions& o, const Dataset& images) {

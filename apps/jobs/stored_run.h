@@ -3,7 +3,7 @@
 
 #include "apps/jobs/train_options.h"
 #include "engine/data/dataset.h"
-#include "models/model_spec.h"
+#include "models/pipeline_folder.h"
 
 namespace ddpm {
 
@@ -19,9 +19,14 @@ TrainOptions as_stored(TrainOptions options, const RunPaths& paths);
 // The run that a model's folder is part of, or else that folder.
 RunPaths run_around(const Path& model);
 
-// The run of the folder's newest checkpoint, with the changes that `given` asks for. Refuses a
-// checkpoint of another run.
-UNetRun resumed_run(TrainOptions given, const OpenRun& run);
+// What the options of an earlier release's run say of its training.
+TrainingRecord record_from_options(const TrainOptions& stored);
+// Gives a model of such a run what can be told from the run around it.
+void recall_earlier_run(PipelineFolder& model, const OnNotice& on_notice);
+
+// The run of the folder's newest checkpoint, with the options last given, and then the changes that
+// `given` asks for. Refuses a checkpoint of another run.
+UNetRun resumed_run(TrainOptions given, const OpenRun& run, const OnNotice& on_notice);
 
 // Notes in a new run's options what lets it be known, and found, again.
 void record_origin(TrainOptions& options, const Dataset& images);

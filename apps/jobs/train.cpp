@@ -2,13 +2,13 @@
 
 #include "apps/common/batch_fit.h"
 #include "apps/common/latents.h"
+#include "apps/common/model_data.h"
 #include "apps/common/unet_trainee.h"
-#include "apps/jobs/fine_tune.h"
 #include "apps/jobs/stored_run.h"
 #include "apps/jobs/train_defaults.h"
 #include "engine/program/memory_fit.h"
 #include "engine/program/variant_requests.h"
-#include "models/pipeline_folder.h"
+#include "models/fine_tune.h"
 #include "models/training/monitor.h"
 
 namespace ddpm {
@@ -39,6 +39,44 @@ std::vector<Path> inputs_of(const TrainOptions& options) {
     if (path) inputs.emplace_back(*path);
   }
   return inputs;
+}
+
+// It is read as the data of the model that is fine-tuned was, and the options then say so.
+Data data_of_new_run(UNetRun& unet, bool fine_tunes, const Job& job) {
+  TrainOptions& flags = unet.flags;
+  TrainingRecord& record =
+      or_default(unet.spec.training, TrainingRecord{.is_complete = !fine_tunes});
+  ReadData read = read_data(flags.data, shape_wanted_by(flags, unet.spec), record, job);
+  const DataRequest& request = read.request;
+  if (request.range != "auto") flags.data.range = request.range;
+  if (request.layout != "auto") flags.data.layout = request.layout;
+  if (!request.label_column.empty()) flags.data.label_column = request.label_column;
+  begin_training(record, read);
+  record.recipe = *flags.recipe;
+  record.optimizer = *flags.optimizer;
+  return read.data;
+}
+
+Data data_of_resumed_run(UNetRun& unet, const Job& job) {
+  TrainingRecord none;
+  ReadData read = read_data(unet.flags.data, ImageShape(), none, job);
+  if (unet.spec.training) {
+    resume_training(*unet.spec.training, read);
+  } else {
+    begin_training(unet.spec.training.emplace(record_from_options(unet.flags)), read);
+  }
+  return read.data;
+}
+
+void tell_of_unused_data(const TrainOptions& flags, const Data& data, const Job& job) {
+  if (!*flags.conditional && data.train.class_names.size() > 1) {
+    job.notice(fmt::format("the data's {} classes are not used; --conditional trains on them",
+                           data.train.class_names.size()));
+  }
+  if (!data.test) {
+    job.notice(fmt::format("nothing is held out{}, so there is no held-out loss",
+                           data.all.count() < 100 ? " of under 100 images" : ""));
+  }
 }
 
 // Refuses a batch that will not fit, and returns whether the data must be streamed.
@@ -95,7 +133,7 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
   UNetRun unet;
   std::shared_ptr<PipelineFolder> trained;
   if (resumes) {
-    unet = resumed_run(normalised(given), run);
+    unet = resumed_run(normalised(given), run, job.notice);
   } else {
     unet.flags = starting_options(normalised(given), run.paths, job);
     Preset preset = resolve_options(unet.flags, job);
@@ -104,8 +142,7 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
   }
   TrainOptions& flags = unet.flags;
   check_ranges(flags);
-  TrainerOptions options = trainer_options(flags);
-  check_batch_split(options, job.group.size(), kFlagNames);
+  check_batch_split(trainer_options(flags), job.group.size(), kFlagNames);
 
   flags.device.variants = given.device.variants;
   start_device(flags.device, job, /*starts_a_run=*/is_new);
@@ -113,7 +150,7 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
   if (current_device()->precision == Precision::fp16) flags.device.precision = "fp16";
   flags.data.leave_out = run.paths.root;
   const Data data =
-      load_data(flags.data, resumes ? ImageShape{} : shape_wanted_by(flags, unet.spec), job);
+      resumes ? data_of_resumed_run(unet, job) : data_of_new_run(unet, trained != nullptr, job);
   if (!resumes)
     settle_last_row(unet.spec, flags.every_row_a_class, data.train.class_names.size(), job);
   const ModelSpec before = unet.spec;
@@ -121,13 +158,16 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
     refuse_pictures_for_latents(before, data.train);
     resolve_for_data(flags, unet.spec, data.train, trained != nullptr);
     record_origin(flags, data.train);
+    tell_of_unused_data(flags, data, job);
   }
+  if (!*flags.conditional) unet.spec.training->class_counts.clear();
   record_data_place(flags, run.paths);
+  TrainerOptions options = trainer_options(flags);
   options.stream = fit_in_memory(unet.spec, data, options, job);
 
   const Model model(unet.spec);
   if (trained) {
-    take_trained_weights(model, *trained, before, job);
+    take_trained_weights(model, *trained, before, *flags.seed, job.notice);
   } else if (!resumes) {
     model.parameters().initialize(*flags.seed);
   }
@@ -145,6 +185,8 @@ TrainResult train_unet(const TrainOptions& given, const Job& job, const TrainWat
         write_pipeline(folder, spec, layout, weights);
       },
       unet.sound_options};
+  contents.model_tensors = trained_image_tensors(*unet.spec.training);
+  contents.is_test_held_out = knows_every_image(*unet.spec.training);
   contents.description = fmt::format("{} by the {} recipe", *flags.model, *flags.recipe);
   contents.on_activity = [&](const char* activity, int64_t done, int64_t total) {
     job.progress({.activity = activity, .done = done, .total = total, .is_in_a_run = true});

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "apps/jobs/stored_run.h"
 #include "apps/jobs/train_recipe.h"
+#include "engine/io/text.h"
 #include "models/unet/config_json.h"
 
 namespace ddpm {
@@ -60,12 +62,34 @@ void resolve_objective(TrainOptions& o, SchedulerConfig& scheduler) {
   scheduler = scheduler_for(diffusion, scheduler.sampling);
 }
 
-void resolve_classes(const TrainOptions& o, ModelSpec& spec, const Dataset& images,
-                     bool fine_tuning) {
+// A column of measurements or captions gives nearly as many classes as images.
+void refuse_single_image_classes(const Dataset& images) {
+  constexpr int64_t kFewClasses = 20;
+  std::vector<int64_t> counts(images.class_names.size());
+  for (const int32_t label : images.labels) ++counts[label];
+  const int64_t alone = std::ranges::count(counts, 1);
+  DDPM_REQUIRE(alone <= kFewClasses || 2 * alone <= images.count(),
+               "{} of the {} images are alone in their class, so labels such as \"{}\" look like "
+               "measurements or captions. Group them into classes, name another --label-column, or "
+               "pass --no-conditional; --single-image-classes takes them as they are",
+               alone, images.count(),
+               excerpt(images.class_names[std::ranges::find(counts, 1) - counts.begin()]));
+}
+
+void resolve_conditional(TrainOptions& o, bool by_default) {
+  if (or_default(o.conditional, by_default))
+    or_default(o.label_dropout, TrainerOptions().label_dropout);
+  DDPM_REQUIRE(*o.conditional || !o.label_dropout, "--label-dropout needs --conditional");
+}
+
+void resolve_classes(TrainOptions& o, ModelSpec& spec, const Dataset& images) {
+  resolve_conditional(o,
+                      !images.labels.empty() || !images.why_no_labels.empty() || o.label_dropout);
   if (!*o.conditional) {
-    DDPM_REQUIRE(!fine_tuning || !spec.takes_labels(),
-                 "{} takes labels, so it cannot be fine-tuned without them", *o.model);
     spec.unet.classes.reset();
+    spec.class_names.clear();
+    spec.is_last_row_a_class = false;
+    spec.knows_no_label = true;
     return;
   }
   DDPM_REQUIRE(!images.labels.empty(),
@@ -75,6 +99,7 @@ void resolve_classes(const TrainOptions& o, ModelSpec& spec, const Dataset& imag
   const auto classes = static_cast<int>(images.class_names.size());
   DDPM_REQUIRE(classes < kMostClasses, "the data has {} classes; the limit is {}", classes,
                kMostClasses - 1);
+  if (!o.single_image_classes.value_or(false)) refuse_single_image_classes(images);
   spec.unet.classes = classes + 1;
   spec.is_last_row_a_class = false;
   spec.class_names = images.class_names;
@@ -90,6 +115,16 @@ void tell_defaults(const TrainOptions& o, const Recipe& recipe, const Job& job) 
   if (!o.flip) taken += recipe.flip ? " --flip" : " --no-flip";
   job.notice(fmt::format("fine-tuning {}{}{}", *o.model, taken.empty() ? "" : ", with the defaults",
                          taken));
+}
+
+// Unless a recipe is named, fine-tuning goes on with the model's own, and with its optimiser.
+void take_trained_model(TrainOptions& o, Preset& preset, const Job& job) {
+  preset.weights->weight_files();  // which the record must be about
+  recall_earlier_run(*preset.weights, job.notice);
+  const auto& record = preset.spec.training = preset.weights->spec().training;
+  if (o.recipe || !record || record->recipe.empty()) return;
+  o.recipe = record->recipe;
+  or_default(o.optimizer, record->optimizer);
 }
 
 std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.height, shape.width); }
@@ -118,6 +153,7 @@ Preset resolve_options(TrainOptions& o, const Job& job) {
       describe_model(or_default(o.model, "tiny"), was_named ? job.notice : nullptr,
                      job.on_download(), kWeights.parse(o.weights.value_or("ema"), "--weights"));
   DDPM_REQUIRE(!o.weights || preset.weights, "--weights needs a --model that has been trained");
+  if (preset.weights) take_trained_model(o, preset, job);
   take_recipe(o, preset);
   ModelSpec& spec = preset.spec;
   const Recipe& recipe = preset.recipe;
@@ -125,11 +161,11 @@ Preset resolve_options(TrainOptions& o, const Job& job) {
   resolve_objective(o, spec.scheduler);
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   spec.unet.dropout = or_default(o.dropout, spec.unet.dropout);
-  if (or_default(o.conditional, spec.takes_labels())) or_default(o.label_dropout, 0.1);
-  DDPM_REQUIRE(*o.conditional || !o.label_dropout, "--label-dropout needs --conditional");
+  if (o.conditional || !spec.takes_labels()) resolve_conditional(o, false);  // or the data says
 
   const int64_t interval = std::max<int64_t>(or_default(o.steps, recipe.steps) / 200, 500);
-  for (auto* every : {&o.save_every, &o.preview_every, &o.eval_every}) or_default(*every, interval);
+  for (auto* every : {&o.save_every, &o.eval_every}) or_default(*every, interval);
+  or_default(o.preview_every, std::clamp<int64_t>(*o.steps / 5 / 50 * 50, 50, interval));
   or_default(o.batch, recipe.batch);
   or_default(o.lr, recipe.learning_rate);
   or_default(o.warmup, recipe.warmup);
@@ -159,7 +195,7 @@ void resolve_for_data(TrainOptions& o, ModelSpec& spec, const Dataset& images, b
                "{} maps {} channels to {}, but this --channels and --variance need {} to {}",
                *o.model, before.in_channels, before.out_channels, spec.unet.in_channels,
                spec.unet.out_channels);
-  resolve_classes(o, spec, images, fine_tuning);
+  resolve_classes(o, spec, images);
   o.data.size = size_text(images.shape);
   o.data.channels = images.shape.channels;
 }
@@ -171,7 +207,7 @@ TrainerOptions trainer_options(const TrainOptions& o) {
                             .seed = static_cast<uint64_t>(*o.seed),
                             .loss = kLosses.parse(*o.loss, "--loss"),
                             .flip = *o.flip,
-                            .conditional = *o.conditional,
+                            .conditional = o.conditional.value_or(false),
                             .label_dropout = o.label_dropout.value_or(0),
                             .learning_rate = *o.lr,
                             .warmup = static_cast<int>(*o.warmup),

@@ -64,14 +64,6 @@ TrainOptions overlay(TrainOptions over, const TrainOptions& under) {
 
 TrainOptions flags_over_file(const TrainOptions& flags, TrainOptions file) {
   const auto drop = [](auto&... fields) { (fields.reset(), ...); };
-  const auto replaces = [](const auto& flag, const auto& own) {
-    return flag && own && flag != own;
-  };
-  if (replaces(flags.recipe, file.recipe)) {
-    drop(file.steps, file.lr, file.warmup, file.lr_decay, file.decay_share, file.optimizer,
-         file.muon_lr, file.weight_decay, file.draw_t, file.log_sigma_mean, file.log_sigma_std);
-    if (file.predict != "flow") drop(file.predict, file.schedule, file.beta_start, file.beta_end);
-  }
   if (flags.predict == "flow")
     drop(file.schedule, file.beta_start, file.beta_end, file.zero_snr, file.variance);
   if (flags.predict && flags.predict != "flow") drop(file.flow_shift);
@@ -167,6 +159,15 @@ std::string fixed_differences(const TrainOptions& run, const TrainOptions& check
   return list;
 }
 
+TrainOptions with_changes(const TrainOptions& later, TrainOptions stored) {
+  const auto change = [](const OptionInfo& info, auto& field, const auto& now) {
+    if (now && info.on_resume != OnResume::fixed) field = now;
+  };
+  each_option(change, stored, later);
+  if (later.lr_decay == "none") stored.decay_share = later.decay_share;
+  return stored;
+}
+
 TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stored) {
   std::string changes, flags;
   const auto compare = [&](const OptionInfo& info, const auto& now, const auto& before) {
@@ -181,9 +182,7 @@ TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stor
   DDPM_REQUIRE(changes.empty(),
                "resuming cannot change this run's {}: leave {} out, or start another run", changes,
                flags);
-  TrainOptions resumed = overlay(given, stored);
-  if (given.lr_decay == "none") resumed.decay_share = given.decay_share;
-  return resumed;
+  return with_changes(given, stored);
 }
 
 }  // namespace ddpm

@@ -23,7 +23,8 @@ struct TrainOptions {
   std::optional<int64_t> save_every, preview_every, eval_every, keep;
   std::optional<double> lr, ema, dropout, grad_clip, beta_start, beta_end, label_dropout,
       max_minutes;
-  std::optional<bool> flip, zero_snr, conditional, stream, resume, every_row_a_class;
+  std::optional<bool> flip, zero_snr, conditional, stream, resume, every_row_a_class,
+      single_image_classes;
   std::optional<std::string> recipe, optimizer, lr_decay, draw_t, weights, features;
   std::optional<double> muon_lr, weight_decay, decay_share, log_sigma_mean, log_sigma_std,
       snr_gamma, flow_shift;
@@ -68,14 +69,16 @@ void each_option(Visit&& visit, Options&... o) {
   add({"channels", "Convert images to this many channels [as the data]", fixed, 1, 16384},
       o.data.channels...);
   add({"data-layout", "Axes of an array: auto|nhwc|nchw [auto]", changeable}, o.data.layout...);
-  add({"data-range", "The values of black and white, as LOW,HIGH [auto]", changeable},
+  add({"data-range", "The values of black and white, as LOW,HIGH [a trained model's, or auto]",
+       changeable},
       o.data.range...);
   add({"label-column", "The column of metadata.csv or .jsonl with the labels [label]", changeable},
       o.data.label_column...);
   add({"data-rules", "1 finds splits and classes as the first release did [2]", changeable, 1, 2},
       o.data.rules...);
   add({"recipe",
-       "paper|fast: the defaults of the flags below; fast needs under a third of the steps [paper]",
+       "paper|fast: the defaults of the flags below; fast needs under a third of the steps [paper, "
+       "or that of the run that is fine-tuned]",
        fixed},
       o.recipe...);
   add({"steps", "Steps in all [the preset's: 2000 for tiny]", changeable, 1, kMostSteps},
@@ -126,19 +129,25 @@ void each_option(Visit&& visit, Options&... o) {
   add({"log-sigma-mean", "The mean of that normal [0]", fixed, -10, 10}, o.log_sigma_mean...);
   add({"log-sigma-std", "Its standard deviation [1.3]", fixed, 0.01, 100}, o.log_sigma_std...);
   add({"variance", kVariances.list() + " [small; large for cifar10]", fixed}, o.variance...);
-  add({"conditional", "Train on the data's labels [off]", fixed}, o.conditional...);
+  add({"conditional", "Train on the data's labels [off, unless the model and the data have them]",
+       fixed},
+      o.conditional...);
   add({"label-dropout", "Share of labels hidden, for classifier-free guidance [0.1]", fixed, 0,
        0.999},
       o.label_dropout...);
+  add({"single-image-classes", "Train on labels even if most images are alone in their class [off]",
+       fixed},
+      o.single_image_classes...);
   add({"every-row-a-class", kEveryRowHelp, fixed}, o.every_row_a_class...);
   add({"save-every", "Steps between checkpoints; 0 for only the last [500, or a 200th of the run]",
        changeable, 0, kMostSteps},
       o.save_every...);
-  add({"preview-every", "Steps between preview grids; 0 for none [likewise]", changeable, 0,
-       kMostSteps},
+  add({"preview-every",
+       "Steps between preview grids; 0 for none [likewise, or a fifth of a short run]", changeable,
+       0, kMostSteps},
       o.preview_every...);
-  add({"eval-every", "Steps between held-out losses; 0 for none [likewise]", changeable, 0,
-       kMostSteps},
+  add({"eval-every", "Steps between held-out losses; 0 for none [as for checkpoints]", changeable,
+       0, kMostSteps},
       o.eval_every...);
   add({"fd-every", "Steps between Frechet distances; the lowest's model is kept as best/ [0: none]",
        changeable, 0, kMostSteps},
@@ -167,7 +176,7 @@ void each_option(Visit&& visit, Options&... o) {
 }
 
 template <class T, class Default>
-const T& or_default(std::optional<T>& option, Default value) {
+T& or_default(std::optional<T>& option, Default value) {
   if (!option) option = value;
   return *option;
 }
@@ -194,6 +203,8 @@ std::string options_toml(const TrainOptions& options);
 // Each fixed option that both have, with its two values; empty if all are the same.
 std::string fixed_differences(const TrainOptions& run, const TrainOptions& checkpoint);
 
+// `stored`, with every option of `later` that a resume may change.
+TrainOptions with_changes(const TrainOptions& later, TrainOptions stored);
 // The options of a resumed run. Refuses changes to fixed ones, naming them all.
 TrainOptions resumed_options(const TrainOptions& given, const TrainOptions& stored);
 

@@ -35,6 +35,16 @@ Json verified_manifest(const SafetensorsFile& file, const std::string& source) {
   return manifest;
 }
 
+CheckpointNotes notes_in(const Json& manifest) {
+  CheckpointNotes notes;
+  notes.options = manifest.at("options");
+  notes.model = manifest.at("model");
+  notes.data = {manifest.at("data").at("count"), manifest.at("data").at("fingerprint")};
+  notes.plans = manifest.at("plans").get<PlanChoices>();
+  notes.kept_steps = manifest.value("kept_steps", notes.kept_steps);
+  return notes;
+}
+
 void verify_tensors(const SafetensorsFile& file, const Json& checksums, const std::string& source) {
   for (const auto& [name, checksum] : checksums.items()) {
     DDPM_REQUIRE(file.shapes().contains(name), "{} is damaged: the tensor {} is missing", source,
@@ -45,10 +55,13 @@ void verify_tensors(const SafetensorsFile& file, const Json& checksums, const st
   }
 }
 
-std::vector<LazyFloats> checkpoint_tensors(const TrainingState& state, const Layout& layout) {
+std::vector<LazyFloats> checkpoint_tensors(const CheckpointNotes& notes, const TrainingState& state,
+                                           const Layout& layout) {
   std::vector<LazyFloats> tensors;
   for (const auto& [prefix, member] : kSavedArrays)
     std::ranges::move(to_lazy(layout, state.*member, prefix), std::back_inserter(tensors));
+  for (const NamedFloats& tensor : notes.model_tensors)
+    tensors.push_back({tensor.name, tensor.shape, [&tensor] { return tensor.values; }});
   return tensors;
 }
 
@@ -79,7 +92,7 @@ Metadata checkpoint_metadata(const CheckpointNotes& notes, const TrainingState& 
 void check_notes_fit(CheckpointNotes notes, const Layout& layout) {
   constexpr size_t kRoomForResuming = 64 << 10;  // for other options and plans
   notes.options.append(kRoomForResuming, ' ');
-  const std::vector<LazyFloats> tensors = checkpoint_tensors(TrainingState(), layout);
+  const std::vector<LazyFloats> tensors = checkpoint_tensors(notes, TrainingState(), layout);
   Json checksums;
   for (const LazyFloats& tensor : tensors) checksums[tensor.name] = UINT32_MAX;
   const size_t bytes =
@@ -92,7 +105,7 @@ void check_notes_fit(CheckpointNotes notes, const Layout& layout) {
 
 void write_checkpoint(const Path& path, const CheckpointNotes& notes, const TrainingState& state,
                       const Layout& layout) {
-  const std::vector<LazyFloats> tensors = checkpoint_tensors(state, layout);
+  const std::vector<LazyFloats> tensors = checkpoint_tensors(notes, state, layout);
   Json checksums;
   for (const LazyFloats& tensor : tensors) {
     const std::vector<float> values = tensor.values();
@@ -101,11 +114,9 @@ void write_checkpoint(const Path& path, const CheckpointNotes& notes, const Trai
   write_safetensors(path, tensors, checkpoint_metadata(notes, state, checksums));
 }
 
-DataIdentity read_data_identity(const Path& checkpoint) {
+CheckpointNotes read_checkpoint_notes(const Path& checkpoint) {
   try {
-    const Json data =
-        verified_manifest(SafetensorsFile(checkpoint), checkpoint.string()).at("data");
-    return {data.at("count"), data.at("fingerprint")};
+    return notes_in(verified_manifest(SafetensorsFile(checkpoint), checkpoint.string()));
   } catch (const Json::exception& error) {
     fail("{} is not a whole checkpoint: {}", checkpoint.string(), error.what());
   }
@@ -114,11 +125,7 @@ DataIdentity read_data_identity(const Path& checkpoint) {
 CheckpointFile::CheckpointFile(const Path& path) : source_(path.string()), file_(path) {
   try {
     const Json manifest = verified_manifest(file_, source_);
-    notes_.options = manifest.at("options");
-    notes_.model = manifest.at("model");
-    notes_.data = {manifest.at("data").at("count"), manifest.at("data").at("fingerprint")};
-    notes_.plans = manifest.at("plans").get<PlanChoices>();
-    notes_.kept_steps = manifest.value("kept_steps", notes_.kept_steps);
+    notes_ = notes_in(manifest);
     counts_.step = manifest.at("step");
     counts_.position = manifest.at("data").at("position");
     counts_.updates = manifest.at("updates");

@@ -26,6 +26,8 @@ struct CheckpointNotes {
   PlanChoices plans = {};
   // Checkpoints that are never removed, since the run was extended from them.
   std::vector<int64_t> kept_steps = std::vector<int64_t>();
+  // Tensors that belong to `model`. They are written, and left to its reader.
+  std::vector<NamedFloats> model_tensors = std::vector<NamedFloats>();
 };
 
 // Refuses notes that are too long for a checkpoint's header.
@@ -36,7 +38,7 @@ void write_checkpoint(const Path& path, const CheckpointNotes& notes, const Trai
                       const Layout& layout);
 
 // From the header alone.
-DataIdentity read_data_identity(const Path& checkpoint);
+CheckpointNotes read_checkpoint_notes(const Path& checkpoint);
 
 class CheckpointFile {
  public:

@@ -6,6 +6,7 @@
 
 #include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
+#include "models/training/memory_reserve.h"
 #include "models/training/reporter.h"
 #include "models/training/stop_signals.h"
 
@@ -83,6 +84,7 @@ class Run {
     CheckpointNotes& notes = snapshot_->notes;
     notes = {contents.options, contents.model,
              DataIdentity{data.train.count(), data.train.fingerprint()}};
+    notes.model_tensors = contents.model_tensors;
     snapshot_->layout = trainee.parameters->entries();
     snapshot_->write_model = contents.write_model;
     snapshot_->keep = options_.keep;
@@ -180,8 +182,9 @@ class Run {
     reporter_->open_log();
     first_step_ = steps_->step();
     if (!reporter_->report(reporter_->left_undone())) return false;
+    const MemoryReserve reserve;
     try {
-      const bool is_reported = train_until_the_end();
+      const bool is_reported = train_until_the_end(reserve);
       save();
       if (folder_) folder_->finish_save();
       return is_reported;
@@ -197,7 +200,7 @@ class Run {
     }
   }
 
-  bool train_until_the_end() {
+  bool train_until_the_end(const MemoryReserve& reserve) {
     const double deadline = seconds_now() + 60 * options_.max_minutes.value_or(INFINITY);
     for (bool save_is_due = false;;) {
       const std::vector<kernels::StepRecord> records = take_steps();
@@ -210,6 +213,7 @@ class Run {
       ending |= on_any_rank(is_asked_to_stop()) || !is_reported;
       check_finite(records, /*all_steps=*/ending ? steps_->step() - first_step_ : 0);
       if (ending) return is_reported;
+      share_failure(run_.group, [&] { DDPM_REQUIRE(reserve.renew(), "the memory has run out"); });
       save_is_due |= StopSignals::take_warning() ||
                      (options_.save_every > 0 && steps_->step() % options_.save_every == 0);
       // While steps are being skipped, a save could push out the last checkpoint that works.

@@ -36,6 +36,7 @@ struct RunContents {
   // What options.toml goes back to, if the options that a resume changed make it diverge.
   std::optional<std::string> sound_options = std::nullopt;
 
+  std::vector<NamedFloats> model_tensors = std::vector<NamedFloats>();
   std::string description = "a network";
   // False where the first weights may have been trained on the test images.
   bool is_test_held_out = true;

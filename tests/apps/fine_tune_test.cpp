@@ -1,4 +1,6 @@
 // Starting from a trained model, with other labels or none before.
+#include <numeric>
+
 #include "tests/apps/program.h"
 
 namespace ddpm::test {
@@ -28,6 +30,11 @@ class FineTune : public ProgramTest {
     return rows;
   }
 
+  std::vector<float> drawn(const std::string& model) const {
+    ddpm("sample --sampler ddim --steps 10 --precision fp32 --out x.npy --model " + model);
+    return images("x.npy");
+  }
+
   void put_classes(const std::string& name, uint32_t classes) const {
     std::string labels;
     for (uint32_t i = 0; i < 12; ++i) labels += static_cast<char>(i % classes);
@@ -36,22 +43,30 @@ class FineTune : public ProgramTest {
   }
 };
 
-TEST_F(FineTune, AddingLabelsLeavesTheModelAsItWasAndThenLearnsThem) {
-  train("--predict v --steps 100 --out plain");
+// At the default rate, and for as few steps as leave rows that start alike without effect.
+TEST_F(FineTune, AddedLabelsLeaveTheModelAsItWasAndSoonTakeEffect) {
+  train("--predict v --steps 200 --out plain");
   EXPECT_THAT(tune("--model plain --conditional --out start"), HasSubstr(R"(new are ["0","1"])"));
-  const std::string draw = "sample --sampler ddim --steps 10 --precision fp32 --out x.npy --model ";
-  ddpm(draw + "plain");
-  const std::vector<float> before = images("x.npy");
-  ddpm(draw + "start --label 1");
-  EXPECT_LT(relative_error(images("x.npy"), before), 1e-4);
+  EXPECT_LT(relative_error(drawn("start"), drawn("plain")), 1e-4);
 
-  train("--model plain --conditional --steps 300 --out tuned");
-  for (const int label : {0, 1}) {
-    ddpm(fmt::format("{}tuned --guidance 2 --label {}", draw, label));
-    double mean = 0;
-    for (const float value : images("x.npy")) mean += value / (16 * 64);
-    EXPECT_GT(mean * (2 * label - 1), 0.4) << label;
+  train("--model plain --conditional --steps 300 --lr 1e-4 --out tuned");
+  const std::vector<float> samples = drawn("tuned --each-label --guidance 3 --count 100");
+  int right = 0;
+  for (int i = 0; i < 100; ++i) {
+    const double sum = std::accumulate(&samples[64 * i], &samples[64 * i] + 64, 0.0);
+    right += (sum > 0) == (i % 2 == 1) ? 1 : 0;
   }
+  EXPECT_GE(right, 90);
+}
+
+TEST_F(FineTune, DataWithoutLabelsStartsFromTheRowForNone) {
+  train("--conditional --predict v --steps 5 --out labelled");
+  fs::remove(folder / "data/train-labels-idx1-ubyte");
+  tune("--model labelled --out plain");
+  EXPECT_TRUE(read_json(folder / "plain/model/unet/config.json")
+                  .value("num_class_embeds", Json())
+                  .is_null());
+  EXPECT_LT(relative_error(drawn("plain"), drawn("labelled")), 1e-4);
 }
 
 TEST_F(FineTune, RowsFollowTheirNames) {
@@ -60,7 +75,20 @@ TEST_F(FineTune, RowsFollowTheirNames) {
   put_classes("three", 3);
   EXPECT_THAT(tune("--model first --data three --out second"), HasSubstr(R"(new are ["1"])"));
   const std::vector<Row> old = label_rows("first");
-  EXPECT_THAT(label_rows("second"), ::testing::ElementsAre(old[1], old[2], old[0], old[2]));
+  EXPECT_THAT(label_rows("second"),
+              ::testing::ElementsAre(old[1], ::testing::Ne(old[2]), old[0], old[2]));
+}
+
+TEST_F(FineTune, GoesOnWithTheRunsRecipeAndOptimiser) {
+  train("--steps 1 --optimizer muon --out muon");
+  train("--steps 1 --recipe fast --out fast");
+  int number = 0;
+  for (const auto& [flags, expected] : {std::pair{"muon/model", "paper recipe.*Muon's"},
+                                        {"fast", "fast recipe.*Muon's"},
+                                        {"fast --recipe paper", "paper recipe.*1e-30\n"}}) {
+    EXPECT_THAT(tune(fmt::format("--model {} --out {}", flags, ++number)),
+                ::testing::ContainsRegex(expected));
+  }
 }
 
 TEST_F(FineTune, TheDataSaysWhetherTheLastRowIsAClass) {

@@ -95,6 +95,41 @@ TEST_F(StoredRun, AFlagWinsOverWhatTheFileHoldsForTheChoiceThatItReplaces) {
   EXPECT_EQ(state_at("1", 1), state_at("direct", 1));
 }
 
+TEST_F(StoredRun, TheFileComesAfterTheRecipeThatAFlagNames) {
+  write_file(folder / "fast.toml", "recipe = \"fast\"\nsteps = 3\nweight-decay = 0.5\n");
+  train("--config fast.toml --recipe paper --out layered");
+  train("--steps 3 --weight-decay 0.5 --out direct");
+  EXPECT_EQ(state_at("layered", 3), state_at("direct", 3));
+}
+
+TEST_F(StoredRun, AResumeKeepsTheOptionsLastGivenAndWithNothingToTrainChangesNoRecord) {
+  train("--steps 2 --warmup 0 --out run");
+  ddpm("train --out run --resume --steps 4 --lr 1e-5 --batch 3");
+  const std::vector<float> whole = state_at("run", 4);
+  fs::remove(checkpoint("run", 4));  // as a kill before the save leaves it
+  ddpm("train --out run --resume");
+  EXPECT_EQ(state_at("run", 4), whole);
+  EXPECT_EQ(metrics("run").back().at("lr"), 1e-5);
+
+  const std::string list = "find run -type f | sort | xargs cksum";
+  const std::string before = shell(list).out;
+  ddpm("train --out run --resume --lr 0.5 --keep 1 --eval-every 1");
+  EXPECT_EQ(shell(list).out, before);
+}
+
+TEST_F(StoredRun, OneThatStartsAfreshDoesSoWithItsBestModelToo) {
+  const std::string flags =
+      fmt::format("--steps 1 --fd-every 1 --fd-count 6 --features '{}' --resume --out ",
+                  golden_path("dinov2").string());
+  train(flags + "run");
+  write_file(folder / "run/best/score.json", R"({"version": 2, "fd": 0})");
+  for (const char* part : {"checkpoints", "model"}) fs::remove_all(folder / "run" / part);
+  put_data("other", 120, 1);
+  train(flags + "run --data other");
+  train(flags + "new --data other");
+  EXPECT_EQ(shell("diff -r run/best new/best && ls run/earlier-best/score.json").status, 0);
+}
+
 TEST_F(StoredRun, ResumesAfterItHasMovedWithItsData) {
   train("--steps 4 --out unbroken");
   const std::string command = fmt::format("\"$DDPM\" {} --out run --resume --steps", kMicroRun);

@@ -145,6 +145,41 @@ TEST_F(Train, RefusesBeforeWritingAnything) {
   }
 }
 
+TEST_F(Train, SaysWhatItDoesAndLeavesUnused) {
+  put_data("few", 20);
+  const std::string command = "\"$DDPM\" train --recipe fast --batch 2 --max-minutes 0 --data ";
+  EXPECT_THAT(shell(command + "few --out a").err,
+              ::testing::AllOf(HasSubstr("training tiny by the fast recipe"),
+                               HasSubstr("650 steps at batch 2, rate 0.003, Muon's 0.01"),
+                               HasSubstr("2 classes are not used"),
+                               HasSubstr("nothing is held out"), HasSubstr("preview 160/160")));
+  EXPECT_THAT(read_file(folder / "a/options.toml"), HasSubstr("preview-every = 100\n"));
+  EXPECT_THAT(shell("\"$DDPM\" train --data data --model micro.json --steps 1 --out b").err,
+              HasSubstr("scoring 1000/1000"));
+}
+
+#ifdef DDPM_WITH_VIPS
+TEST_F(Train, RefusesLabelsThatAreNoClassesBeforeTheFirstStep) {
+  const auto put_labels = [&](size_t length) {
+    std::string rows;
+    for (int i = 0; i < 40; ++i) {
+      write_file(folder / fmt::format("doses/{}.png", i), png_file(8, 8, std::vector(64, i)));
+      rows += to_text({{"file_name", fmt::format("{}.png", i)},
+                       {"label", fmt::format("1.{:0{}}", i, length)}}) +
+              "\n";
+    }
+    write_file(folder / "doses/metadata.jsonl", rows);
+  };
+  const std::string flags = " --data doses --conditional --steps 1 --out run";
+  put_labels(220'000);
+  expect_refusal(kMicroRun + flags + " --single-image-classes", "shorter class names");
+  put_labels(3);
+  expect_refusal(kMicroRun + flags, "measurements or captions");
+  EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+  train(flags + " --single-image-classes");
+}
+#endif
+
 TEST_F(Train, WarnsOfAChainThatDoesNotReachNoise) {
   EXPECT_THAT(shell(fmt::format("\"$DDPM\" {} --timesteps 100 --steps 1 --out run", kMicroRun)).err,
               HasSubstr("0.3636"));

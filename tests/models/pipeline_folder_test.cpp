@@ -150,6 +150,34 @@ TEST_F(ModelFolder, TheLastSaveCountsWhetherItWasShardedOrNot) {
   EXPECT_EQ(weights_in(saved), plain);
 }
 
+TEST_F(ModelFolder, WeightsThatWereTrainedFurtherHaveAnIncompleteRecord) {
+  ModelSpec spec = Model::load(original).spec();
+  spec.training = {.images = {TrainedImages{{8, 8, 1}, "auto", {7, 1ULL << 47}}},
+                   .is_complete = true};
+  Model(spec).save(folder / "first");
+  const Model model = Model::load(folder / "first");
+  const auto saved_record = [&] {
+    model.save(folder / "second");
+    return Model::load(folder / "second").spec().training.value();
+  };
+  EXPECT_TRUE(saved_record().is_complete);
+  model.parameters().initialize(1);
+  EXPECT_FALSE(saved_record().is_complete);
+  EXPECT_EQ(saved_record().images.at(0).digests, spec.training->images[0].digests);
+}
+
+TEST(LabelRows, GoByNameInEitherUnicodeFormOrElseByValue) {
+  ModelSpec spec;
+  spec.unet.classes = 4;
+  EXPECT_EQ(spec.rows_of_classes({"1", "10", "2"}), (std::vector{0, 2, 1}));
+  EXPECT_EQ(spec.rows_of_classes({"2", "x"}), (std::vector{2, kUnknownClass}));
+  spec.class_names = {"01", "02", "cafe\u0301"};
+  EXPECT_EQ(spec.rows_of_classes({"caf\u00e9", "1", "01"}), (std::vector{2, kUnknownClass, 0}));
+  EXPECT_EQ(spec.label_named("caf\u00e9"), 2);
+  EXPECT_EQ(spec.label_named("01"), 0);
+  EXPECT_REFUSED(spec.label_named("1"), "or the class \"01\"");
+}
+
 TEST(SchedulerJson, NamesDdimOnlyWhereDiffusersCanRunIt) {
   const auto name = [](const Diffusion& diffusion) {
     return scheduler_config_json({diffusion, {.kind = SamplerKind::ddim}}).at("_class_name");
