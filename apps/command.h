@@ -6,6 +6,7 @@
 
 #include "apps/common/data_flags.h"
 #include "apps/common/device_flags.h"
+#include "apps/jobs/evaluate.h"
 #include "apps/jobs/sample.h"
 #include "apps/jobs/train.h"
 
@@ -29,6 +30,9 @@ Action define_check(CLI::App& command);
 // For the Python package, which reads its keywords with the same flags, but calls the jobs itself.
 void add_train_flags(CLI::App& command, TrainOptions& flags);
 void add_sample_flags(CLI::App& command, SampleRequest& r);
+void add_eval_flags(CLI::App& command, EvalRequest& r);
+// `opened` stands for the request's model, unless it is null.
+Outcome run_evaluation(const EvalRequest& request, PipelineFolder* opened, const Job& job);
 Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher);
 Json summary_json(const TrainingSummary& run);
 

@@ -41,11 +41,12 @@ void add_sample_flags(CLI::App& command, SampleRequest& r) {
   add_every_row_flag(command, r.every_row_a_class);
   command.add_option("--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
   command.add_option("--image", r.image,
-                     "Start from this image, or each of this folder's, with noise added");
+                     "Start from this image, or each of this folder's or .npy's, with noise added");
   command.add_option("--strength", r.strength,
                      "Share of the steps that --image goes back [0.5; 1 with --mask]");
-  command.add_option("--mask", r.mask,
-                     "Redraw --image only where this is white; a folder pairs by name");
+  command.add_option(
+      "--mask", r.mask,
+      "Redraw --image only where this is white, or 1 in an .npy; a folder pairs by name");
   command
       .add_option(
           "--resample", r.resample,

@@ -2,8 +2,12 @@
 
 #include "apps/common/batch_fit.h"
 #include "apps/jobs/sample_plan.h"
-#include "apps/jobs/stored_run.h"
+#include "apps/jobs/scored_images.h"
+#include "apps/jobs/train_options.h"
+#include "engine/io/text.h"
+#include "models/data_reading.h"
 #include "models/diffusion/reverse_table.h"
+#include "models/quality/compared_sets.h"
 #include "models/quality/features.h"
 
 namespace ddpm {
@@ -31,29 +35,56 @@ std::string with_sample_flags(std::string message) {
   return message;
 }
 
+// Whether it is an array of floats [N, C, H, W], as `sample --out x.npy` writes.
+bool holds_raw_samples(const Path& path) {
+  const std::string ending = lower_case(path.extension());
+  if (ending != ".npy" && ending != ".npz") return false;
+  const auto as = [&](const char* layout) {
+    return peek_at_data({.path = path, .layout = layout, .range = "0,255"});
+  };
+  const auto first = as("nchw");
+  return first && first->second == DType::f32 && first != as("nhwc") &&
+         (first->first.channels == 1 || first->first.channels == 3);
+}
+
 Dataset load_samples(const EvalRequest& r, const Job& job) {
   const Job reading = {job.group,
-                       [&](const std::string& notice) { job.notice(with_sample_flags(notice)); },
+                       [&job](const std::string& notice) { job.notice(with_sample_flags(notice)); },
                        job.progress};
+  DataFlags flags = {.path = r.samples,
+                     .size = r.data.size,
+                     .layout = r.samples_layout,
+                     .range = r.samples_range,
+                     .use_cache = false};
+  if (flags.layout != "nhwc" && holds_raw_samples(*r.samples)) {
+    flags.layout = "nchw";
+    if (!flags.range) job.notice("the samples are floats [N, C, H, W], so they span -1 to 1");
+    or_default(flags.range, "-1,1");
+  }
   try {
-    return load_data({.path = r.samples,
-                      .size = r.data.size,
-                      .layout = r.samples_layout,
-                      .range = r.samples_range},
-                     ImageShape(), reading)
-        .all;
+    return load_data(flags, ImageShape(), reading).all;
   } catch (const Error& error) {
     fail("{}", with_sample_flags(error.what()));
   }
 }
 
-Dataset compared_part(const Dataset& images, const char* flag, int64_t count, const EvalRequest& r,
-                      const Job& job) {
+void check_compared(const Dataset& images, const char* flag) {
   check_feature_channels(images.shape.channels);
   DDPM_REQUIRE(images.count() >= kLeastImages,
                "a distance needs at least {} images a side, and {} gives {}", kLeastImages, flag,
                images.count());
-  return r.pick ? pick_images(images, count, *r.pick, r.seed, job) : typical_images(images, count);
+}
+
+// How often each row is to be drawn: as in the compared images, or else as in the model's own.
+std::vector<int64_t> label_shares(const Dataset& real, const ModelSpec& spec, const Job& job) {
+  if (const std::optional<Dataset> labelled = with_model_labels(real, spec, job))
+    return label_counts(*labelled, spec.no_label() + 1);
+  if (spec.training && std::ssize(spec.training->class_counts) == spec.class_count()) {
+    job.notice("the data does not have the model's classes, so they come in their training shares");
+    return spec.training->class_counts;
+  }
+  job.notice("the data does not have the model's classes, so they come in equal shares");
+  return std::vector<int64_t>(spec.class_count(), 1);  // NOLINT(modernize-return-braced-init-list)
 }
 
 // Unless a sampler is named, it is the one that training scores with.
@@ -78,30 +109,31 @@ SampleRequest sampling_of(const EvalRequest& r, const ModelSpec& spec, ImageShap
 
 }  // namespace
 
-Comparison compare_samples(const EvalRequest& request, const Job& job) {
+Comparison compare_samples(const EvalRequest& request, PipelineFolder* model, const Job& job) {
   check_comparison_flags(request);
   Comparison result = {.features = request.features.value_or(kUsualFeatures)};
-  std::optional<PipelineFolder> model;
-  DataFlags flags = request.data;
-  if (request.model) {
-    model.emplace(open_model(*request.model, request.weights, job));
-    DDPM_REQUIRE(
-        model->spec().autoencoder.empty(),
-        "{} draws latents, and DINOv2 takes pictures: decode them, and give those as --samples",
-        *request.model);
-    if (const Path& folder = model->files().folder(); !folder.empty())
-      flags.leave_out = run_around(folder).root;
-  } else {
-    flags.leave_out = *request.samples;
-  }
+  DDPM_REQUIRE(
+      !model || model->spec().autoencoder.empty(),
+      "{} draws latents, and DINOv2 takes pictures: decode them, and give those as --samples",
+      *request.model);
   const Dinov2Folder network(result.features, job.notice, job.on_download());
   start_device(request.device, job);
+  result.precision = current_device()->precision;
 
+  // The data is brought to the samples' size, since another size alone would set the two apart.
   const int64_t count = request.count.value_or(usual_distance_count());
-  const Data data = load_data(flags, model ? model->spec().unet.image_shape() : ImageShape(), job);
-  result.split = request.split.value_or(model && data.has_own_test ? "test" : "all");
-  const Dataset real =
-      compared_part(choose_split(data, result.split), "--data", count, request, job);
+  Dataset given;
+  if (!model) {
+    given = pick_images(load_samples(request, job), count, request.pick.value_or("random"),
+                        request.seed, job);
+    check_compared(given, "--samples");
+  }
+  const ImageShape shape =
+      model ? model->spec().unet.image_shape() : ImageShape{given.shape.height, given.shape.width};
+  const ScoredImages scored = choose_scored_images(request, model, shape, count, "all", job);
+  const Dataset& real = scored.images;
+  result.part = scored.part;
+  check_compared(real, "--data");
 
   const int batch = fitting_batch(model ? std::nullopt : request.batch, usual_feature_batch(), job,
                                   [&](int size) { FeatureTaker(network.config(), size).none(); });
@@ -117,7 +149,8 @@ Comparison compare_samples(const EvalRequest& request, const Job& job) {
     ModelSpec spec = model->spec();
     settle_last_row(spec, request.every_row_a_class, real.class_names.size(), job);
     const SampleRequest sampling = sampling_of(request, spec, real.shape, count);
-    const SamplePlan plan = plan_sampling(sampling, spec, job);
+    SamplePlan plan = plan_sampling(sampling, spec, job);
+    if (sampling.each_label) plan.labels = labels_in_shares(label_shares(real, spec, job), count);
     warn_of_few_images(real.count(), count, drawn.width, job.notice);
     const int steps = draw_samples(
         sampling, plan, spec, *model, job,
@@ -127,27 +160,20 @@ Comparison compare_samples(const EvalRequest& request, const Job& job) {
                                   kSamplers.of(plan.options.kind), steps,
                                   kSpacings.of(plan.options.spacing), kClips.of(plan.options.clip));
   } else {
-    const Dataset given =
-        compared_part(load_samples(request, job), "--samples", count, request, job);
-    if (given.shape.height != real.shape.height || given.shape.width != real.shape.width) {
-      job.notice(
-          fmt::format("warning: the samples are {}x{} and the data {}x{}, which alone sets them "
-                      "apart; --size brings both to one size",
-                      given.shape.height, given.shape.width, real.shape.height, real.shape.width));
-    }
     warn_of_few_images(real.count(), given.count(), drawn.width, job.notice);
     drawn = taker.of(given, job.group, showing("features of the samples"));
     result.count = given.count();
   }
-  const Features reference =
-      taker.cached(real, job.group, showing("features of the data"), job.notice);
+  const auto on_progress = showing("features of the data");
+  const Features reference = request.data.use_cache
+                                 ? taker.cached(real, job.group, on_progress, job.notice)
+                                 : taker.of(real, job.group, on_progress);
   result.data_count = real.count();
   if (job.group.rank() != 0) return result;
   const int threads = current_device()->threads;
   result.frechet = frechet_distance(reference, drawn, threads);
   result.kernel = kernel_distance(reference, drawn, request.seed, threads);
-  result.precision = share_inside(drawn, reference, threads);
-  result.recall = share_inside(reference, drawn, threads);
+  result.coverage = precision_and_recall(reference, drawn, request.seed, threads);
   return result;
 }
 

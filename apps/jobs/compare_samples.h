@@ -2,17 +2,23 @@
 #pragma once
 
 #include "apps/jobs/evaluate.h"
+#include "models/quality/distances.h"
 
 namespace ddpm {
 
-// Only rank 0 gets the first four.
 struct Comparison {
-  double frechet = 0, kernel = 0, precision = 0, recall = 0;
+  // Only rank 0 gets these.
+  double frechet = 0, kernel = 0;
+  PrecisionAndRecall coverage = PrecisionAndRecall();
+
   int64_t count = 0, data_count = 0;
-  std::string features, split;
+  ScoredPart part = ScoredPart();
+  std::string features;
+  Precision precision = Precision::fp32;
   std::string sampling;  // as flags; empty for given samples
 };
 
-Comparison compare_samples(const EvalRequest& request, const Job& job);
+// `model` is null for given samples.
+Comparison compare_samples(const EvalRequest& request, PipelineFolder* model, const Job& job);
 
 }  // namespace ddpm

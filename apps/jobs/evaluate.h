@@ -19,15 +19,24 @@ struct EvalRequest {
   std::optional<bool> every_row_a_class;
 };
 
+// Which images a score is of.
+struct ScoredPart {
+  std::string split;
+  int64_t split_count = 0;  // of which --count may take fewer
+  // Of those taken. Absent where none is known to be, but the model's record has gaps.
+  std::optional<int64_t> trained_on = std::nullopt;
+};
+
 struct Evaluation {
   Metric metric;
   Variance variance;
   int64_t count;
   Score score;
-  std::string split;
+  ScoredPart part;
+  Precision precision;
 };
 
 // The loss, or the bound.
-Evaluation evaluate(const EvalRequest& request, const Job& job);
+Evaluation evaluate(const EvalRequest& request, PipelineFolder& folder, const Job& job);
 
 }  // namespace ddpm

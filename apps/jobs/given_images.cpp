@@ -1,9 +1,12 @@
 #include "apps/jobs/given_images.h"
 
+#include <algorithm>
 #include <map>
 
+#include "engine/data/fit.h"
 #include "engine/data/folder_listing.h"
 #include "engine/data/given_image.h"
+#include "engine/io/text.h"
 
 namespace ddpm {
 namespace {
@@ -32,37 +35,90 @@ std::vector<Path> masks_for(const std::vector<std::string>& images, const Path& 
   return paired;
 }
 
+ImageSource file_or_array(const Path& path) {
+  ImageSource source = {std::vector<Path>(1, path)};
+  if (lower_case(path.extension()) == ".npy") source.array = read_npy_images(path);
+  return source;
+}
+
+// Values stay as they are, unless they have to be resized.
+std::vector<float> array_image(const ImageSource& source, int64_t place, ImageShape shape) {
+  const ImageShape own = source.array->shape;
+  fitted_shape(own, {.channels = shape.channels}, shown(source.files[0]));  // for its refusal
+  const auto first = source.array->values.begin() + place * own.values();
+  return fit_image(own, {first, first + own.values()}, shape);
+}
+
+std::vector<float> array_mask(const ImageSource& source, int64_t place, ImageShape shape,
+                              const OnNotice& on_notice) {
+  const int channels = source.array->shape.channels == 1 ? 1 : shape.channels;
+  std::vector<float> mask;
+  for (const float value : array_image(source, place, {shape.height, shape.width, channels}))
+    mask.insert(mask.end(), shape.channels / channels, std::clamp(value, 0.0F, 1.0F));
+  if (std::ranges::min(mask) >= 0.5F) on_notice("a mask is 1 all over, so everything is redrawn");
+  if (std::ranges::max(mask) < 0.5F)
+    on_notice("a mask is 1 nowhere, so little or nothing is redrawn");
+  return mask;
+}
+
+std::vector<float> file_image(const Path& path, ImageShape shape, const DataReading& reading,
+                              const OnNotice& on_notice) {
+  DataRequest request = {.path = path,
+                         .height = shape.height,
+                         .width = shape.width,
+                         .channels = shape.channels,
+                         .on_notice = on_notice,
+                         .use_cache = false};
+  if (!range_suits(reading, request)) return load_given_image(path, shape, on_notice);
+  request.range = *reading.range;
+  return load_data(request).all.floats(0, 1);
+}
+
 }  // namespace
 
 GivenImages::Batch GivenImages::load(const std::vector<int64_t>& places, ImageShape shape,
                                      const OnNotice& on_notice) const {
   Batch batch;
   for (const int64_t place : places) {
-    const std::vector<float> image = load_given_image(images[place], shape, on_notice);
+    const std::vector<float> image =
+        images.array ? array_image(images, place, shape)
+                     : file_image(images.files[place], shape, reading, on_notice);
     batch.images.insert(batch.images.end(), image.begin(), image.end());
-    if (masks.empty()) continue;
-    const std::vector<float> mask = load_mask(masks[place], shape, on_notice);
+    if (masks.count() == 0) continue;
+    const int64_t own = place % masks.count();
+    const std::vector<float> mask = masks.array ? array_mask(masks, own, shape, on_notice)
+                                                : load_mask(masks.files[own], shape, on_notice);
     batch.masks.insert(batch.masks.end(), mask.begin(), mask.end());
   }
   return batch;
 }
 
 GivenImages find_given_images(const Path& image, const std::optional<std::string>& mask,
-                              const Job& job) {
-  GivenImages given;
+                              const DataReading& reading, const Job& job) {
+  GivenImages given = {.reading = reading};
   std::error_code missing;
-  given.is_folder = std::filesystem::is_directory(image, missing);
-  const bool has_masks = mask && std::filesystem::is_directory(*mask, missing);
-  const std::vector<std::string> names =
-      given.is_folder ? list_images(image).images : std::vector<std::string>(1, image.filename());
-  DDPM_REQUIRE(!names.empty(), "--image {} holds no images", shown(image));
-  for (const std::string& name : names)
-    given.images.push_back(given.is_folder ? image / name : image);
-  if (has_masks) {
-    given.masks = masks_for(names, *mask, job);
-  } else if (mask) {
-    given.masks.assign(names.size(), *mask);
+  std::vector<std::string> names(1, image.filename());
+  if (std::filesystem::is_directory(image, missing)) {
+    names = list_images(image).images;
+    DDPM_REQUIRE(!names.empty(), "--image {} holds no images", shown(image));
+    for (const std::string& name : names) given.images.files.push_back(image / name);
+    given.is_folder = true;
+  } else {
+    given.images = file_or_array(image);
+    given.is_folder = given.images.count() > 1;
   }
+  if (!mask) return given;
+  if (!std::filesystem::is_directory(*mask, missing)) {
+    given.masks = file_or_array(*mask);
+  } else if (given.images.array) {
+    for (const std::string& name : list_images(*mask).images)
+      given.masks.files.push_back(Path(*mask) / name);
+  } else {
+    given.masks.files = masks_for(names, *mask, job);
+  }
+  DDPM_REQUIRE(given.masks.count() == 1 || given.masks.count() == given.images.count(),
+               "--mask gives {} masks for {} images: give one, or one for each",
+               given.masks.count(), given.images.count());
   return given;
 }
 

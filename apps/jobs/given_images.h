@@ -1,17 +1,28 @@
-// The images and masks that --image and --mask name: files, or folders whose files pair by name.
+// The images and masks that --image and --mask name: files, folders whose files pair by name, or
+// arrays, which pair by place.
 #pragma once
 
 #include <optional>
 
 #include "apps/common/job.h"
-#include "engine/image_shape.h"
+#include "engine/io/images.h"
+#include "models/data_reading.h"
 
 namespace ddpm {
 
+// Image files, or the floats of one .npy file.
+struct ImageSource {
+  std::vector<Path> files;
+  std::optional<Images> array = std::nullopt;
+
+  int64_t count() const { return array ? array->count() : std::ssize(files); }
+};
+
 struct GivenImages {
-  std::vector<Path> images;
-  std::vector<Path> masks;  // one for each image, or none
-  bool is_folder = false;
+  ImageSource images;
+  ImageSource masks;                    // one for each image, one for all, or none
+  bool is_folder = false;               // or an array of several
+  DataReading reading = DataReading();  // of the model's data
 
   struct Batch {
     std::vector<float> images, masks;
@@ -21,6 +32,6 @@ struct GivenImages {
 };
 
 GivenImages find_given_images(const Path& image, const std::optional<std::string>& mask,
-                              const Job& job);
+                              const DataReading& reading, const Job& job);
 
 }  // namespace ddpm

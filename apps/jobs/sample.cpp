@@ -9,7 +9,6 @@
 #include "apps/jobs/sample_plan.h"
 #include "apps/jobs/stored_run.h"
 #include "models/diffusion/interpolation.h"
-#include "models/diffusion/labels.h"
 #include "models/diffusion/names.h"
 #include "models/model.h"
 #include "models/pipeline_folder.h"
@@ -25,7 +24,7 @@ Sampler make_sampler(const Model& model, const SamplePlan& plan, SamplerOptions 
   }
   Sampler sampler(model.denoiser(), model.diffusion(), plan.shape, batch, options,
                   model.spec().takes_labels());
-  if (model.spec().takes_labels()) sampler.set_labels(std::vector(batch, plan.label));
+  if (model.spec().takes_labels()) sampler.set_labels(plan.labels_from(0, batch));
   sampler.program().prepare();
   return sampler;
 }
@@ -57,7 +56,7 @@ void place_given_starts(const SamplePlan& plan, std::span<const float> inverted_
 void place_given_images(const SamplePlan& plan, int64_t first, int batch, Sampler& sampler) {
   std::vector<int64_t> places(batch);
   for (int n = 0; n < batch; ++n) {
-    places[n] = plan.start_of(std::min(first + n, plan.count - 1), std::ssize(plan.given.images));
+    places[n] = plan.start_of(std::min(first + n, plan.count - 1), plan.given.images.count());
   }
   GivenImages::Batch given = plan.given.load(places, plan.shape, [](const std::string&) {});
   sampler.set_image(std::move(given.images), given.masks);
@@ -70,8 +69,8 @@ void spare_inputs(const SampleRequest& request, const SamplePlan& plan, Pipeline
   if (request.init_noise) outputs.spare("--init-noise", *request.init_noise);
   if (request.image) outputs.spare("--image", *request.image);
   if (request.mask) outputs.spare("--mask", *request.mask);
-  for (const Path& image : plan.given.images) outputs.spare("--image", image);
-  for (const Path& mask : plan.given.masks) outputs.spare("--mask", mask);
+  for (const Path& image : plan.given.images.files) outputs.spare("--image", image);
+  for (const Path& mask : plan.given.masks.files) outputs.spare("--mask", mask);
   for (const std::string& end : request.interpolate) outputs.spare("--interpolate", end);
   outputs.spare_model(model);
 }
@@ -126,9 +125,8 @@ SampleSummary sample(const SampleRequest& request, PipelineFolder& folder, const
   const SamplePlan plan = plan_sampling(request, spec, job);
   spare_inputs(request, plan, folder);
   ImageLabels labels = {nullptr, spec.class_names};
-  if (request.label) labels.of = [&](int64_t /*index*/) { return plan.label; };
-  if (request.each_label)
-    labels.of = [&](int64_t index) { return labels_in_turn(index, 1, spec.class_count())[0]; };
+  if (request.label || request.each_label)
+    labels.of = [&](int64_t index) { return plan.label_of(index); };
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   const bool writes = job.group.rank() == 0 && !request.out.empty();
   const auto writer =
@@ -164,7 +162,7 @@ int draw_samples(const SampleRequest& request, const SamplePlan& plan, const Mod
   for (int64_t done = 0; done < plan.count; done += round) {
     const int64_t first = std::min(done + int64_t{batch} * job.group.rank(), plan.count);
     const int64_t own = std::min<int64_t>(plan.count - first, batch);
-    if (request.each_label) sampler.set_labels(labels_in_turn(first, batch, spec.class_count()));
+    if (request.each_label) sampler.set_labels(plan.labels_from(first, batch));
     if (plan.given.is_folder) place_given_images(plan, first, batch, sampler);
     std::vector<float> start = sampler.starting_point(first);
     if (own > 0) place_given_starts(plan, inverted_ends, first, own, start);

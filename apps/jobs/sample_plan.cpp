@@ -4,8 +4,8 @@
 #include <set>
 
 #include "apps/common/data_flags.h"
-#include "engine/data/given_image.h"
 #include "engine/io/text.h"
+#include "models/diffusion/labels.h"
 #include "models/diffusion/names.h"
 #include "models/diffusion/reverse_table.h"
 #include "models/diffusion/sampler_defaults.h"
@@ -51,7 +51,7 @@ void suit_steps(const SampleRequest& r, const Diffusion& diffusion, SamplerOptio
                 const Job& job) {
   if (!r.sampler && !r.variance) {
     const SamplerOptions before =
-        std::exchange(o, suited_to_steps(diffusion, o, r.mask.has_value()));
+        std::exchange(o, suited_to_steps(diffusion, o, r.image.has_value()));
     if (r.spacing) o.spacing = before.spacing;
     if (o.kind != before.kind || o.spacing != before.spacing || o.variance != before.variance) {
       job.notice(fmt::format("taking --sampler {} --spacing {}{} for --steps {}",
@@ -124,9 +124,10 @@ void take_given_noise(const SampleRequest& r, int classes, SamplePlan& plan) {
 }
 
 // Every file is read now, so that a bad one is refused before any work.
-void take_given_images(const SampleRequest& r, int classes, SamplePlan& plan, const Job& job) {
-  plan.given = find_given_images(*r.image, r.mask, job);
-  const int64_t given = std::ssize(plan.given.images);
+void take_given_images(const SampleRequest& r, int classes, const DataReading& reading,
+                       SamplePlan& plan, const Job& job) {
+  plan.given = find_given_images(*r.image, r.mask, reading, job);
+  const int64_t given = plan.given.images.count();
   if (plan.given.is_folder) {
     if (r.each_label) plan.uses_in_a_row = classes;
     plan.count = r.count.value_or(given * plan.uses_in_a_row);
@@ -148,10 +149,10 @@ void take_given_images(const SampleRequest& r, int classes, SamplePlan& plan, co
 SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
   check_sample_flags(r, spec);
   check_latents(r, spec, job);
-  SamplePlan plan = {sampler_options(r, spec),
-                     r.size ? parse_size(*r.size) : spec.unet.image_shape(),
-                     r.count.value_or(r.interpolate.empty() ? 16 : 9),
-                     r.label ? spec.label_named(*r.label) : spec.no_label()};
+  SamplePlan plan = {
+      sampler_options(r, spec), r.size ? parse_size(*r.size) : spec.unet.image_shape(),
+      r.count.value_or(r.interpolate.empty() ? 16 : 9),
+      std::vector<int32_t>(1, r.label ? spec.label_named(*r.label) : spec.no_label())};
   plan.shape.channels = spec.unet.in_channels;
   suit_steps(r, spec.scheduler.diffusion, plan.options, job);
   if (r.init_noise) take_given_noise(r, spec.class_count(), plan);
@@ -159,14 +160,19 @@ SamplePlan plan_sampling(const SampleRequest& r, const ModelSpec& spec, const Jo
                r.model);
   spec.unet.check_image_size(plan.shape.height, plan.shape.width);
 
-  if (r.image) take_given_images(r, spec.class_count(), plan, job);
+  const DataReading reading = spec.training ? spec.training->reading : DataReading();
+  if (r.image) take_given_images(r, spec.class_count(), reading, plan, job);
   for (const std::string& path : r.interpolate) {
     DDPM_REQUIRE(plan.count >= 2, "--interpolate needs a --count of 2 or more");
-    const std::vector<float> image = load_given_image(path, plan.shape, job.notice);
+    const GivenImages end = find_given_images(path, std::nullopt, reading, job);
+    DDPM_REQUIRE(!end.is_folder, "--interpolate takes two single images, and {} is not one",
+                 shown(path));
+    const std::vector<float> image = end.load({0}, plan.shape, job.notice).images;
     plan.ends.insert(plan.ends.end(), image.begin(), image.end());
     plan.grid_columns = static_cast<int>(std::min<int64_t>(plan.count, 32));
   }
   if (r.each_label) {
+    plan.labels = labels_in_turn(0, spec.class_count(), spec.class_count());
     plan.grid_columns = std::min(spec.class_count(), 32);
     plan.count = r.count.value_or(round_up(plan.count, spec.class_count()));
   }

@@ -12,13 +12,19 @@ struct SamplePlan {
   SamplerOptions options;
   ImageShape shape;
   int64_t count;
-  int label;  // unless each is taken in turn
+  std::vector<int32_t> labels;  // taken in turn
   int grid_columns = 0;
   std::vector<float> given_noise;  // starting points, or none
   std::vector<float> ends;         // the two images to interpolate between, or none
   GivenImages given = GivenImages();
   int uses_in_a_row = 1;  // of each given image or noise, where it serves every label
 
+  int label_of(int64_t index) const { return labels[index % std::ssize(labels)]; }
+  std::vector<int32_t> labels_from(int64_t first, int batch) const {
+    std::vector<int32_t> of_batch(batch);
+    for (int n = 0; n < batch; ++n) of_batch[n] = label_of(first + n);
+    return of_batch;
+  }
   // Which of `given_count` images or noises the image with this index starts from.
   int64_t start_of(int64_t index, int64_t given_count) const {
     return index / uses_in_a_row % given_count;

@@ -16,6 +16,7 @@
 #include "apps/console.h"
 #include "apps/jobs/stored_run.h"
 #include "engine/autograd.h"
+#include "engine/data/cache_folder.h"
 #include "engine/io/files.h"
 #include "engine/io/text.h"
 #include "engine/storage.h"
@@ -158,12 +159,20 @@ std::tuple<std::string, int> train_with(const Words& words, const nb::callable& 
   return {to_text(outcome.json), call.signal()};
 }
 
-std::string evaluate_with(const Words& words, bool quiet) {
+// Data that came as an array leaves nothing in the cache.
+EvalRequest eval_request_from(const Words& words, bool is_array) {
   CLI::App command;
-  const Action action = define_eval(command);
+  EvalRequest request;
+  add_eval_flags(command, request);
   parse(command, words);
+  request.data.use_cache = !is_array;
+  return request;
+}
+
+std::string evaluate_with(const Words& words, bool is_array, bool quiet) {
+  const EvalRequest request = eval_request_from(words, is_array);
   Outcome outcome;
-  Call(quiet).run([&](const Job& job) { outcome = action(job); });
+  Call(quiet).run([&](const Job& job) { outcome = run_evaluation(request, nullptr, job); });
   return to_text(outcome.json);
 }
 
@@ -176,6 +185,7 @@ class LoadedModel {
       start_device(request.device, job);
       device_ = current_device();
       if (device_->is_cuda() || device_->precision != Precision::fp32) engine_process = ::getpid();
+      folder_->weight_files();  // which the spec's record must be about
       model_.emplace(folder_->spec());
       folder_->assign_weights(model_->parameters());
     });
@@ -199,6 +209,13 @@ class LoadedModel {
               }).shape;
     });
     return to_numpy(std::move(all), shape);
+  }
+
+  std::string evaluate(const Words& words, bool is_array, bool quiet) {
+    const EvalRequest request = eval_request_from(words, is_array);
+    Outcome outcome;
+    use(quiet, [&](const Job& job) { outcome = run_evaluation(request, &*folder_, job); });
+    return to_text(outcome.json);
   }
 
   ImagesOut denoise(const ImagesIn& x, const std::vector<double>& t,
@@ -315,8 +332,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("Error") = nb::handle(error);
   nb::register_exception_translator(translate, error);
   module.def("build_description", [] { return std::string(build_description()); });
-  module.def("cache_folder", [] {
-    const std::string path = cache_folder();
+  module.def("arrays_folder", [] {
+    const std::string path = private_cache_folder("arrays");
     return nb::bytes(path.data(), path.size());
   });
   module.def("flags_of", flags_of).def("train", train_with).def("evaluate", evaluate_with);
@@ -325,6 +342,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       .def(nb::init<const Words&, bool>())
       .def("facts", &LoadedModel::facts)
       .def("sample", &LoadedModel::sample)
+      .def("evaluate", &LoadedModel::evaluate)
       .def("denoise", &LoadedModel::denoise)
       .def("save", &LoadedModel::save);
 }

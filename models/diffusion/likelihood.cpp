@@ -94,8 +94,7 @@ std::vector<double> Scorer::score_batch(int64_t first, int64_t end,
     const Draw own = draw(first + n);
     data_.copy_images(own.image, 1, &pixels[n * data_.image_bytes()]);
     t[n] = own.t;
-    if (options_.with_labels)
-      labels[n] = options_.one_label ? *options_.one_label : data_.labels.at(own.image);
+    if (options_.with_labels) labels[n] = data_.labels.at(own.image);
   }
   images_.pixels.upload(pixels.data());
   if (options_.with_labels) images_.labels.upload(labels.data());

@@ -22,8 +22,7 @@ struct ScoringOptions {
   Variance variance = Variance::small;  // of the bound
   int batch = 64;
   uint64_t seed = 0;
-  bool with_labels = false;           // whether the denoiser takes labels
-  std::optional<int> one_label = {};  // given to every image, instead of the data's own
+  bool with_labels = false;  // whether the denoiser takes labels
 };
 
 // Only rank 0 of a job gets the figures.

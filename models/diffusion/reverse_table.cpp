@@ -230,7 +230,12 @@ ReversePath reverse_path(const Diffusion& diffusion, const SamplerOptions& optio
     path.rows = chain_rows(diffusion, options);
     path.start = diffusion.schedule.forward(path.rows[0].t);
   }
-  return options.resample > 1 ? resampled(path, options) : path;
+  if (options.resample > 1) path = resampled(path, options);
+  if (!options.mask.empty()) {  // kept pixels return as given, even where sampling ends at t = 0
+    path.rows.back().known_signal = 1;
+    path.rows.back().known_noise = 0;
+  }
+  return path;
 }
 
 SamplerOptions quick_sampling(const Diffusion& diffusion, SamplerOptions options) {

@@ -185,4 +185,12 @@ double share_inside(const Features& points, const Features& set, int threads) {
          static_cast<double>(points.count());
 }
 
+PrecisionAndRecall precision_and_recall(const Features& real, const Features& drawn, uint64_t seed,
+                                        int threads) {
+  std::mt19937_64 random(seed);
+  const Features x = subset_of(real, std::min(real.count(), kMostPrecisionPoints), random);
+  const Features y = subset_of(drawn, std::min(drawn.count(), kMostPrecisionPoints), random);
+  return {share_inside(y, x, threads), share_inside(x, y, threads), x.count(), y.count()};
+}
+
 }  // namespace ddpm

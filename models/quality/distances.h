@@ -28,4 +28,14 @@ double kernel_distance(const Features& real, const Features& drawn, uint64_t see
 // images as the set it is precision, and with the samples, recall.
 double share_inside(const Features& points, const Features& set, int threads);
 
+// Balls shrink as a set grows, so both figures are of at most this many random points a side.
+constexpr int64_t kMostPrecisionPoints = 10'000;
+
+struct PrecisionAndRecall {
+  double precision = 0, recall = 0;
+  int64_t real_count = 0, drawn_count = 0;  // that they are of
+};
+PrecisionAndRecall precision_and_recall(const Features& real, const Features& drawn, uint64_t seed,
+                                        int threads);
+
 }  // namespace ddpm

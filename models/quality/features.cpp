@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/autograd.h"
+#include "engine/data/cache_folder.h"
 #include "engine/data/digest.h"
 #include "engine/data/parallel.h"
 #include "engine/io/crc.h"
@@ -41,7 +42,8 @@ std::string checksum_of(const std::vector<float>& values) {
 // Nothing if the file is missing or damaged.
 std::vector<float> read_cached_features(const std::string& name) {
   try {
-    const SafetensorsFile file(cache_folder() / "features" / name);
+    const SafetensorsFile file(private_cache_folder("features") / name);
+    mark_as_used(private_cache_folder("features") / name);
     std::vector<float> values =
         file.shapes().contains("features") ? file.floats("features") : std::vector<float>();
     return file.metadata() == Metadata{{"crc32", checksum_of(values)}} ? values
@@ -52,11 +54,13 @@ std::vector<float> read_cached_features(const std::string& name) {
 }
 
 void write_cached_features(const std::string& name, const Features& features) {
-  const Path path = cache_folder() / "features" / name;
-  make_folder(folder_of(path));
+  trim_cache(static_cast<double>(features.values.size() * sizeof(float)));
+  const Path path = private_cache_folder("features") / name;
   const std::vector tensors = {
       NamedFloats{"features", {features.count(), features.width}, features.values}};
   write_safetensors(path, tensors, {{"crc32", checksum_of(features.values)}});
+  std::filesystem::permissions(path, std::filesystem::perms(0600));
+  trim_cache();
 }
 
 }  // namespace
@@ -78,20 +82,6 @@ void warn_of_few_images(int64_t real, int64_t drawn, int width, const OnNotice& 
       fmt::format("warning: {} images are fewer than the {} features, so their covariance is "
                   "singular and the distance far too high",
                   std::min(real, drawn), width));
-}
-
-Dataset typical_images(const Dataset& images, int64_t count) {
-  const int64_t all = images.count();
-  int64_t changes = 0;
-  for (size_t i = 1; i < images.labels.size(); ++i)
-    changes += images.labels[i] != images.labels[i - 1] ? 1 : 0;
-  // Each of up to three splits may go through the classes once.
-  if (count >= all || changes == 0 || changes >= 3 * std::ssize(images.class_names))
-    return images.head(count);
-  std::vector<int32_t> spread(count);
-  for (int64_t i = 0; i < count; ++i)
-    spread[i] = static_cast<int32_t>((2 * i + 1) * all / (2 * count));
-  return images.select(spread);
 }
 
 FeatureTaker::FeatureTaker(const Dinov2Config& config, int batch)

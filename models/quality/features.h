@@ -21,9 +21,6 @@ void check_feature_channels(int channels);
 // Warns if either side has fewer images than there are features.
 void warn_of_few_images(int64_t real, int64_t drawn, int width, const OnNotice& on_notice);
 
-// The first `count` images or, of data that comes class by class, as many from all over it.
-Dataset typical_images(const Dataset& images, int64_t count);
-
 // It works in f32 under every precision, so that distances compare across devices.
 class FeatureTaker {
  public:

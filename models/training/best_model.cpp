@@ -7,11 +7,16 @@ namespace ddpm {
 
 BestModel::BestModel(const RunPaths& paths, const std::string& features, int64_t count,
                      bool resumes)
-    : folder_(paths.best()), score_({{"features", valid_utf8(features)}, {"count", count}}) {
+    : paths_(paths),
+      folder_(paths.best()),
+      score_({{"version", 2}, {"features", valid_utf8(features)}, {"count", count}}) {
   const Path path = folder_ / "score.json";
   if (!resumes || !std::filesystem::exists(path)) return;
   const Json stored = read_json(path);
   ConfigReader in(stored, path.string());
+  // Version 1 took the first images of the data and each label in turn, which does not compare.
+  is_outdated_ = in.integer("version", 1, 1, 2) == 1;
+  if (is_outdated_) return;
   const std::string features_before = in.text("features", "");
   const int count_before = in.integer("count", 0, 0, INT32_MAX);
   // A folder of features may have moved with the run.
@@ -25,7 +30,13 @@ BestModel::BestModel(const RunPaths& paths, const std::string& features, int64_t
 }
 
 void BestModel::replace(int64_t step, double distance,
-                        const std::function<void(const Path&)>& write_model) {
+                        const std::function<void(const Path&)>& write_model,
+                        const OnNotice& on_notice) {
+  if (is_outdated_) {
+    on_notice(fmt::format("an earlier release scored best/ in another way, so it has moved to {}",
+                          shown(move_best_aside(paths_))));
+    is_outdated_ = false;
+  }
   write_model(folder_);
   score_["step"] = step;
   score_["fd"] = distance;

@@ -15,10 +15,13 @@ class BestModel {
 
   bool is_beaten_by(double distance) const { return distance < distance_; }
   // The score is written last. A run that is killed in between takes this step again.
-  void replace(int64_t step, double distance, const std::function<void(const Path&)>& write_model);
+  void replace(int64_t step, double distance, const std::function<void(const Path&)>& write_model,
+               const OnNotice& on_notice);
 
  private:
+  RunPaths paths_;
   Path folder_;
+  bool is_outdated_ = false;
   Json score_;
   double distance_ = INFINITY;
 };

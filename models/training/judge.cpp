@@ -2,15 +2,14 @@
 
 #include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
-#include "models/diffusion/labels.h"
 #include "models/diffusion/reverse_table.h"
+#include "models/quality/compared_sets.h"
 
 namespace ddpm {
 namespace {
 
-// A part that was held out of the training images is too small to measure against.
+// All of the data, as is the field's convention.
 const Dataset& reference_of(const Data& data) {
-  if (data.has_own_test && data.test) return *data.test;
   return data.all.count() > 0 ? data.all : data.train;
 }
 
@@ -26,8 +25,7 @@ Judge::Judge(const Trainee& trainee, const Data& data, const TrainerOptions& opt
              const Dinov2Config& network, int batch)
     : count_(options.fd_count.value_or(usual_distance_count())),
       batch_(static_cast<int>(std::min<int64_t>(batch, count_))),
-      classes_(trainee.classes.value_or(0)),
-      real_(typical_images(reference_of(data), count_)),
+      real_(random_part(reference_of(data), count_, options.seed)),
       sampler_(trainee.denoiser, trainee.diffusion, real_.shape, batch_,
                judged_sampling(trainee, options.seed), trainee.classes.has_value()),
       features_(network, std::min(batch_, usual_feature_batch())) {
@@ -36,6 +34,10 @@ Judge::Judge(const Trainee& trainee, const Data& data, const TrainerOptions& opt
                "a distance needs at least {} images of the data, and there are {}", kLeastImages,
                real_.count());
   sampler_.program().prepare();
+  if (!trainee.classes) return;
+  const Dataset& labelled = real_.labels.empty() ? data.train : real_;
+  labels_ = labels_in_shares(label_counts(labelled, *trainee.classes), count_);
+  labels_.resize(count_ + batch_);  // the last batch may reach past the end
 }
 
 void Judge::load(const Dinov2Folder& folder, const OnNotice& on_notice) {
@@ -54,7 +56,8 @@ double Judge::distance(ProcessGroup& group, const FeatureTaker::OnProgress& on_p
   Features drawn = features_.none();
   for (int64_t done = 0; done < count_; done += int64_t{batch_} * group.size()) {
     const int64_t first = std::min(done + int64_t{batch_} * group.rank(), count_);
-    if (classes_ > 0) sampler_.set_labels(labels_in_turn(first, batch_, classes_));
+    if (!labels_.empty())
+      sampler_.set_labels({labels_.begin() + first, labels_.begin() + first + batch_});
     std::vector<float> images =
         sampler_.draw(first, [&](int /*step*/) { on_progress(first_drawn + done, total); });
     images.resize(std::min<int64_t>(batch_, count_ - first) * real_.shape.values());

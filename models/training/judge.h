@@ -20,8 +20,9 @@ class Judge {
 
  private:
   int64_t count_;
-  int batch_, classes_;
+  int batch_;
   Dataset real_;
+  std::vector<int32_t> labels_;  // of the samples, if the network takes any
   std::optional<Features> real_features_;
   Sampler sampler_;
   FeatureTaker features_;

@@ -155,9 +155,12 @@ void Reporter::keep_if_best(double distance) {
                      is_best ? ", the lowest yet" : ""));
   if (!is_best) return;
   attempt("keeping this model", false, [&] {
-    best_->replace(summary.step, distance, [&](const Path& folder) {
-      contents_.write_model(folder, steps_.parameters().entries(), steps_.ema().to_vector());
-    });
+    best_->replace(
+        summary.step, distance,
+        [&](const Path& folder) {
+          contents_.write_model(folder, steps_.parameters().entries(), steps_.ema().to_vector());
+        },
+        options_.on_notice);
   });
 }
 

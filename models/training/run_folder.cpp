@@ -158,6 +158,14 @@ std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths) {
   return std::nullopt;
 }
 
+Path move_best_aside(const RunPaths& paths) {
+  Path aside = paths.root / "earlier-best";
+  for (int number = 2; fs::exists(aside); ++number)
+    aside = paths.root / fmt::format("earlier-best-{}", number);
+  fs::rename(paths.best(), aside);
+  return aside;
+}
+
 RunFolder::RunFolder(RunPaths paths, bool resume, const OptionNames& names,
                      const std::vector<Path>& inputs)
     : paths_(std::move(paths)), names_(names), made_folder_(!fs::exists(paths_.root)) {
@@ -201,12 +209,8 @@ void RunFolder::begin(int64_t step, OnNotice on_notice) {
     if (shown_step > step) fs::remove(path, said_by_the_log);
   }
   if (step == 0 && fs::exists(paths_.best())) {
-    Path aside = paths_.root / "earlier-best";
-    for (int number = 2; fs::exists(aside); ++number)
-      aside = paths_.root / fmt::format("earlier-best-{}", number);
-    fs::rename(paths_.best(), aside);
-    on_notice_(
-        fmt::format("the run starts afresh, so its best model has moved to {}", shown(aside)));
+    on_notice_(fmt::format("the run starts afresh, so best/ has moved to {}",
+                           shown(move_best_aside(paths_))));
   }
   sync_folder(paths_.root);
   sync_folder(folder_of(fs::canonical(paths_.root)));

@@ -33,6 +33,9 @@ struct RunPaths {
 // The newest checkpoint, if there is any. A damaged one is refused, naming the newest good one.
 std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths);
 
+// Renames best/, whose score no longer compares, and returns the new name.
+Path move_best_aside(const RunPaths& paths);
+
 // Fills RUN/model from flat weights. It is called on another thread.
 using WriteModel = std::function<void(const Path&, const Layout&, std::span<const float>)>;
 

@@ -38,6 +38,48 @@ TEST_F(Quality, AModelScoresAsItsSamplesDo) {
               ddpm(eval + "--samples x.npz").at("fd"), 1e-3);
 }
 
+TEST_F(Quality, RawSamplesSpanMinusOneToOneAndSetTheDatasSize) {
+  std::string bright;
+  for (int i = 0; i < 8 * 16; ++i) bright += little(static_cast<float>(i % 13) / 12);
+  write_file(folder / "x.npy", npy_file("<f4", "(8, 1, 4, 4)", bright));
+  const std::string eval = "eval --metric fd --data data --samples x.npy --count 8" + kFeatures;
+  EXPECT_EQ(ddpm(eval), ddpm(eval + "--samples-range=-1,1 --samples-layout nchw --size 4"));
+  EXPECT_NE(ddpm(eval), ddpm(eval + "--samples-range 0,1"));
+}
+
+TEST_F(Quality, SubsetsAreRandomAndLabelsFollowTheComparedData) {
+  const auto put = [&](const std::string& name, const std::string& labels) {
+    std::string pixels;
+    for (const char label : labels) {
+      for (int p = 0; p < 64; ++p)
+        pixels += static_cast<char>(40 + label * 160 + pixels.size() * pixels.size() % 17);
+    }
+    const auto count = static_cast<uint32_t>(labels.size());
+    write_file(folder / name / "train-images-idx3-ubyte", idx_file({count, 8, 8}, pixels));
+    write_file(folder / name / "train-labels-idx1-ubyte", idx_file({count}, labels));
+  };
+  put("sorted", std::string(60, '\0') + std::string(60, '\1'));
+  put("uneven", std::string(18, '\0') + std::string(2, '\1'));
+  put("dark", std::string(20, '\0'));
+  std::filesystem::remove(folder / "sorted/train-labels-idx1-ubyte");
+  const auto distance = [&](const std::string& flags) -> double {
+    return ddpm("eval --metric fd " + flags + kFeatures).at("fd");
+  };
+  for (const std::string sides : {"--samples sorted --data data", "--samples data --data sorted"})
+    EXPECT_LT(distance(sides + " --count 60"), distance(sides + " --count 60 --pick first") / 10);
+
+  train("--conditional --predict v --steps 250 --out run");
+  ddpm("sample --model run --each-label --steps 20 --count 20 --out in-turn.npy");
+  for (const std::string data : {"uneven", "dark"}) {
+    EXPECT_LT(distance("--model run --count 20 --data " + data),
+              distance("--samples in-turn.npy --data " + data) / 5);
+  }
+  EXPECT_THAT(shell("\"$DDPM\" eval --model run --data dark").err,
+              ::testing::Not(HasSubstr("without labels")));
+  EXPECT_THAT(shell("\"$DDPM\" eval --metric fd --model run --data data --count 8" + kFeatures).out,
+              HasSubstr("8 images (picked at random from all of the data, 120 images), in fp32"));
+}
+
 TEST_F(Quality, TrainingKeepsTheBestModelAndChangesNoBit) {
   const std::string run = "--conditional --precision fp32 --predict v --steps 30 ";
   train(run + "--out quiet");
@@ -56,10 +98,17 @@ TEST_F(Quality, TrainingKeepsTheBestModelAndChangesNoBit) {
       least, 1e-3);
 
   write_file(folder / "judged/best/score.json",
-             Json({{"features", kDino}, {"count", 14}, {"fd", 0}}).dump());
+             Json({{"version", 2}, {"features", kDino}, {"count", 14}, {"fd", 0}}).dump());
   ddpm("train --out judged --resume --steps 31");
   EXPECT_EQ(read_json(folder / "judged/best/score.json").at("fd"), 0);
   expect_refusal("train --out judged --resume --steps 32 --fd-count 20", "does not compare");
+
+  // An earlier release took other images and labels.
+  write_file(folder / "judged/best/score.json",
+             Json({{"features", kDino}, {"count", 14}, {"fd", 0}}).dump());
+  ddpm("train --out judged --resume --steps 32");
+  EXPECT_EQ(read_json(folder / "judged/best/score.json").at("step"), 32);
+  EXPECT_EQ(read_json(folder / "judged/earlier-best/score.json").at("fd"), 0);
 }
 
 TEST_F(Quality, ACheckpointIsAModelWithTwoSetsOfWeights) {
@@ -99,7 +148,7 @@ TEST_F(Quality, TheStandardErrorIsTheScatterBetweenDraws) {
   EXPECT_NEAR(std::log(stated / seen), 0, std::log(2));
 
   // Of two images, it is half of their difference.
-  const std::string bound = "eval --model run --data data1 --metric bpd --count ";
+  const std::string bound = "eval --model run --data data1 --metric bpd --pick first --count ";
   const Json one = ddpm(bound + "1"), two = ddpm(bound + "2");
   EXPECT_TRUE(one.at("standard_error").is_null());
   EXPECT_NEAR(two.at("standard_error"),

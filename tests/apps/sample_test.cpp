@@ -106,6 +106,7 @@ TEST_F(WithModel, TheBoundIsTheSumOfItsPartsAndOfItsSteps) {
   const Json bound =
       ddpm("eval --model run --data data --metric bpd --count 2 --per-step steps.csv");
   const double prior = bound.at("prior"), steps = bound.at("steps"), decoder = bound.at("decoder");
+  EXPECT_EQ(bound.at("precision"), "fp32");  // on every device
   EXPECT_NEAR(bound.at("bpd"), prior + steps + decoder, 1e-9);
   std::istringstream rows(read_file(folder / "steps.csv"));
   std::vector<double> terms;

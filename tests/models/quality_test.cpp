@@ -1,6 +1,7 @@
 // DINOv2's features and the distances in them. tests/peer/make_recipe_goldens.py has the network.
 #include <numeric>
 
+#include "models/quality/compared_sets.h"
 #include "models/quality/features.h"
 #include "tests/support/files.h"
 #include "tests/support/paths.h"
@@ -53,12 +54,31 @@ TEST(Distances, TheKernelsSubsetsEstimateItsExpectation) {
   EXPECT_NEAR(kernel_distance(real, drawn, 0, 2), 4 + 32 - 2 * 7, 1.5);
 }
 
-TEST(Distances, TakeImagesFromAllOfDataThatIsSortedByClass) {
-  Dataset images({1, 1, 1}, DType::u8, std::vector<std::byte>(100));
-  images.class_names = {"a", "b"};
-  for (int i = 0; i < 100; ++i) images.labels.push_back(i / 50);
-  const std::vector<int32_t> taken = typical_images(images, 10).labels;
-  EXPECT_EQ(std::accumulate(taken.begin(), taken.end(), 0), 5);
+TEST(Distances, PrecisionAndRecallTakeTenThousandRandomPointsASide) {
+  Features real = {1}, drawn = {1};
+  for (int i = 0; i < 30'000; ++i) real.values.push_back(static_cast<float>(i));
+  for (int i = 0; i < 100; ++i) drawn.values.push_back(i % 2 == 0 ? 29'000.5F : 40'000);
+  const PrecisionAndRecall result = precision_and_recall(real, drawn, 0, 2);
+  EXPECT_EQ(result.real_count, 10'000);
+  EXPECT_EQ(result.drawn_count, 100);
+  EXPECT_EQ(result.precision, 0.5);
+}
+
+TEST(ComparedSets, ARandomPartIsFairWhateverTheOrder) {
+  Dataset images({1, 1, 1}, DType::u8, std::vector<std::byte>(2000));
+  for (const int run : {1, 2, 1000}) {
+    images.labels.clear();
+    for (int i = 0; i < 2000; ++i) images.labels.push_back(i / run % 2);
+    for (int seed = 0; seed < 10; ++seed)
+      EXPECT_NEAR(label_counts(random_part(images, 1000, seed), 2)[0], 500, 45);  // four deviations
+  }
+  EXPECT_NE(random_part(images, 1000, 0).labels, random_part(images, 1000, 1).labels);
+}
+
+TEST(ComparedSets, LabelsComeInTheSharesAskedFor) {
+  EXPECT_EQ(labels_in_shares({0, 3, 0, 1}, 4), (std::vector{1, 1, 1, 3}));
+  const std::vector<int32_t> labels = labels_in_shares({190, 10}, 1000);
+  EXPECT_EQ(std::accumulate(labels.begin(), labels.end(), 0), 50);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,6 +63,7 @@ def test_training_on_an_array_of_any_strides_gives_the_programs_bits():
     assert ddpm.train(strided, labels=LABELS, out="py", **options, **RUN)["step"] == 5
     assert Path("py", WEIGHTS).read_bytes() == Path("cli", WEIGHTS).read_bytes()
     assert program("train --out py --resume --steps 6")["step"] == 6
+    assert [path.stat().st_mode & 0o777 for path in Path("cache/arrays").iterdir()] == [0o600]
 
 
 def test_samples_and_scores_are_the_programs(model):
@@ -81,6 +83,7 @@ def test_distances_take_arrays():
     scores = ddpm.evaluate(data=real, samples=drawn, metric="fd", features=dino, precision="fp32")
     expected = json.loads((dino / "expected.json").read_text())
     assert scores["fd"] == pytest.approx(expected["fd"], 1e-4)
+    assert not [path for path in Path("cache").rglob("*") if path.is_file()]
 
 
 def test_a_loop_over_denoise_gives_diffusers_images():
@@ -98,11 +101,27 @@ def test_a_loop_over_denoise_gives_diffusers_images():
         assert np.linalg.norm(result - expected) < 1e-4 * np.linalg.norm(expected)
 
 
-def test_inpainting_takes_arrays(model):
-    images, mask = PIXELS[:2] / 127.5 - 1, np.arange(64).reshape(8, 8) >= 32
+def test_inpainting_returns_kept_pixels_as_given(model):
+    images = np.random.default_rng(1).normal(size=(2, 3, 8, 8)).astype(np.float32)
+    mask = np.arange(64).reshape(8, 8) >= 32
     filled = model.sample(image=images, mask=mask, steps=6, resample=2)
-    np.testing.assert_allclose(filled[:, :, :4], images[:, :, :4], atol=1e-6)
+    np.testing.assert_array_equal(filled[:, :, :4], images[:, :, :4])
     assert np.abs(filled - images)[:, :, 4:].mean() > 0.1
+    assert len(model.sample(image=images[:1], steps=2)) == 1
+    assert len(model.sample(image=images[0, :, :4, :4], mask=mask, steps=2)) == 16
+    with pytest.raises(ddpm.Error, match="3 masks for 2 images"):
+        model.sample(image=images, mask=np.ones((3, 1, 8, 8)), steps=2)
+
+
+def test_a_loaded_model_scores_as_its_path_does():
+    np.save("many.npy", np.random.default_rng(1).integers(0, 256, (100, 3, 8, 8), np.uint8))
+    ddpm.train("many.npy", out="run", steps=1, **RUN)
+    loaded, by_path = ddpm.load("run"), ddpm.evaluate("run", "many.npy")
+    shutil.rmtree("run")
+    assert (by_path["count"], by_path["trained_on"]) == (5, 0)
+    assert ddpm.evaluate(loaded, "many.npy") == by_path
+    loaded.save("copy")
+    assert ddpm.evaluate("copy", np.load("many.npy")[::-1])["count"] == 5
 
 
 def test_a_model_stays_as_it_was_loaded_and_can_be_saved(model):

@@ -20,7 +20,15 @@ from . import _nvidia  # noqa: F401 (it must come before _core)
 
 # isort: split
 from . import _core
-from ._arrays import as_array, channels_first, channels_last, data_file, starting_files
+from ._arrays import (
+    as_array,
+    channels_first,
+    channels_last,
+    is_array,
+    scored_file,
+    starting_files,
+    training_file,
+)
 from ._core import Error
 from ._flags import lists_options_of, words_for
 
@@ -50,11 +58,15 @@ class Model:
     def sample(self, *, quiet: bool | None = None, **options: Any) -> NDArray[np.float32]:
         """What `ddpm sample --out x.npy` writes: neither clamped nor rounded.
 
-        `init_noise`, `image`, `mask` and the two ends of `interpolate` may be arrays. All but the
-        first are rounded to 8 bits, and a mask is 1 where to draw.
+        `init_noise`, `image`, `mask` and the two ends of `interpolate` may be arrays. A mask is 1
+        where to draw, and the other pixels return as given.
         """
         if options.keys() & {"model", "weights"}:
             raise TypeError("the model and its weights are chosen by ddpm.load")
+        image = options.get("image")
+        if is_array(image) and as_array(image).shape[:-3] == (1,) and options.get("count") is None:
+            # A batch of one gets one result, as each image of a larger batch does.
+            options["count"] = max(len(self.class_names), 1) if options.get("each_label") else 1
         with tempfile.TemporaryDirectory() as folder:
             words = words_for("sample", self._options | starting_files(options, Path(folder)))
             return channels_first(self._core.sample(words, self._quiet if quiet is None else quiet))
@@ -120,7 +132,7 @@ def train(
         return isinstance(answer, bool | np.bool_) and bool(answer)
 
     words = words_for("train", options | {"out": out})
-    words += words_for("train", {"data": data_file(data, labels)})
+    words += words_for("train", {"data": training_file(data, labels)})
     result, signal_number = _core.train(words, report, quiet)
     if signal_number and threading.current_thread() is threading.main_thread():
         raise SystemExit(128 + signal_number)
@@ -141,14 +153,16 @@ def evaluate(
 ) -> dict[str, Any]:
     """Runs `ddpm eval`, and returns what its --json prints. Data and samples may be arrays."""
     words_for("eval", options)  # so that a misspelt one is refused before any array is written
-    options |= {"data": data_file(data, labels), "samples": data_file(samples)}
     with tempfile.TemporaryDirectory() as folder:
+        options["data"] = scored_file(Path(folder, "data.npz"), data, labels)
+        options["samples"] = scored_file(Path(folder, "samples.npz"), samples)
         if isinstance(model, Model):  # its own weights, whatever its folder holds by now
-            model.save(folder)
-            options = model._options | {"weights": None} | options
-            model = folder
+            if options.get("weights") is not None:
+                raise TypeError("the model's weights are chosen by ddpm.load")
+            words = words_for("eval", model._options | options)
+            return dict(json.loads(model._core.evaluate(words, is_array(data), quiet)))
         words = words_for("eval", options | {"model": model})
-        return dict(json.loads(_core.evaluate(words, quiet)))
+        return dict(json.loads(_core.evaluate(words, is_array(data), quiet)))
 
 
 def save_images(images: ArrayLike, path: PathLike, columns: int = 0) -> None:

@@ -37,26 +37,46 @@ def channels_first(images: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
 
-def data_file(images: Any, labels: ArrayLike | None = None) -> Any:
-    """A path as it is. An array goes to the cache, under a name made from its contents, where a
-    resumed run finds it again."""
-    if images is None or is_path(images):
-        if labels is not None:
-            raise TypeError("labels go with an array; a path brings its own")
-        return images
+def _named_arrays(images: Any, labels: ArrayLike | None) -> dict[str, Any]:
     given = {"images": images} if labels is None else {"images": images, "labels": labels}
     arrays: dict[str, Any] = {name: np.ascontiguousarray(as_array(a)) for name, a in given.items()}
-    digest = hashlib.sha256()
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf":
             raise _core.Error(f"the {name} must be numbers, not {array.dtype}")
+    return arrays
+
+
+def is_array(data: object, labels: ArrayLike | None = None) -> bool:
+    if data is not None and not is_path(data):
+        return True
+    if labels is not None:
+        raise TypeError("labels go with an array; a path brings its own")
+    return False
+
+
+def scored_file(path: Path, images: Any, labels: ArrayLike | None = None) -> Any:
+    """A path as it is. An array is written to `path`."""
+    if not is_array(images, labels):
+        return images
+    np.savez(path, **_named_arrays(images, labels))
+    return path
+
+
+def training_file(images: Any, labels: ArrayLike | None) -> Any:
+    """A path as it is. An array goes to the cache, under a name made from its contents, where a
+    resumed run finds it again."""
+    if not is_array(images, labels):
+        return images
+    arrays = _named_arrays(images, labels)
+    digest = hashlib.sha256()
+    for name, array in arrays.items():
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
-    path = Path(os.fsdecode(_core.cache_folder()), "arrays", f"array-{digest.hexdigest()[:16]}.npz")
+    path = Path(os.fsdecode(_core.arrays_folder()), f"array-{digest.hexdigest()[:16]}.npz")
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             with open(Path(folder, path.name), "wb") as file:
+                os.fchmod(file.fileno(), 0o600)
                 np.savez(file, **arrays)
                 file.flush()
                 os.fsync(file.fileno())
@@ -65,26 +85,24 @@ def data_file(images: Any, labels: ArrayLike | None = None) -> Any:
 
 
 def starting_files(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Sampling's options, with each array among them written into `folder`."""
+    """Sampling's options, with each array among them written into `folder` as floats."""
 
-    def picture_files(name: str, value: Any) -> Any:
-        if value is None or is_path(value):
+    def array_file(name: str, value: Any) -> Any:
+        if not is_array(value):
             return value
         array = as_array(value)
-        is_one = array.ndim < 4
-        array = array.reshape((1,) * (4 - array.ndim) + array.shape)
-        path = folder / name
-        images = channels_last(2.0 * array - 1 if name == "mask" else array, name)
-        if not np.isfinite(images).all():
+        if name != "init_noise":
+            array = array.reshape((1,) * (4 - array.ndim) + array.shape)
+        if name == "mask":
+            array = array.astype(np.float32)
+        if not np.isfinite(channels_last(array, name)).all():
             raise _core.Error(f"{name} holds NaN or infinite values")
-        _core.write_images(os.fsencode(path) + b"/", images, 0)
-        return next(path.iterdir()) if is_one else path
+        np.save(folder / f"{name}.npy", array.astype(np.float32))
+        return folder / f"{name}.npy"
 
-    options = options | {name: picture_files(name, options.get(name)) for name in ("image", "mask")}
+    names = ("image", "mask", "init_noise")
+    options = options | {name: array_file(name, options.get(name)) for name in names}
     if options.get("interpolate") is not None:
         ends = enumerate(options["interpolate"])
-        options["interpolate"] = [picture_files(f"end-{i}", end) for i, end in ends]
-    if options.get("init_noise") is not None and not is_path(options["init_noise"]):
-        np.save(folder / "noise.npy", np.ascontiguousarray(as_array(options["init_noise"])))
-        options["init_noise"] = folder / "noise.npy"
+        options["interpolate"] = [array_file(f"end-{i}", end) for i, end in ends]
     return options
