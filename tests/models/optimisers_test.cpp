@@ -1,4 +1,5 @@
 // Muon, weight decay and the rate's decays, against PyTorch: tests/peer/make_recipe_goldens.py.
+#include <algorithm>
 #include <map>
 
 #include "engine/adam.h"
