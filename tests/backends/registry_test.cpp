@@ -85,6 +85,27 @@ TEST_P(Registry, PlainAsksForTheLibrary) {
   EXPECT_EQ(device->libraries().choose(kOfTheSlow).variant, "slow");
 }
 
+// Checkpoints hold these keys and names, so they must keep their meaning.
+TEST_P(Registry, ChoicesThatEarlierReleasesStoredStillResolve) {
+  if (!device->is_cuda()) GTEST_SKIP() << "only a GPU stores choices";
+  device->libraries().choose(kOfTheSlow);
+  const std::string known = device->libraries().choices().begin()->first;
+  const std::string setting = known.substr(0, known.find(": ") + 2);
+  for (const auto& [problem, key, name] :
+       {std::tuple{ConvProblem{{2, 6, 6, 3, 72, 3, 1, 1, 1}, ConvPass::forward, DType::f16, true},
+                   "conv forward f16 2x6x6 3>72 k3 s1 p1,1 +bias", "mma 64x64 split=1"},
+        {ConvProblem{{1, 8, 8, 16, 64, 3, 2, 0, 1}, ConvPass::data_gradient, DType::f16},
+         "conv data_gradient f16 1x8x8 16>64 k3 s2 p0,1", "mma 128x16 split=2"},
+        {ConvProblem{{1, 8, 8, 8, 8, 4, 2, 1, 1}, ConvPass::data_gradient, DType::f16, true},
+         "conv data_gradient f16 1x8x8 8>8 k4 s2 p1,1 +bias", "parts"}}) {
+    device->libraries().prefer({{setting + key, name}});
+    ::testing::internal::CaptureStderr();
+    EXPECT_THAT(name, ::testing::StartsWith(device->libraries().choose(problem).variant));
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+    EXPECT_EQ(device->libraries().choices().at(setting + key), name);
+  }
+}
+
 TEST_P(Registry, ANameMustBeOneNewWord) {
   for (const char* name : {"lazy", "mma", "plain", "two words", ""}) {
     EXPECT_THROW(register_variant(kernels::conv_forward, {name, write_zeros}), Error) << name;

@@ -52,6 +52,7 @@ const PlantedFault kPlantedFaults[] = {
     {"kernel_faults", "warps_add", "race between warps"},
     {"kernel_faults", "lanes_store", "race within a warp"},
     {"kernel_faults", "missing_fence", "race between blocks"},
+    {"kernel_faults", "missing_dependency_wait", "race with the kernel before"},
     {"kernel_faults", "absent_lanes", "deadlock"},
     {"kernel_faults", "two_barriers", "divergent barrier"},
     {"kernel_faults", "unknown_instruction", "unknown instruction: dp4a"},

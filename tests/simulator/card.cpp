@@ -22,16 +22,8 @@ std::string setting(const char* variable, const char* otherwise) {
 const Card& card() {
   static const std::string key = setting("DDPM_SIMULATED_CARD", "h200");
   static const Card* const found = std::ranges::find(kCards, key, &Card::key);
-  if (found == std::end(kCards)) {
-    report(fmt::format("DDPM_SIMULATED_CARD is \"{}\": use h200, a100, rtx4090 or t4", key), "");
-  }
-  static const Card own = [] {
-    Card sized = *found;
-    sized.memory_mib =
-        std::stoull(setting("DDPM_SIMULATED_MIB", std::to_string(sized.memory_mib).c_str()));
-    return sized;
-  }();
-  return own;
+  if (found != std::end(kCards)) return *found;
+  report(fmt::format("DDPM_SIMULATED_CARD is \"{}\": use h200, a100, rtx4090 or t4", key), "");
 }
 
 int shared_card_count() {

@@ -18,7 +18,7 @@ constexpr int kMostBlockThreads = 1024;
 constexpr size_t kDefaultSharedBytes = 48 << 10;
 constexpr int kMostBlock[3] = {1024, 1024, 64}, kMostGrid[3] = {INT32_MAX, 65535, 65535};
 
-// By DDPM_SIMULATED_CARD, with the memory that DDPM_SIMULATED_MIB gives.
+// By DDPM_SIMULATED_CARD.
 const Card& card();
 // By DDPM_SIMULATED_GPUS: the cards of a machine that processes share. Without it, this is 0, and
 // each process has one card to itself.

@@ -126,6 +126,13 @@ __global__ void failed_assertion(float* /*x*/, bool mended) {
   assert(mended || threadIdx.x != 5);  // here: failed_assertion
 }
 
+__global__ void missing_dependency_wait(float* x, bool mended) {
+#if __CUDA_ARCH__ >= 900
+  if (mended) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  if (blockIdx.x == 0) x[threadIdx.x] = mended ? 1 : 2;  // here: missing_dependency_wait
+}
+
 int main(int count, char** words) {
   float* x = nullptr;  // half of it is set
   cudaMalloc(&x, 100 * sizeof(float));
@@ -151,5 +158,10 @@ int main(int count, char** words) {
   RUN_IF_NAMED(unknown_instruction);
   RUN_IF_NAMED(unknown_call);
   RUN_IF_NAMED(failed_assertion);
-  return 2;
+  if (words[1] != std::string("missing_dependency_wait")) return 2;
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t launch = {2, kThreads, 0, nullptr, &early, 1};
+  cudaLaunchKernelEx(&launch, missing_dependency_wait, x, count > 2);
+  return cudaDeviceSynchronize();
 }
