@@ -18,7 +18,9 @@ struct OfflinePlan {
   bool is_fallback =
       false;  // one of the engines that cuDNN offers only so that every shape has one
 
-  bool operator==(const OfflinePlan&) const = default;
+  bool operator==(const OfflinePlan& other) const {
+    return choice == other.choice && workspace_bytes == other.workspace_bytes;
+  }
 };
 
 // The plans that would be timed on that card. With none, planning would fail there.

@@ -38,7 +38,9 @@ class Tilings {
   Tilings(const Device& device, const GroupNormShape& shape, bool backward)
       : device_(device), shape_(shape), backward_(backward), widths_(slab_widths(shape)) {}
 
-  bool exist() const { return !widths_.empty(); }
+  bool exist() const {
+    return !widths_.empty() && !(backward_ && shape_.has_groups_of_one_value());
+  }
 
   Tiling usual() const {
     if (!device_.tuning.for_gpu) {

@@ -22,8 +22,8 @@ struct GroupNormShape {
   DType type;
 
   DDPM_BOTH int group_width() const { return channels / groups; }
-  // 0 for a group of one value, whose x̂ is always 0. Its dx would be rounding, times 1/√epsilon.
-  DDPM_BOTH float passes_gradient() const { return pixels > 1 || channels > groups ? 1 : 0; }
+  // Then x̂ is always 0, and so is dx. The formula would give its rounding, times 1/√epsilon.
+  DDPM_BOTH bool has_groups_of_one_value() const { return pixels == 1 && channels == groups; }
   DDPM_BOTH int source_of(int channel) const { return channel < first_channels ? 0 : 1; }
   DDPM_BOTH int width_at(int channel) const {
     return channel < first_channels ? first_channels : channels - first_channels;

@@ -126,7 +126,8 @@ struct PlainBackward : GroupNormBackward {
       const int source = shape.source_of(c);
       const auto write_dx = [&](int p) {
         float out = (gain(image, c) * dz(p, c) - mean_g - x_hat(p, c) * mean_g_x_hat) *
-                    statistics[group.statistics_at(c)].inverse_sigma * shape.passes_gradient();
+                    statistics[group.statistics_at(c)].inverse_sigma;
+        if (shape.has_groups_of_one_value()) out = 0;
         for (const void* addend : addends[source]) out += addend ? group.read(addend, p, c) : 0;
         store(Output{dx[source], shape.type}, shape.in_source(group.row(p), c), Pack<1>{out});
         return out;

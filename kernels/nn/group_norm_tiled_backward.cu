@@ -3,7 +3,7 @@
 // Whatever is the same for all of a channel's pixels is worked out once, which leaves for each
 // value
 //
-//   u = x − center      dz = dy·dropout·SiLU′(a·u + bias)      dx = a·dz + b·u + c + addends
+//   z = a·(x − center) + bias        dz = dy·dropout·SiLU′(z)        dx = a·dz + b·x + c + addends
 #include "kernels/core/math.h"
 #include "kernels/nn/group_norm_tiling.h"
 
@@ -164,12 +164,12 @@ struct TiledBackward : GroupNormBackward {
       mean += tile.coefficients(kPerDz)[other] * tile.channel_sums(0)[other];
       weighted += tile.coefficients(kPerDz)[other] * tile.channel_sums(1)[other];
     }
-    const float share = shape.passes_gradient() / (static_cast<float>(width) * shape.pixels);
+    const float share = 1 / (static_cast<float>(width) * shape.pixels);
     mean *= share;
     weighted *= share;
     const float inverse_sigma = tile.coefficients(kPerX)[c], per_x = -weighted * inverse_sigma;
     tile.coefficients(kPerX)[c] = per_x;
-    tile.coefficients(kConstant)[c] = -mean;
+    tile.coefficients(kConstant)[c] = -mean - per_x * tile.coefficients(kCenter)[c];
     if (tile.chunk != 0) return;
     write_channel_gradients(tile.image, tile.first_channel + c, tile.channel_sums(0)[c],
                             tile.channel_sums(1)[c], mean / inverse_sigma,
@@ -195,7 +195,7 @@ struct TiledBackward : GroupNormBackward {
     const Slope slope(tile, own.c);
     const Pack<kPack> b = load<kPack>(tile.coefficients(kPerX) + own.c);
     const Pack<kPack> c = load<kPack>(tile.coefficients(kConstant) + own.c);
-    const float kept_factor = dropout.kept_factor() * shape.passes_gradient();
+    const float kept_factor = dropout.kept_factor();
     const Pack<kPack> a = pack_of<kPack>([&](int i) { return slope.a[i] * kept_factor; });
     const auto read_ahead = [&](int p) {
       Ahead ahead{};
@@ -211,10 +211,9 @@ struct TiledBackward : GroupNormBackward {
     constexpr int kAhead = kKept && kAddends > 0 ? (kAddends == 1 ? 8 : 4) / sizeof(T) : 1;
     tile.each_pixel<kAhead>(thread, read_ahead, [&](int p, const Ahead& ahead) {
       const Inputs& in = ahead.inputs;
-      const Pack<kPack> xs =
-          centered(slope, kKept ? load<kPack>(kept(tile, 0, p, own)) : widen(in.x));
-      const Pack<kPack> dz =
-          kKept ? load<kPack>(kept(tile, 1, p, own)) : dz_of(slope, xs, widen(in.dy), in.kept_bits);
+      const Pack<kPack> xs = kKept ? load<kPack>(kept(tile, 0, p, own)) : widen(in.x);
+      const Pack<kPack> dz = kKept ? load<kPack>(kept(tile, 1, p, own))
+                                   : dz_of(slope, centered(slope, xs), widen(in.dy), in.kept_bits);
       Pack<kPack> out = pack_of<kPack>([&](int i) { return a[i] * dz[i] + (b[i] * xs[i] + c[i]); });
       DDPM_UNROLL_ON_GPU
       for (int j = 0; j != kAddends; ++j) {

@@ -303,7 +303,7 @@ TEST_P(FusedGroupNorm, WholePacksTakeTheTiledKernel) {
       group_norm({Tensor::zeros({1, size.first}), second}, gamma, gamma, size.groups, kNormEpsilon);
     });
     const bool whole_packs = size.first % 8 == 0 && size.second % 8 == 0;
-    EXPECT_EQ(program.launches().at(0).variant, whole_packs ? "tiled" : "plain") << size.name();
+    EXPECT_EQ(program.launches().at(0).variant.starts_with("tiled"), whole_packs) << size.name();
   }
 }
 
