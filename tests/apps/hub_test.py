@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -53,6 +54,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_file(self.path[1:], {"ETag": "the-storage's-own"})
         if test.refusals:
             return self.answer(*test.refusals.pop(0))
+        if self.headers["Authorization"] == "Bearer expired":
+            return self.answer(401, {"X-Error-Message": "User Access Token is expired"})
         if self.path.startswith("/old/name/"):
             return self.answer(307, {"Location": self.path.replace("/old/name/", "/some/net/")})
         if not self.path.startswith("/some/net/resolve/"):
@@ -166,6 +169,28 @@ class Hub(unittest.TestCase):
         self.refusals = [(503, {})]
         self.assertIn("from the cache", self.draw())
         self.assertEqual(len(self.requests), 1)
+
+    def test_a_mirror_that_lacks_a_cached_model_leaves_the_cache_to_serve(self):
+        self.draw()
+        self.refusals = [(404, {})] * 30
+        self.assertIn("from the cache", self.draw())
+        self.assertIn("no model of that name", self.draw("old/name", status=1))
+
+    def test_a_cache_without_refs_serves_its_only_snapshot(self):
+        self.draw()
+        shutil.rmtree(self.cache / "refs")
+        self.draw(HF_HUB_OFFLINE="1")
+        self.draw(self.cache)
+        self.draw("some/net@v2", status=1, HF_HUB_OFFLINE="1")
+        (self.cache / "snapshots" / ("cd" * 20)).mkdir()
+        self.assertIn(f"some/net@{COMMIT}", self.draw(status=1, HF_HUB_OFFLINE="1"))
+        self.assertIn("no refs/", self.draw(self.cache, status=1))
+        self.draw()
+        self.assertEqual((self.cache / "refs/main").read_text(), COMMIT)
+
+    def test_an_expired_token_stops_only_a_model_that_needs_one(self):
+        self.draw(HF_TOKEN="expired")
+        self.assertIn("refuses the token", self.draw("other/net", status=1, HF_TOKEN="expired"))
 
     def test_a_new_commit_replaces_the_old_only_once_it_is_whole(self):
         self.draw()

@@ -30,13 +30,13 @@ std::string url_of(const HubSettings& settings, const HubName& name, const Path&
 }
 
 // Follows redirects. A HEAD stops at the hub's last word, which has the file's facts.
-HttpReply ask_hub(const HubSettings& settings, HttpRequest request) {
+HttpReply follow_redirects(const HubSettings& settings, HttpRequest request, bool with_token) {
   constexpr int most_redirects = 20;
   const std::string hub = origin_of(settings.endpoint);
   request.headers.emplace_back("Accept-Encoding: identity");
   for (int hop = 0; hop <= most_redirects; ++hop) {
     HttpRequest sent = request;
-    if (!settings.token.empty() && origin_of(sent.url) == hub) {
+    if (with_token && origin_of(sent.url) == hub) {
       sent.headers.push_back("Authorization: Bearer " + settings.token);
     }
     HttpReply reply = send_request(sent);
@@ -47,6 +47,14 @@ HttpReply ask_hub(const HubSettings& settings, HttpRequest request) {
     request.url = reply.redirect;
   }
   throw HubRefusal(fmt::format("{} redirects over {} times", hub, most_redirects));
+}
+
+// The hub refuses an expired token even for a public model, which needs none.
+HttpReply ask_hub(const HubSettings& settings, const HttpRequest& request) {
+  HttpReply reply = follow_redirects(settings, request, !settings.token.empty());
+  if (reply.status != 401 || settings.token.empty()) return reply;
+  HttpReply without = follow_redirects(settings, request, false);
+  return without.status == 401 || without.status == 403 ? reply : without;
 }
 
 std::string trouble_in(const HttpReply& reply) {
@@ -95,6 +103,12 @@ class Retries {
       settings.token.empty() ? "set HF_TOKEN" : "the token must be allowed to read it";
   if (code == "RevisionNotFound") {
     throw HubRefusal(fmt::format("the hub has no revision \"{}\" of it", excerpt(name.revision)));
+  }
+  if (reply.status == 401 && !settings.token.empty()) {
+    throw HubRefusal(fmt::format(
+        "the hub refuses the token ({}), so it has expired or is mistyped, and it gives "
+        "no public model of that name; renew HF_TOKEN or the saved token",
+        trouble));
   }
   if (code == "GatedRepo") {
     throw HubRefusal(fmt::format("on the hub it is gated: accept its terms there, and {}", advice));

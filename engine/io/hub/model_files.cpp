@@ -39,6 +39,9 @@ ModelFiles::ModelFiles(std::string name, const OnNotice& on_notice, const OnDown
                    ? ". For the hub's model of that name, write hf://" + name_
                    : "");
   folder_ = cached_snapshot(name_).value_or(name_);
+  const std::vector<std::string> commits = unnamed_snapshots(folder_);
+  DDPM_REQUIRE(commits.empty(), "{} has several snapshots and no refs/: name one, such as {}",
+               printable(name_), shown(folder_ / "snapshots" / commits[0]));
 }
 
 std::optional<Path> ModelFiles::find(const Path& file) {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 
@@ -21,14 +22,32 @@ bool is_in_cache(const Path& path) {
   return std::filesystem::exists(path, missing);
 }
 
-}  // namespace
-
-std::optional<Path> cached_snapshot(const Path& folder, const std::string& revision) {
+std::optional<Path> named_snapshot(const Path& folder, const std::string& revision) {
   const Path ref = folder / "refs" / revision;
   const std::string commit =
       is_in_cache(ref) ? std::string(trimmed(read_text(ref, 1024))) : revision;
   const Path snapshot = folder / "snapshots" / commit;
   return is_hub_id(commit) && is_in_cache(snapshot) ? std::optional(snapshot) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> unnamed_snapshots(const Path& folder) {
+  std::vector<std::string> commits;
+  std::error_code missing;
+  if (!std::filesystem::is_empty(folder / "refs", missing) && !missing) return commits;
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "snapshots", missing)) {
+    if (is_commit(entry.path().filename())) commits.push_back(entry.path().filename());
+  }
+  std::sort(commits.begin(), commits.end());
+  return commits;
+}
+
+std::optional<Path> cached_snapshot(const Path& folder, const std::string& revision) {
+  if (std::optional<Path> named = named_snapshot(folder, revision)) return named;
+  const std::vector<std::string> commits = unnamed_snapshots(folder);
+  if (revision != "main" || commits.size() != 1) return {};
+  return folder / "snapshots" / commits[0];
 }
 
 HubRepository::HubRepository(HubName name, HubClient client)
@@ -43,7 +62,7 @@ std::optional<Path> HubRepository::find(const Path& file, uint64_t most_bytes) {
   DDPM_REQUIRE(stays_inside(file), "{} names the file \"{}\", which would lie outside its folder",
                name_.repository, excerpt(file.native()));
   if (!why_offline_.empty()) {
-    if (!cached_) throw HubRefusal("it is not in the hub's cache, and " + why_offline_);
+    if (!cached_) refuse_uncached(why_offline_);
     return is_in_cache(*cached_ / file) ? std::optional(*cached_ / file) : std::nullopt;
   }
   const auto in = [&](const char* store) { return folder_ / store / commit_ / file; };
@@ -57,10 +76,16 @@ std::optional<Path> HubRepository::find(const Path& file, uint64_t most_bytes) {
     found = client_.look_up({name_.repository, commit_.empty() ? name_.revision : commit_}, file,
                             /*patient=*/!has_spare || !commit_.empty());
   } catch (const HubRefusal& refusal) {
+    if (!has_spare && commit_.empty() && !unnamed_snapshots(folder_).empty()) {
+      refuse_uncached(refusal.what());
+    }
     if (!has_spare) throw;
-    why_offline_ = refusal.what();
-    client_.on_notice(
-        fmt::format("taking {} from the cache, as {}", name_.repository, why_offline_));
+    go_offline(refusal.what());
+    return find(file, most_bytes);
+  }
+  // A mirror that lacks the model says no more than it says of a missing file.
+  if (!found.exists && found.commit.empty() && has_spare && is_in_cache(*cached_ / file)) {
+    go_offline("the hub answers with status 404");
     return find(file, most_bytes);
   }
   if (commit_.empty()) commit_ = found.commit;
@@ -78,6 +103,19 @@ std::optional<Path> HubRepository::find(const Path& file, uint64_t most_bytes) {
   if (!is_in_cache(in("snapshots"))) fetch(file, found);
   if (!cached_) mark_whole();  // there is no older snapshot to lose
   return in("snapshots");
+}
+
+void HubRepository::go_offline(const std::string& cause) {
+  why_offline_ = cause;
+  client_.on_notice(fmt::format("taking {} from the cache, as {}", name_.repository, cause));
+}
+
+void HubRepository::refuse_uncached(const std::string& cause) const {
+  const std::vector<std::string> commits = unnamed_snapshots(folder_);
+  if (commits.empty()) throw HubRefusal("it is not in the hub's cache, and " + cause);
+  throw HubRefusal(fmt::format(
+      "{}. The cache has no refs/ to say which of its snapshots is {}: name one, as in {}@{}",
+      cause, printable(name_.revision), name_.repository, commits[0]));
 }
 
 void HubRepository::fetch(const Path& file, const HubFile& found) const {
@@ -101,10 +139,14 @@ void HubRepository::fetch(const Path& file, const HubFile& found) const {
 
 void HubRepository::mark_whole() const {
   if (commit_.empty() || is_commit(name_.revision)) return;
-  if (cached_snapshot(folder_, name_.revision) == folder_ / "snapshots" / commit_) return;
+  if (named_snapshot(folder_, name_.revision) == folder_ / "snapshots" / commit_) return;
   const Path ref = folder_ / "refs" / name_.revision;
-  make_folder(ref.parent_path());
-  write_atomically(ref, commit_);
+  try {
+    make_folder(ref.parent_path());
+    write_atomically(ref, commit_);
+  } catch (const Error& error) {  // the model is whole all the same
+    client_.on_notice(error.what());
+  }
 }
 
 }  // namespace ddpm

@@ -2,12 +2,17 @@
 // is first asked for, and all are of one commit.
 #pragma once
 
+#include <vector>
+
 #include "engine/io/hub/client.h"
 
 namespace ddpm {
 
-// The snapshot that refs/REVISION names, in a cache's `models--OWNER--NAME` folder.
+// The snapshot that refs/REVISION names, in a cache's `models--OWNER--NAME` folder. Where there is
+// no refs/, as after a download by commit, `main` is the only snapshot.
 std::optional<Path> cached_snapshot(const Path& folder, const std::string& revision = "main");
+// The commits of its snapshots, if it has no refs/.
+std::vector<std::string> unnamed_snapshots(const Path& folder);
 
 class HubRepository {
  public:
@@ -23,6 +28,8 @@ class HubRepository {
   const std::string& why_offline() const { return why_offline_; }
 
  private:
+  void go_offline(const std::string& cause);
+  [[noreturn]] void refuse_uncached(const std::string& cause) const;
   void fetch(const Path& file, const HubFile& found) const;
 
   HubName name_;
