@@ -22,10 +22,19 @@ target_link_options(ddpm_python PRIVATE
 set(package ${PROJECT_BINARY_DIR}/python/ddpm)
 set_target_properties(ddpm_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 
+# The package asks this whether the CPU can run the module, whose loading could already kill it.
+add_library(ddpm_cpu_check MODULE ../cpu_check.cpp)
+target_compile_definitions(ddpm_cpu_check PRIVATE DDPM_ONLY_ANSWERS)
+# Without the C++ library, of which the package has yet to choose a copy.
+target_link_options(ddpm_cpu_check PRIVATE -static-libstdc++ -static-libgcc)
+set_target_properties(ddpm_cpu_check PROPERTIES OUTPUT_NAME cpu_check LIBRARY_OUTPUT_DIRECTORY
+                      ${package})
+add_dependencies(ddpm_python ddpm_cpu_check)
+
 if(SKBUILD)
   # So that both find NVIDIA's libraries where the build found them.
   set_target_properties(ddpm ddpm_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS ddpm_python LIBRARY DESTINATION ddpm)
+  install(TARGETS ddpm_python ddpm_cpu_check LIBRARY DESTINATION ddpm)
   install(TARGETS ddpm RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 else()
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ddpm ddpm/*.*)

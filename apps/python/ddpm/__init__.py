@@ -13,12 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from . import _loading  # noqa: F401 (it must come before all that loads a library)
+
+# isort: split
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _nvidia  # noqa: F401 (it must come before _core)
-
-# isort: split
 from . import _core
 from ._arrays import (
     as_array,
