@@ -17,7 +17,9 @@ Action define_data(CLI::App& command) {
   command.add_option("--split", r.split, "all|train|test [all]");
   command.add_option("--count", r.count, "Only so many images [all; 64 in a grid]")
       ->transform(whole_number(1, INT32_MAX));
-  command.add_option("--pick", r.pick, kPickHelp);
+  command.add_option(
+      "--pick", r.pick,
+      "Which images --count takes: first|even|random [first; in a grid, some of each class]");
   command.add_option("--out", r.out,
                      "x.png (a grid), x.npy (float32 [N,C,H,W] in [-1, 1]), x.npz or dir/");
   CLI::Option* noised =

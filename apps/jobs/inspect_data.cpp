@@ -30,6 +30,25 @@ void write_forward_path(const Schedule& schedule, std::vector<float> x, Random r
   }
 }
 
+// The classes take turns to give an image, so that even a small one is seen. A round that is not
+// whole is spread over them, and so are the images of data without labels.
+Dataset from_each_class(const Dataset& images, int64_t count) {
+  std::vector<std::vector<int32_t>> rounds(1);
+  std::vector<size_t> given(images.class_names.size());
+  for (int32_t i = 0; i < images.count(); ++i) {
+    const size_t round = images.labels.empty() ? 0 : given[images.labels[i]]++;
+    if (round == rounds.size()) rounds.emplace_back();
+    rounds[round].push_back(i);
+  }
+  std::vector<int32_t> picked;
+  for (const std::vector<int32_t>& round : rounds) {
+    const int64_t taken = std::min(std::ssize(round), count - std::ssize(picked));
+    for (int64_t i = 0; i < taken; ++i) picked.push_back(round[i * std::ssize(round) / taken]);
+  }
+  std::sort(picked.begin(), picked.end());
+  return images.select(picked);
+}
+
 }  // namespace
 
 Dataset inspect_data(const DataInspection& request, const Job& job) {
@@ -43,14 +62,15 @@ Dataset inspect_data(const DataInspection& request, const Job& job) {
   Outputs outputs;
   outputs.add("--out", request.out);
   outputs.spare_data(request.data);
+  const bool is_grid = request.out && Path(*request.out).extension() == ".png";
   const auto pick = [&](const Dataset& from, int64_t count) {
-    return pick_images(from, count, request.pick, request.seed, job);
+    if (is_grid && !request.pick && count < from.count()) return from_each_class(from, count);
+    return pick_images(from, count, request.pick.value_or("first"), request.seed, job);
   };
   Dataset images = pick(choose_split(load_data(request.data, {}, job), request.split),
                         request.count.value_or(INT32_MAX));
   if (!request.out || job.group.rank() != 0) return images;
 
-  const bool is_grid = Path(*request.out).extension() == ".png";
   const int64_t usual = request.noised ? 8 : is_grid ? 64 : images.count();
   const Dataset drawn = pick(images, request.count.value_or(usual));
   const int64_t count = drawn.count();

@@ -12,8 +12,8 @@ struct DataInspection {
   DeviceFlags device;
   uint64_t seed = 0;
   std::optional<int64_t> count;
-  std::string split = "all", pick = "first";
-  std::optional<std::string> out;
+  std::string split = "all";
+  std::optional<std::string> pick, out;
   // Write each image as one path x0, …, x_T of the forward process, at eleven moments.
   bool noised = false;
   std::string schedule = "linear";
