@@ -21,7 +21,7 @@ function(ddpm_find_file_part part problem)
     return()
   endif()
   set(found "")
-  set(VIPS_modules vips-cpp)
+  set(VIPS_modules vips-cpp libjpeg libtiff-4 lcms2)  # libvips-dev brings the others
   set(VIPS_packages libvips-dev)
   set(ARCHIVE_modules libarchive)
   set(ARCHIVE_packages libarchive-dev)

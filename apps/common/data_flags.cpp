@@ -48,8 +48,7 @@ Data load_data(const DataFlags& flags, ImageShape wanted, const Job& job) {
   request.on_progress = [&](int64_t done, int64_t total) {
     job.progress({"reading", done, total, 1});
   };
-  request.on_notice = job.notice;
-  request.on_repair = [](const std::string& notice) { throw Error(notice); };
+  request.on_notice = request.on_repair = job.notice;
   return load_data(request);
 }
 

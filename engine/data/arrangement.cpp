@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "engine/data/arrays.h"
+#include "engine/data/shards.h"
 #include "engine/data/split_names.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
@@ -20,131 +22,204 @@ std::string_view top_folder(std::string_view path) {
 std::string_view below_top_folder(std::string_view path) { return path.substr(path.find('/') + 1); }
 
 struct PlacedImage {
-  size_t index;           // in the listing
   std::string_view rest;  // of its path, below the folders that have been accounted for
-  bool is_test = false;
+  int32_t index;          // in the listing
+  int rank = 0;           // of its split
 };
 
-// A folder that holds everything, and only in folders of its own, is just the data's wrapper.
-void enter_wrappers(std::vector<PlacedImage>& images, bool may_hold_images) {
-  for (;; may_hold_images = false) {
-    const std::string_view wrapper = top_folder(images[0].rest);
-    const auto is_wrapped = [&](const PlacedImage& image) {
-      return top_folder(image.rest) == wrapper &&
-             (may_hold_images || !top_folder(below_top_folder(image.rest)).empty());
+class Arrangement {
+ public:
+  Arrangement(const Tree& tree, const TreeContents& contents, const DataRequest& request)
+      : names_(contents.images),
+        request_(request),
+        listed_(read_metadata(tree, contents, request, catalogue.notices)) {
+    if (!contents.shards.empty()) renamed_ = names_as_unpacked(tree, names_, contents.shards);
+    place_images();
+    if (rules_.refuses_masks && !listed_) refuse_masks(folders());
+    // An archive's one folder was entered here, before the tree did it.
+    const bool enters_any = tree.is_archive() && !rules_.walks_archives;
+    if (rules_.enters_wrappers || enters_any) enter_wrappers(enters_any);
+    take_splits();
+    listed_ ? label_by_metadata() : label_by_folder();
+    if (rules_.training_sets_classes) {
+      keep_training_classes(catalogue, listed_ && listed_->is_numbered);
+    }
+    if (!listed_ && rules_.sorts_numbered_folders) sort_numbered_classes();
+  }
+
+  Catalogue catalogue;
+  std::vector<PlacedImage> images;
+
+ private:
+  void place_images() {
+    if (rules_.normalises_names && !std::all_of(names_.begin(), names_.end(), is_ascii)) {
+      if (renamed_.empty()) renamed_.assign(names_.begin(), names_.end());
+      for (std::string& name : renamed_) name = normal_name(name);
+    }
+    images.reserve(names_.size());
+    for (int32_t i = 0; i < std::ssize(names_); ++i) {
+      if (listed_ && listed_->labels[i] == ListedImages::unlisted) continue;
+      images.push_back({renamed_.empty() ? names_[i] : renamed_[i], i});
+    }
+    if (!renamed_.empty()) {
+      std::stable_sort(images.begin(), images.end(),
+                       [](const PlacedImage& a, const PlacedImage& b) { return a.rest < b.rest; });
+    }
+    DDPM_REQUIRE(!images.empty(), "the metadata of {} lists none of its images",
+                 shown(request_.path));
+    if (const size_t left_out = names_.size() - images.size(); left_out > 0) {
+      const std::vector<int32_t>& labels = listed_->labels;
+      const auto first = std::find(labels.begin(), labels.end(), ListedImages::unlisted);
+      catalogue.notices.push_back(
+          fmt::format("left out {} image{} that the metadata does not list, such as {}", left_out,
+                      left_out == 1 ? "" : "s", printable(names_[first - labels.begin()])));
+    }
+  }
+
+  std::set<std::string_view> folders() const {
+    std::set<std::string_view> found;
+    for (const PlacedImage& image : images) {
+      for (size_t end = image.rest.rfind('/'); end != std::string_view::npos && end > 0;) {
+        if (!found.insert(image.rest.substr(0, end)).second) break;
+        end = image.rest.rfind('/', end - 1);
+      }
+    }
+    return found;
+  }
+
+  // A folder that holds everything, and only in folders of its own, is just the data's wrapper.
+  void enter_wrappers(bool may_hold_images) {
+    for (;; may_hold_images = false) {
+      const std::string_view wrapper = top_folder(images[0].rest);
+      const auto is_wrapped = [&](const PlacedImage& image) {
+        return top_folder(image.rest) == wrapper &&
+               (may_hold_images || !top_folder(below_top_folder(image.rest)).empty());
+      };
+      if (wrapper.empty() || !std::all_of(images.begin(), images.end(), is_wrapped)) return;
+      for (PlacedImage& image : images) image.rest = below_top_folder(image.rest);
+    }
+  }
+
+  // Inside a split's folder. Zipping one often leaves it doubled, as train/train/.
+  std::string_view below_split(std::string_view path) const {
+    const std::string_view below = below_top_folder(path);
+    // But train/train/1.png is of the class "train".
+    const bool is_doubled = rules_.enters_wrappers && top_folder(below) == top_folder(path) &&
+                            !top_folder(below_top_folder(below)).empty();
+    return is_doubled ? below_top_folder(below) : below;
+  }
+
+  bool has_label(const PlacedImage& image) const {
+    return listed_ ? listed_->labels[image.index] >= 0 : !top_folder(image.rest).empty();
+  }
+
+  // Labelled training images need labelled ones to be tested on.
+  void drop_unlabelled_tests() {
+    const auto is_unlabelled = [&](const PlacedImage& image) { return !has_label(image); };
+    const auto is_unlabelled_training = [&](const PlacedImage& image) {
+      return image.rank == 0 && !has_label(image);
     };
-    if (wrapper.empty() || !std::all_of(images.begin(), images.end(), is_wrapped)) return;
-    for (PlacedImage& image : images) image.rest = below_top_folder(image.rest);
+    const auto first = std::find_if(images.begin(), images.end(), is_unlabelled);
+    if (first == images.end() || std::any_of(first, images.end(), is_unlabelled_training)) return;
+    const std::string example = printable(names_[first->index]);
+    const size_t count = std::erase_if(images, is_unlabelled);
+    catalogue.notices.push_back(fmt::format("left out {} test image{} without a label, such as {}",
+                                            count, count == 1 ? "" : "s", example));
   }
-}
 
-// Inside a split's folder. Zipping one often leaves it doubled, as train/train/.
-std::string_view below_split(std::string_view path, int rules) {
-  const std::string_view below = below_top_folder(path);
-  // But train/train/1.png is of the class "train".
-  const bool is_doubled = rules > 1 && top_folder(below) == top_folder(path) &&
-                          !top_folder(below_top_folder(below)).empty();
-  return is_doubled ? below_top_folder(below) : below;
-}
+  // The test split's images go last.
+  void take_splits() {
+    SubFolders inside;
+    for (const PlacedImage& image : images) {
+      inside[top_folder(image.rest)].insert(top_folder(below_split(image.rest)));
+    }
+    const Splits splits = find_splits(inside, rules_, catalogue.notices);
+    if (splits.empty()) return;
+    for (PlacedImage& image : images) {
+      image.rank = *splits.at(top_folder(image.rest)).rank;
+      image.rest = below_split(image.rest);
+    }
+    if (rules_.allows_unlabelled_tests) drop_unlabelled_tests();
+    std::set<int> ranks;
+    for (const PlacedImage& image : images) ranks.insert(image.rank);
+    const int test = ranks.size() > 1 ? *std::next(ranks.begin()) : 0;
+    std::string_view test_folder;
+    for (const auto& [folder, name] : splits) {
+      if (name.rank == test && test_folder.empty()) test_folder = folder;
+    }
+    for (const auto& [folder, name] : splits) {
+      if (*name.rank <= test || !ranks.contains(*name.rank)) continue;
+      catalogue.notices.push_back(fmt::format("{}/ is the test split, so {}/ is not used",
+                                              printable(test_folder), printable(folder)));
+    }
+    for (const int rank : {0, test}) {
+      if (rules_.refuses_masks && !listed_) refuse_unlike_parts(splits, rank);
+    }
+    std::erase_if(images, [&](const PlacedImage& image) { return image.rank > test; });
+    catalogue.test_count =
+        images.end() - std::stable_partition(images.begin(), images.end(),
+                                             [](const auto& image) { return image.rank == 0; });
+  }
 
-// Returns how many images are the test split's. They go last.
-int64_t take_splits(std::vector<PlacedImage>& images, int rules,
-                    std::vector<std::string>& notices) {
-  SubFolders folders;
-  for (const PlacedImage& image : images) {
-    folders[top_folder(image.rest)].insert(top_folder(below_split(image.rest, rules)));
+  void label_by_folder() {
+    std::map<std::string_view, int32_t> classes;
+    for (const PlacedImage& image : images) classes[top_folder(image.rest)] = 0;
+    if (classes.contains("")) {
+      if (classes.size() == 1) return;
+      const auto loose = std::find_if_not(images.begin(), images.end(),
+                                          [&](const auto& image) { return has_label(image); });
+      catalogue.why_no_labels = printable(names_[loose->index]) + " lies in no class folder";
+      return;
+    }
+    for (auto& [name, label] : classes) {
+      label = static_cast<int32_t>(catalogue.class_names.size());
+      catalogue.class_names.push_back(valid_utf8(name));
+    }
+    for (const PlacedImage& image : images) {
+      catalogue.labels.push_back(classes[top_folder(image.rest)]);
+    }
   }
-  const std::map<std::string_view, SplitRole> roles = find_splits(folders, rules, notices);
-  if (roles.empty()) return 0;
-  std::erase_if(images, [&](const PlacedImage& image) {
-    return roles.at(top_folder(image.rest)) == SplitRole::unused;
-  });
-  for (PlacedImage& image : images) {
-    image.is_test = roles.at(top_folder(image.rest)) == SplitRole::test;
-    image.rest = below_split(image.rest, rules);
-  }
-  return images.end() - std::stable_partition(images.begin(), images.end(),
-                                              [](const auto& image) { return !image.is_test; });
-}
 
-void label_by_folder(const std::vector<PlacedImage>& images, const FolderListing& listing,
-                     Catalogue& catalogue) {
-  std::map<std::string_view, int32_t> classes;
-  for (const PlacedImage& image : images) classes[top_folder(image.rest)] = 0;
-  if (classes.contains("")) {
-    if (classes.size() == 1) return;
-    const auto loose = std::find_if(images.begin(), images.end(), [](const PlacedImage& image) {
-      return top_folder(image.rest).empty();
-    });
-    catalogue.notices.push_back(
-        fmt::format("the data has no labels, because {} lies in no class folder",
-                    printable(listing.images[loose->index])));
-    return;
+  void label_by_metadata() {
+    for (const PlacedImage& image : images) {
+      if (!has_label(image)) listed_->refuse_without_label(image.index, names_[image.index]);
+    }
+    if (listed_->class_names.empty()) {
+      if (!listed_->is_meant_to_have_none) catalogue.why_no_labels = listed_->why_no_labels;
+      return;
+    }
+    catalogue.class_names = listed_->class_names;
+    for (const PlacedImage& image : images)
+      catalogue.labels.push_back(listed_->labels[image.index]);
   }
-  for (auto& [name, label] : classes) {
-    label = static_cast<int32_t>(catalogue.class_names.size());
-    catalogue.class_names.push_back(valid_utf8(name));
-  }
-  for (const PlacedImage& image : images)
-    catalogue.labels.push_back(classes[top_folder(image.rest)]);
-}
 
-void note_other_files(const FolderListing& listing, const Path& root,
-                      std::vector<std::string>& notices) {
-  const std::string other = shown(root / listing.first_other_file);
-  DDPM_REQUIRE(
-      !listing.images.empty() || listing.other_files > 0,
-      "{} holds no images: it is empty; name a folder of PNG, JPEG, WebP, TIFF or BMP files",
-      shown(root));
-  DDPM_REQUIRE(!listing.images.empty(),
-               "{} holds no images, only other files such as {}; name an .npy or .npz file itself, "
-               "an archive, or the very folder that holds IDX or CIFAR files",
-               shown(root), other);
-  if (listing.other_files == 0) return;
-  notices.push_back(listing.other_files == 1
-                        ? fmt::format("skipped {}, which is not an image", other)
-                        : fmt::format("skipped {} files that are not images, such as {}",
-                                      listing.other_files, other));
-}
+  // Folders 0 to N − 1 are the rows of a model that knows its classes only by number.
+  void sort_numbered_classes() {
+    std::vector<std::string>& names = catalogue.class_names;
+    std::vector<std::string> numbers = numbered_classes(static_cast<int>(names.size()));
+    if (std::set(names.begin(), names.end()) != std::set(numbers.begin(), numbers.end())) return;
+    for (int32_t& label : catalogue.labels) {
+      if (label >= 0) label = std::stoi(names[label]);
+    }
+    names = std::move(numbers);
+  }
+
+  TreeNames names_;
+  const DataRequest& request_;
+  DataRules rules_{request_.rules};
+  std::optional<ListedImages> listed_;
+  std::vector<std::string> renamed_;  // empty where the names in the tree serve
+};
 
 }  // namespace
 
-Catalogue arrange_images(FolderListing& listing, const ReadMetadata& read,
-                         const DataRequest& request, bool is_archive) {
-  Catalogue catalogue;
-  note_other_files(listing, request.path, catalogue.notices);
-  if (request.rules == 1) listing.metadata.clear();
-  std::optional<ListedImages> listed = read_metadata(listing, read, request, catalogue.notices);
-  std::vector<PlacedImage> images;
-  images.reserve(listing.images.size());
-  for (size_t i = 0; i < listing.images.size(); ++i) {
-    if (listed && listed->labels[i] == ListedImages::unlisted) continue;
-    images.push_back({i, listing.images[i]});
-  }
-  DDPM_REQUIRE(!images.empty(), "the metadata of {} lists none of its images", shown(request.path));
-  if (const size_t left_out = listing.images.size() - images.size(); left_out > 0) {
-    const auto first =
-        std::find(listed->labels.begin(), listed->labels.end(), ListedImages::unlisted);
-    catalogue.notices.push_back(fmt::format(
-        "left out {} image{} that the metadata does not list, such as {}", left_out,
-        left_out == 1 ? "" : "s", printable(listing.images[first - listed->labels.begin()])));
-  }
-
-  if (request.rules > 1 || is_archive) enter_wrappers(images, is_archive);
-  catalogue.test_count = take_splits(images, request.rules, catalogue.notices);
-  if (!listed) {
-    label_by_folder(images, listing, catalogue);
-  } else if (!listed->class_names.empty()) {
-    catalogue.class_names = std::move(listed->class_names);
-    for (const PlacedImage& image : images) catalogue.labels.push_back(listed->labels[image.index]);
-  }
-  if (request.rules > 1) keep_training_classes(catalogue, listed && listed->is_numbered);
-
-  std::vector<std::string> used;
-  used.reserve(images.size());
-  for (const PlacedImage& image : images) used.push_back(std::move(listing.images[image.index]));
-  listing.images = std::move(used);
-  return catalogue;
+Catalogue arrange_images(const Tree& tree, TreeContents& contents, const DataRequest& request) {
+  Arrangement arrangement(tree, contents, request);
+  std::vector<std::string_view> used;
+  used.reserve(arrangement.images.size());
+  for (const PlacedImage& image : arrangement.images) used.push_back(contents.images[image.index]);
+  contents.images = std::move(used);
+  return std::move(arrangement.catalogue);
 }
 
 }  // namespace ddpm

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "engine/data/metadata.h"
+#include "engine/data/source.h"
 
 namespace ddpm {
 
-// Leaves in `listing.images` those that are used, the training split's first. `is_archive` says
-// that one folder around everything is no class.
-Catalogue arrange_images(FolderListing& listing, const ReadMetadata& read,
-                         const DataRequest& request, bool is_archive);
+// Leaves in `contents.images` those that are used, in their order, the training split's first.
+Catalogue arrange_images(const Tree& tree, TreeContents& contents, const DataRequest& request);
 
 }  // namespace ddpm

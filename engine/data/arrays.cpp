@@ -5,6 +5,7 @@
 
 #include "engine/data/fit.h"
 #include "engine/data/parallel.h"
+#include "engine/data/rules.h"
 #include "engine/data/value_range.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
@@ -181,7 +182,8 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
     catalogue.class_names.erase(catalogue.class_names.begin());
     for (int32_t& label : catalogue.labels) --label;
   }
-  if (request.rules > 1) keep_training_classes(catalogue, /*keeps_numbers=*/true);
+  if (DataRules{request.rules}.training_sets_classes)
+    keep_training_classes(catalogue, /*keeps_numbers=*/true);
   return survey;
 }
 

@@ -138,6 +138,16 @@ Source cifar_source(const CifarKind& kind, const NamedFile& batch) {
 
 }  // namespace
 
+ArraySetRole cifar_role(const std::string& name) {
+  for (const CifarKind& kind : cifar_kinds()) {
+    if (kind.has_file(name)) return ArraySetRole::images;
+    if (name == kind.names_file) return ArraySetRole::companion;
+  }
+  // The Python version's, so that it is refused as that.
+  if (name == "data_batch_1" || name == "test_batch") return ArraySetRole::images;
+  return name == "meta" || name == "train" ? ArraySetRole::companion : ArraySetRole::none;
+}
+
 Source cifar_file_source(const NamedFile& file) {
   const Path& path = file.name;
   for (const CifarKind& kind : cifar_kinds()) {
@@ -153,19 +163,19 @@ Source cifar_file_source(const NamedFile& file) {
   return cifar_source(fits_ten ? ten : hundred, file);
 }
 
-std::optional<Source> cifar_set_source(const FilesByName& found, const Path& folder) {
-  const auto has = [&](const std::string& name) { return found.contains(name); };
+std::optional<Source> cifar_set_source(const FilesByName& files, const Path& folder) {
+  const auto has = [&](const std::string& name) { return files.contains(name); };
   for (const CifarKind& kind : cifar_kinds()) {
-    CifarFiles files{&kind, {}};
+    CifarFiles set{&kind, {}};
     for (const std::string& name : kind.train_files) {
-      if (has(name)) files.batches.push_back(found.at(name));
+      if (has(name)) set.batches.push_back(files.at(name));
     }
-    const size_t train_batches = files.batches.size();
-    if (has(kind.test_file)) files.batches.push_back(found.at(kind.test_file));
-    if (files.batches.empty()) continue;
-    if (has(kind.names_file)) files.class_names = found.at(kind.names_file);
-    files.last_is_test = train_batches > 0 && has(kind.test_file);
-    Source source = cifar_source(std::move(files));
+    const size_t train_batches = set.batches.size();
+    if (has(kind.test_file)) set.batches.push_back(files.at(kind.test_file));
+    if (set.batches.empty()) continue;
+    if (has(kind.names_file)) set.class_names = files.at(kind.names_file);
+    set.last_is_test = train_batches > 0 && has(kind.test_file);
+    Source source = cifar_source(std::move(set));
     if (train_batches < kind.train_files.size()) {
       source.notices.push_back(fmt::format("{} holds only {} of CIFAR-{}'s {} training files",
                                            shown(folder), train_batches, kind.classes,

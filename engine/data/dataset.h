@@ -55,7 +55,7 @@ class Dataset {
 };
 
 // The version of the rules by which new runs read data.
-inline constexpr int newest_data_rules = 2;
+inline constexpr int newest_data_rules = 3;
 
 // How images are brought to one shape. Zero: as the data has it.
 struct DataRequest {
@@ -72,7 +72,7 @@ struct DataRequest {
   // The column of a metadata.csv or .jsonl that holds the labels. Default: "label".
   std::string label_column = std::string();
   // An earlier version reads data as an earlier release did, which its runs need to resume.
-  int rules = newest_data_rules;
+  int rules = 2;
   // A folder inside the data that is not part of it.
   std::filesystem::path leave_out = std::filesystem::path();
   // Off for data that is read only once, or must leave no copy on the disk.

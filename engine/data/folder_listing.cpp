@@ -1,86 +1,87 @@
 #include "engine/data/folder_listing.h"
 
-#include <dirent.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <deque>
-#include <memory>
 #include <set>
 
+#include "engine/data/metadata.h"
+#include "engine/data/source.h"
+#include "engine/io/archive.h"
 #include "engine/io/text.h"
+#include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
 
-struct FolderEntry {
-  std::string name;
-  unsigned char type;  // as in dirent
-};
-
-std::vector<FolderEntry> entries_in(const Path& folder) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> handle(::opendir(folder.c_str()), ::closedir);
-  if (!handle) fail_from_errno("list", folder);
-  std::vector<FolderEntry> entries;
-  for (;;) {
-    errno = 0;
-    const dirent* entry = ::readdir(handle.get());
-    if (entry == nullptr) break;
-    entries.push_back({entry->d_name, entry->d_type});
-  }
-  if (errno != 0) fail_from_errno("list", folder);
-  std::sort(entries.begin(), entries.end(),
-            [](const FolderEntry& a, const FolderEntry& b) { return a.name < b.name; });
-  return entries;
+bool is_run_folder(const std::vector<TreeEntry>& entries) {
+  const auto has = [&](std::string_view name) {
+    return std::any_of(entries.begin(), entries.end(),
+                       [&](const TreeEntry& entry) { return entry.name == name; });
+  };
+  return has("checkpoints") && (has("options.toml") || has("resolved-options.toml"));
 }
 
-class FolderWalk {
+class TreeWalk {
  public:
-  FolderWalk(Path root, const std::function<bool(const Path&)>& left_out)
-      : root_(std::move(root)), left_out_(left_out) {
+  TreeWalk(const Tree& tree, const DataRequest& request) : tree_(tree), request_(request) {
     // A link to one of these would bring in all that lies around the data.
-    std::error_code unreadable;
-    Path above;
-    for (const Path& part : std::filesystem::canonical(root_, unreadable)) is_new(above /= part);
-    enter("");
+    for (std::string& above : tree.surroundings()) entered_.insert(std::move(above));
+    if (!request.leave_out.empty())
+      entered_.insert(folder_tree(request.leave_out)->identity_of(""));
+    add_entries("", tree.entries_in(""));
     // Links wait until now, so that a folder with two names is known by its real one.
-    for (; !links_.empty(); links_.pop_front()) {
-      if (is_new(root_ / links_.front())) enter(links_.front() + '/');
+    for (; !links_.empty(); links_.pop_front()) enter(links_.front());
+    for (auto* names :
+         {&listing.images, &listing.metadata, &listing.sidecars, &listing.arrays, &listing.tars}) {
+      std::sort(names->begin(), names->end());
     }
-    listing.sort();
   }
 
   FolderListing listing;
 
  private:
-  bool is_new(const Path& folder) {
-    struct stat status {};
-    return ::stat(folder.c_str(), &status) != 0 ||
-           entered_.emplace(status.st_dev, status.st_ino).second;
+  void enter(const std::string& folder) {
+    if (!entered_.insert(tree_.identity_of(folder)).second) return;
+    DDPM_REQUIRE(folder.size() <= 2 * max_member_name_bytes,
+                 "the links in {} make paths of over {} bytes, which is the limit",
+                 shown(tree_.path_of("")), 2 * max_member_name_bytes);
+    const std::vector<TreeEntry> entries = tree_.entries_in(folder);
+    const bool skips_runs = rules_.skips_runs && (rules_.walks_archives || !tree_.is_archive());
+    if (!skips_runs || !is_run_folder(entries)) add_entries(folder, entries);
   }
 
-  void enter(const std::string& prefix) {
-    for (const auto& [name, type] : entries_in(root_ / prefix)) {
-      if (is_system_litter(name)) continue;
-      std::string relative = prefix + name;
-      std::error_code dangling;
-      if (type != DT_REG && std::filesystem::is_directory(root_ / relative, dangling)) {
-        if (left_out_(root_ / relative)) continue;
-        if (std::filesystem::is_symlink(root_ / relative, dangling)) {
-          links_.push_back(relative);
-        } else if (is_new(root_ / relative)) {
-          enter(relative + '/');
-        }
+  void add_entries(const std::string& folder, const std::vector<TreeEntry>& entries) {
+    for (const TreeEntry& entry : entries) {
+      if (entry.name != ".." && is_system_litter(entry.name)) continue;
+      std::string name;
+      name.reserve(folder.size() + entry.name.size());  // no more, as there may be millions
+      name.append(folder).append(entry.name);
+      if (!entry.is_folder) {
+        add_file(std::move(name), entry.name);
+      } else if (entry.is_link) {
+        links_.push_back(name + '/');
       } else {
-        listing.add(std::move(relative));
+        enter(name + '/');
       }
     }
   }
 
-  Path root_;
-  const std::function<bool(const Path&)>& left_out_;
-  std::set<std::pair<dev_t, ino_t>> entered_;
+  void add_file(std::string name, const std::string& own_name) {
+    if (has_image_ending(own_name)) return listing.images.push_back(std::move(name));
+    if (is_metadata_name(own_name, request_)) return listing.metadata.push_back(std::move(name));
+    if (is_sidecar_name(own_name, request_)) return listing.sidecars.push_back(std::move(name));
+    if (listing.other_files++ == 0) listing.first_other_file = name;
+    if (has_tar_ending(own_name)) {
+      listing.tars.push_back(std::move(name));
+    } else if (may_be_array_file(own_name) && listing.arrays.size() <= max_array_files) {
+      listing.arrays.push_back(std::move(name));
+    }
+  }
+
+  const Tree& tree_;
+  const DataRequest& request_;
+  DataRules rules_{request_.rules};
+  std::set<std::string> entered_;
   std::deque<std::string> links_;
 };
 
@@ -97,7 +98,8 @@ bool has_image_ending(std::string_view name) {
 
 std::vector<std::string> names_in(const Path& folder) {
   std::vector<std::string> names;
-  for (FolderEntry& entry : entries_in(folder)) names.push_back(std::move(entry.name));
+  for (TreeEntry& entry : folder_tree(folder)->entries_in(""))
+    names.push_back(std::move(entry.name));
   return names;
 }
 
@@ -106,36 +108,12 @@ bool is_system_litter(const std::string& name) {
          name == "$RECYCLE.BIN" || name == "lost+found";
 }
 
-bool is_metadata_name(const Path& path) {
-  const std::string name = lower_case(path.filename());
-  return name == "dataset.json" || name == "metadata.csv" || name == "metadata.jsonl";
+FolderListing list_tree(const Tree& tree, const DataRequest& request) {
+  return std::move(TreeWalk(tree, request).listing);
 }
 
-bool is_run_folder(const Path& folder) {
-  std::error_code missing;
-  const auto has = [&](const char* name) {
-    return std::filesystem::exists(folder / name, missing);
-  };
-  return (has("options.toml") || has("resolved-options.toml")) && has("checkpoints");
-}
-
-void FolderListing::add(std::string relative) {
-  if (has_image_ending(relative)) {
-    images.push_back(std::move(relative));
-  } else if (is_metadata_name(relative)) {
-    metadata.push_back(std::move(relative));
-  } else if (other_files++ == 0) {
-    first_other_file = std::move(relative);
-  }
-}
-
-void FolderListing::sort() {
-  std::sort(images.begin(), images.end());
-  std::sort(metadata.begin(), metadata.end());
-}
-
-FolderListing list_images(const Path& folder, const std::function<bool(const Path&)>& left_out) {
-  return std::move(FolderWalk(folder, left_out).listing);
+FolderListing list_images(const Path& folder) {
+  return list_tree(*folder_tree(folder), DataRequest());
 }
 
 }  // namespace ddpm

@@ -1,13 +1,13 @@
-// Finding the image files under a folder, in an order that does not depend on the file system.
+// The one walk over a tree. Its order does not depend on what holds the tree.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/io/file.h"
+#include "engine/data/dataset.h"
+#include "engine/data/tree.h"
 
 namespace ddpm {
 
@@ -19,23 +19,19 @@ std::vector<std::string> names_in(const Path& folder);
 
 // Hidden files, and the folders that macOS, Synology, Windows and fsck leave behind.
 bool is_system_litter(const std::string& name);
-// dataset.json, metadata.csv or metadata.jsonl, in any folder and letter case.
-bool is_metadata_name(const Path& path);
-// A training run's, whose previews are no data.
-bool is_run_folder(const Path& folder);
 
+// Names from the tree's root, sorted by their bytes.
 struct FolderListing {
-  std::vector<std::string> images, metadata;  // relative to the folder, sorted by their bytes
-  int64_t other_files = 0;                    // not counting hidden ones
+  std::vector<std::string> images, metadata;
+  std::vector<std::string> sidecars;  // each holds the label of the image with its name
+  // All else but hidden files. The first few thousand arrays, and the tars, are also named.
+  int64_t other_files = 0;
   std::string first_other_file;
-
-  void add(std::string relative);
-  void sort();
+  std::vector<std::string> arrays, tars;
 };
 
-// Follows links, but enters no folder twice, none that `folder` itself lies in, and none that is
-// `left_out`.
-FolderListing list_images(const Path& folder,
-                          const std::function<bool(const Path&)>& left_out = is_run_folder);
+// Follows links, but enters no folder twice, none that the tree lies in, and no training run's.
+FolderListing list_tree(const Tree& tree, const DataRequest& request);
+FolderListing list_images(const Path& folder);
 
 }  // namespace ddpm

@@ -40,8 +40,8 @@ std::vector<float> load_given_image(const Path& path, ImageShape shape, const On
 
 std::vector<float> load_mask(const Path& path, ImageShape shape, const OnNotice& on_notice) {
   const ImageShape grey = {shape.height, shape.width, 1};
-  Decoding decoding;
-  DecodedImage image = decode_one(path, grey);
+  Decoding decoding = {.is_mask = true};
+  DecodedImage image = decode_one(path, grey, decoding);
   if (image.range.leaves_dark(image.seen)) {
     decoding.range = ValueRange{0, image.seen.greatest};
     image = decode_one(path, grey, decoding);

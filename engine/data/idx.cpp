@@ -69,6 +69,13 @@ ArrayPair idx_pair(const std::string& name, const FilesByName& files,
 
 }  // namespace
 
+ArraySetRole idx_role(const std::string& name) {
+  if (names_idx_images(name)) return ArraySetRole::images;
+  return name.find("labels") != std::string::npos && name.find("idx1-ubyte") != std::string::npos
+             ? ArraySetRole::companion
+             : ArraySetRole::none;
+}
+
 Source idx_file_source(const NamedFile& file) {
   const std::string name = file.name.filename();
   FilesByName files = {{name, file}};

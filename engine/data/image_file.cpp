@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <mutex>
 #include <shared_mutex>
 
+#include "engine/data/colour_profile.h"
 #include "engine/data/fit.h"
+#include "engine/data/jpeg.h"
+#include "engine/data/tiff_tags.h"
 #include "engine/io/file_kind.h"
 #include "engine/io/text.h"
 #include "engine/io/vips_start.h"
@@ -24,13 +26,15 @@ namespace {
 
 using vips::VImage;
 
+std::string start_of(const TreeFile& file, size_t length) {
+  return file.bytes ? std::string(file.bytes->substr(0, length))
+                    : InputFile(file.path).text(0, length);
+}
+
 // We choose the loader, since libvips would also hand scripts, PDF and much else to other
 // programs' parsers, whatever the file's name says.
-const char* loader_for(const EncodedImage& file) {
-  const Path& path = file.path;
+std::string_view loader_for(const std::string& start, const Path& path) {
   using namespace std::string_view_literals;
-  const std::string start =
-      file.bytes ? std::string(file.bytes->substr(0, 64)) : InputFile(path).text(0, 64);
   refuse_failed_download(start, path);
   const auto has = [&](size_t at, std::string_view magic) {
     return start.size() >= at && std::string_view(start).substr(at).starts_with(magic);
@@ -50,8 +54,7 @@ const char* loader_for(const EncodedImage& file) {
 }
 
 // Returns what the name of the loader that takes it ends with.
-const char* set_vips_input(vips::VOption& options, const EncodedImage& file,
-                           std::string_view loader) {
+const char* set_vips_input(vips::VOption& options, const TreeFile& file, std::string_view loader) {
   if (!file.bytes) {
     options.set("filename", file.path.c_str());
     return "";
@@ -67,39 +70,23 @@ const char* set_vips_input(vips::VOption& options, const EncodedImage& file,
   return "_buffer";
 }
 
-VImage open_with_vips(const EncodedImage& file, VipsFailOn strictness, int jpeg_shrink = 1) {
+// It reads no pixels yet.
+VImage open_with_vips(const TreeFile& file, std::string_view loader) {
   const Path& path = file.path;
-  const char* loader = loader_for(file);
-  DDPM_REQUIRE(vips_type_find("VipsOperation", loader) != 0,
+  DDPM_REQUIRE(vips_type_find("VipsOperation", std::string(loader).c_str()) != 0,
                "{} needs libvips' {}, which is not installed; convert it to PNG", shown(path),
                loader);
-  const bool is_jpeg = std::string_view(loader) == "jpegload";
   VImage image;
-  // libjpeg calls it only a warning when it fills a damaged file with grey. Elsewhere warnings are
-  // about tags and profiles.
+  // Its warnings are about tags and profiles.
   vips::VOption* options = VImage::option()
                                ->set("access", VIPS_ACCESS_SEQUENTIAL)
-                               ->set("fail_on", is_jpeg ? strictness : VIPS_FAIL_ON_ERROR)
+                               ->set("fail_on", VIPS_FAIL_ON_ERROR)
                                ->set("out", &image);
-  if (is_jpeg) options->set("shrink", jpeg_shrink);
   VImage::call((std::string(loader) + set_vips_input(*options, file, loader)).c_str(), options);
   DDPM_REQUIRE(int64_t{image.width()} * image.height() <= max_file_pixels,
                "{} has {}x{} pixels, and the limit is {}", shown(path), image.height(),
                image.width(), max_file_pixels);
   return image;
-}
-
-// Some cameras write these into every file, and no pixel suffers. But many bytes left over at the
-// end of a scan mean that the decoder lost its place.
-bool is_harmless_jpeg_flaw(const std::string& warning) {
-  unsigned bytes = 0, marker = 0;
-  if (std::sscanf(warning.c_str(), "%*[^0-9]%u extraneous bytes before marker %x", &bytes,
-                  &marker) == 2) {
-    const bool ends_scan = marker >= 0xd0 && marker <= 0xd9;
-    return !ends_scan || bytes <= 16;
-  }
-  return warning.find("Invalid SOS parameters") != std::string::npos ||
-         warning.find("unknown JFIF revision") != std::string::npos;
 }
 
 [[noreturn]] void refuse_for_memory(const Path& path) {
@@ -117,36 +104,48 @@ auto with_vips_errors(const Path& path, Work work) {
   start_vips("reading " + shown(path));
   try {
     const std::shared_lock together(vips_error_mutex);
-    return work(VIPS_FAIL_ON_WARNING);
+    return work();
   } catch (const vips::VError&) {    // NOLINT(bugprone-empty-catch): it fails again below
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): alone, it may fit
   }
   const std::unique_lock alone(vips_error_mutex);
-  for (const VipsFailOn strictness : {VIPS_FAIL_ON_WARNING, VIPS_FAIL_ON_ERROR}) {
-    vips_error_clear();
-    errno = 0;
-    try {
-      return work(strictness);
-    } catch (const std::bad_alloc&) {
+  vips_error_clear();
+  errno = 0;
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    refuse_for_memory(path);
+  } catch (const vips::VError& error) {
+    const std::string_view text = error.what();
+    if (errno == ENOMEM || text.find("out of memory") != std::string::npos ||
+        text.find("Insufficient memory") != std::string::npos) {
       refuse_for_memory(path);
-    } catch (const vips::VError& error) {
-      const std::string_view text = error.what();
-      if (errno == ENOMEM || text.find("out of memory") != std::string::npos ||
-          text.find("Insufficient memory") != std::string::npos) {
-        refuse_for_memory(path);
-      }
-      const std::string cause = excerpt(text.substr(0, text.find('\n')), 160);
-      DDPM_REQUIRE(is_harmless_jpeg_flaw(cause), "{} is cut short or damaged{}", shown(path),
-                   cause.empty() ? "" : " (" + cause + ")");
     }
+    const std::string cause = excerpt(text.substr(0, text.find('\n')), 160);
+    fail("{} is cut short or damaged{}", shown(path), cause.empty() ? "" : " (" + cause + ")");
   }
-  fail("{} is cut short or damaged", shown(path));
 }
 
 bool needs_srgb(const VImage& image) {
   const VipsInterpretation space = image.interpretation();
   return space == VIPS_INTERPRETATION_CMYK || space == VIPS_INTERPRETATION_LAB ||
          space == VIPS_INTERPRETATION_LABQ || space == VIPS_INTERPRETATION_LABS;
+}
+
+// Empty if it has none. A copy, since libvips replaces its own once it reads the pixels.
+std::string profile_of(const VImage& image) {
+  if (image.get_typeof(VIPS_META_ICC_NAME) == 0) return {};
+  size_t length = 0;
+  const void* bytes = image.get_blob(VIPS_META_ICC_NAME, &length);
+  return {static_cast<const char*>(bytes), length};
+}
+
+// Whether its last band is neither a colour nor alpha.
+bool has_unused_band(const VImage& image, const TreeFile& file, std::string_view loader,
+                     DataRules rules) {
+  if (loader != "tiffload" || !rules.reads_tiff_tags || tiff_has_alpha(file)) return false;
+  return image.interpretation() == VIPS_INTERPRETATION_CMYK ? image.bands() == 5
+                                                            : image.bands() % 2 == 0;
 }
 
 ImageFileHeader header_of(const VImage& image, const Path& path) {
@@ -172,6 +171,19 @@ int jpeg_shrink_for(ImageShape from, ImageShape to) {
   return spare >= 8 ? 8 : spare >= 4 ? 4 : spare >= 2 ? 2 : 1;
 }
 
+// `header` with the pixels of libjpeg, which must outlive it.
+VImage with_jpeg_pixels(const VImage& header, JpegPixels& pixels) {
+  const auto [height, width, channels] = pixels.shape;
+  VImage image = VImage::new_from_memory(pixels.values.data(), pixels.values.size(), width, height,
+                                         channels, VIPS_FORMAT_UCHAR);
+  image.get_image()->Type = header.interpretation();
+  image.set(VIPS_META_ORIENTATION, vips_image_get_orientation(header.get_image()));
+  if (const std::string profile = profile_of(header); !profile.empty()) {
+    vips_image_set_blob_copy(image.get_image(), VIPS_META_ICC_NAME, profile.data(), profile.size());
+  }
+  return image;
+}
+
 // All the pixels, computed on this thread: libvips' own workers cost more than a small image does.
 class DecodedPixels {
  public:
@@ -179,14 +191,29 @@ class DecodedPixels {
       : region_(vips_region_new(image.get_image()), g_object_unref) {
     const VipsRect all{0, 0, image.width(), image.height()};
     if (!region_ || vips_region_prepare(region_.get(), &all) != 0) throw vips::VError();
+    first_ = reinterpret_cast<const std::byte*>(VIPS_REGION_ADDR(region_.get(), 0, 0));
+    row_bytes_ = VIPS_REGION_LSKIP(region_.get());
+    pixel_bytes_ = VIPS_IMAGE_SIZEOF_PEL(image.get_image());
   }
 
-  const std::byte* at(int y, int x) const {
-    return reinterpret_cast<const std::byte*>(VIPS_REGION_ADDR(region_.get(), x, y));
+  const std::byte* at(int y, int x) const { return first_ + y * row_bytes_ + x * pixel_bytes_; }
+
+  // Into a copy, since libvips may have mapped the file itself.
+  void convert(const ColourConversion& conversion) {
+    const VipsRect all = region_->valid;
+    converted_.reserve(pixel_bytes_ * all.width * all.height);
+    for (int y = 0; y < all.height; ++y)
+      converted_.insert(converted_.end(), at(y, 0), at(y, all.width));
+    conversion.apply(converted_);
+    first_ = converted_.data();
+    row_bytes_ = pixel_bytes_ * all.width;
   }
 
  private:
   std::unique_ptr<VipsRegion, void (*)(void*)> region_;
+  std::vector<std::byte> converted_;
+  const std::byte* first_;
+  size_t row_bytes_, pixel_bytes_;
 };
 
 void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& header, int bands,
@@ -203,11 +230,11 @@ void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& head
                shown(path), seen.least, seen.greatest);
 }
 
-DecodedImage fit_decoded(const VImage& image, const Path& path, ImageShape shape,
-                         const Decoding& decoding) {
+DecodedImage fit_decoded(const VImage& image, std::string_view profile, const Path& path,
+                         ImageShape shape, const Decoding& decoding) {
   const std::optional<ValueRange>& asked = decoding.range;
   const ImageFileHeader header = header_of(image, path);
-  const DecodedPixels pixels(image);
+  DecodedPixels pixels(image);
   const size_t bands = image.bands(), channels = header.shape.channels;
   const std::optional<ValueRange> implied = range_of_format(header.format);
   if (!implied) check_float_pixels(pixels, header, image.bands(), asked.has_value(), path);
@@ -216,6 +243,10 @@ DecodedImage fit_decoded(const VImage& image, const Path& path, ImageShape shape
     native.high = std::max(image.get_double("ppm-max-value"), 1.0);
   }
   const ValueRange range = asked.value_or(native);
+
+  std::shared_ptr<const ColourConversion> conversion;
+  if (!profile.empty()) conversion = ColourConversion::find(profile, image.bands(), header.format);
+  if (conversion && conversion->is_needed()) pixels.convert(*conversion);
 
   std::vector<float> with_alpha, opacity;
   Extremes seen;
@@ -242,41 +273,61 @@ DecodedImage fit_decoded(const VImage& image, const Path& path, ImageShape shape
     }
   };
   std::vector<float> values = fit_image(header.shape, read_row, shape);
-  return {std::move(values), range, seen};
+  return {std::move(values), range, seen, conversion && !conversion->is_usable()};
 }
 
 }  // namespace
 
-ImageFileHeader read_image_header(const EncodedImage& file) {
-  return with_vips_errors(file.path, [&](VipsFailOn strictness) {
-    ImageFileHeader header = header_of(open_with_vips(file, strictness), file.path);
-    const std::string_view loader = loader_for(file);
+ImageFileHeader read_image_header(const TreeFile& file, DataRules rules) {
+  return with_vips_errors(file.path, [&] {
+    const std::string start = start_of(file, 4096);
+    const std::string_view loader = loader_for(start, file.path);
+    const VImage image = open_with_vips(file, loader);
+    ImageFileHeader header = header_of(image, file.path);
     header.may_be_grey = loader == "magickload" || loader == "webpload";
+    const bool is_animated_png = loader == "pngload" && start.find("acTL") < start.find("IDAT");
+    header.has_more_pages = is_animated_png || vips_image_get_n_pages(image.get_image()) > 1;
+    header.has_unused_band = has_unused_band(image, file, loader, rules);
     return header;
   });
 }
 
-DecodedImage decode_image_file(const EncodedImage& file, ImageShape shape,
-                               const Decoding& decoding) {
-  return with_vips_errors(file.path, [&](VipsFailOn strictness) {
-    VImage image = open_with_vips(file, strictness);
-    const int shrink = jpeg_shrink_for(header_of(image, file.path).shape, shape);
-    if (shrink > 1) image = open_with_vips(file, strictness, shrink);
+DecodedImage decode_image_file(const TreeFile& file, ImageShape shape, const Decoding& decoding) {
+  constexpr size_t max_jpeg_bytes = size_t{1} << 30;
+  return with_vips_errors(file.path, [&] {
+    const std::string_view loader = loader_for(start_of(file, 64), file.path);
+    JpegPixels jpeg;
+    const VImage opened = open_with_vips(file, loader);
+    VImage image = opened;
+    const ImageShape upright = header_of(opened, file.path).shape;
+    if (loader == "jpegload") {
+      const std::string bytes = file.bytes ? "" : file.contents(max_jpeg_bytes);
+      jpeg = decode_jpeg(file.bytes.value_or(bytes), file.path, jpeg_shrink_for(upright, shape),
+                         decoding.rules.checks_whole_jpeg);
+      image = with_jpeg_pixels(opened, jpeg);
+    }
+    if (has_unused_band(image, file, loader, decoding.rules)) {
+      image = image.extract_band(0, VImage::option()->set("n", image.bands() - 1));
+    }
+    // Values with a range of their own are measurements, and not colours.
+    const bool has_colours = decoding.rules.applies_colour_profiles && !decoding.range &&
+                             !decoding.is_mask && !needs_srgb(image);
+    const std::string profile = has_colours ? profile_of(opened) : "";
     if (needs_srgb(image)) image = image.colourspace(VIPS_INTERPRETATION_sRGB);
     // Turning reads the rows out of order, which a decoder cannot serve.
     if (vips_image_get_orientation(image.get_image()) != 1) image = image.copy_memory().autorot();
-    return fit_decoded(image, file.path, shape, decoding);
+    return fit_decoded(image, profile, file.path, shape, decoding);
   });
 }
 
 #else  // start_vips throws
 
-ImageFileHeader read_image_header(const EncodedImage& file) {
+ImageFileHeader read_image_header(const TreeFile& file, DataRules /*rules*/) {
   start_vips("reading " + shown(file.path));
   return {};
 }
 
-DecodedImage decode_image_file(const EncodedImage& file, ImageShape /*shape*/,
+DecodedImage decode_image_file(const TreeFile& file, ImageShape /*shape*/,
                                const Decoding& /*decoding*/) {
   start_vips("reading " + shown(file.path));
   return {};

@@ -47,36 +47,68 @@ class BadFiles {
   std::map<int64_t, std::string> first_messages_;
 };
 
-// The size that all the files have, or else a square that most of them can fill.
-ImageShape common_shape(const std::vector<ImageFileHeader>& headers, const DataRequest& request,
-                        std::vector<std::string>& notices) {
-  constexpr int largest_default = 64;
-  ImageShape shape = headers[0].shape;
-  bool mixed = false;
-  std::vector<int> short_sides;
-  for (const ImageFileHeader& header : headers) {
-    shape.channels = std::max(shape.channels, header.shape.channels);
-    mixed = mixed || header.shape.height != shape.height || header.shape.width != shape.width;
-    short_sides.push_back(std::min(header.shape.height, header.shape.width));
+// Files that share a trait which a user should hear of.
+class FilesOfAKind {
+ public:
+  void add(int64_t index, const Path& path) {
+    const std::lock_guard lock(mutex_);
+    if (count_++ == 0 || index < first_index_)
+      std::tie(first_index_, first_) = std::pair(index, path);
   }
-  if (!mixed || request.height != 0) return shape;
-  const auto median = short_sides.begin() + std::ssize(short_sides) / 2;
-  std::nth_element(short_sides.begin(), median, short_sides.end());
-  const auto side = static_cast<int>(std::bit_floor<unsigned>(std::min(*median, largest_default)));
-  notices.push_back(fmt::format(
-      "the images differ in size, so all are brought to {0}x{0}; --size chooses another", side));
-  return {side, side, shape.channels};
-}
 
-DType common_storage(const std::vector<ImageFileHeader>& headers, std::optional<ValueRange> asked) {
-  DType widest = DType::u8;
-  for (const ImageFileHeader& header : headers) {
-    const std::optional<ValueRange> range = asked ? asked : range_of_format(header.format);
-    const DType type = range ? range->storage_for(header.format) : DType::f32;
-    if (size_of(type) > size_of(widest)) widest = type;
+  void tell(const char* what, std::vector<std::string>& notices) const {
+    if (count_ == 0) return;
+    notices.push_back(fmt::format("{}{}: {}", shown(first_),
+                                  count_ > 1 ? fmt::format(" and {} more", count_ - 1) : "", what));
   }
-  return widest;
-}
+
+ private:
+  std::mutex mutex_;
+  int64_t count_ = 0, first_index_ = 0;
+  Path first_;
+};
+
+// What the files' headers say together.
+class HeaderSurvey {
+ public:
+  explicit HeaderSurvey(std::optional<ValueRange> asked) : asked_(asked) {}
+
+  void include(const ImageFileHeader& header) {
+    const std::lock_guard lock(mutex_);
+    const auto [height, width, channels] = header.shape;
+    is_mixed_ |= !short_sides_.empty() && (height != shape_.height || width != shape_.width);
+    shape_ = {height, width, std::max(shape_.channels, channels)};
+    ++short_sides_[std::min(height, width)];
+    may_be_grey &= channels == 1 || header.may_be_grey;
+    const std::optional<ValueRange> range = asked_ ? asked_ : range_of_format(header.format);
+    const DType type = range ? range->storage_for(header.format) : DType::f32;
+    if (size_of(type) > size_of(storage)) storage = type;
+  }
+
+  // The size that all the files have, or else a square that most of them can fill.
+  ImageShape common_shape(int64_t count, const DataRequest& request,
+                          std::vector<std::string>& notices) const {
+    constexpr int largest_default = 64;
+    if (!is_mixed_ || request.height != 0) return shape_;
+    auto median = short_sides_.begin();
+    for (int64_t seen = median->second; seen <= count / 2;) seen += (++median)->second;
+    const auto side =
+        static_cast<int>(std::bit_floor<unsigned>(std::min(median->first, largest_default)));
+    notices.push_back(fmt::format(
+        "the images differ in size, so all are brought to {0}x{0}; --size chooses another", side));
+    return {side, side, shape_.channels};
+  }
+
+  DType storage = DType::u8;
+  bool may_be_grey = true;  // no header says RGB for sure
+
+ private:
+  std::mutex mutex_;
+  std::optional<ValueRange> asked_;
+  ImageShape shape_ = {0, 0, 0};
+  bool is_mixed_ = false;
+  std::map<int, int64_t> short_sides_;  // how many files have each
+};
 
 bool has_colour(const std::vector<float>& rgb) {
   for (size_t i = 0; i < rgb.size(); i += 3) {
@@ -85,20 +117,15 @@ bool has_colour(const std::vector<float>& rgb) {
   return false;
 }
 
-// Looks at pixels only where no header says RGB for sure, and stops at the first colour.
-bool is_grey_data(const VisitImages& visit, const std::vector<ImageFileHeader>& headers,
-                  ImageShape shape) {
-  const auto all = [&](auto holds) { return std::all_of(headers.begin(), headers.end(), holds); };
-  if (all([](const ImageFileHeader& header) { return header.shape.channels == 1; })) return true;
-  if (!all([](const auto& header) { return header.shape.channels == 1 || header.may_be_grey; })) {
-    return false;
-  }
+// It stops at the first colour.
+bool are_pixels_grey(const VisitImages& visit, ImageShape shape, DataRules rules) {
   std::atomic<bool> grey = true;
   BadFiles named_later;
-  visit([&](int64_t i, const EncodedImage& file) {
-    if (!grey || headers[i].shape.channels == 1) return;
+  rules.applies_colour_profiles = false;
+  visit([&](int64_t i, const TreeFile& file) {
+    if (!grey) return;
     named_later.attempt(i, [&] {
-      if (has_colour(decode_image_file(file, shape, Decoding()).values)) grey = false;
+      if (has_colour(decode_image_file(file, shape, {.rules = rules}).values)) grey = false;
     });
   });
   return grey;
@@ -133,29 +160,45 @@ void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest
   constexpr int header_steps = 1, pixel_steps = 3;  // roughly their shares of the time
   DecodeProgress progress(request, count, header_steps + pixel_steps);
   BadFiles bad;
-  std::vector<ImageFileHeader> headers(count);
-  visit([&](int64_t i, const EncodedImage& file) {
-    bad.attempt(i, [&] { headers[i] = read_image_header(file); });
+  const Decoding decoding = {.range = parse_range(request.range), .rules = {request.rules}};
+  HeaderSurvey survey(decoding.range);
+  FilesOfAKind with_pages, with_bands, with_bad_profiles;
+  visit([&](int64_t i, const TreeFile& file) {
+    bad.attempt(i, [&] {
+      const ImageFileHeader header = read_image_header(file, decoding.rules);
+      survey.include(header);
+      if (header.has_more_pages) with_pages.add(i, file.path);
+      if (header.has_unused_band) with_bands.add(i, file.path);
+    });
     progress.advance(header_steps);
   });
   bad.refuse_if_any();
 
-  ImageShape shape = fitted_shape(common_shape(headers, request, notices), request, name);
-  if (request.channels == 0 && is_grey_data(visit, headers, shape)) shape.channels = 1;
-  const Decoding decoding = {parse_range(request.range)};
-  sink.start(shape, common_storage(headers, decoding.range), count);
+  ImageShape shape = fitted_shape(survey.common_shape(count, request, notices), request, name);
+  if (request.channels == 0 && shape.channels == 3 && survey.may_be_grey &&
+      are_pixels_grey(visit, shape, decoding.rules)) {
+    shape.channels = 1;
+  }
+  sink.start(shape, survey.storage, count);
   std::atomic<bool> all_look_grey = shape.channels == 3 && request.channels == 0;
   RangesSeen ranges;
-  visit([&](int64_t i, const EncodedImage& file) {
+  visit([&](int64_t i, const TreeFile& file) {
     DecodedImage image;
     if (bad.attempt(i, [&] { image = decode_image_file(file, shape, decoding); })) {
       if (all_look_grey && has_colour(image.values)) all_look_grey = false;
       ranges.include(image);
+      if (image.has_unusable_profile) with_bad_profiles.add(i, file.path);
       sink.put(i, image.values);
     }
     progress.advance(pixel_steps);
   });
   bad.refuse_if_any();
+  with_pages.tell("only the first page or frame is read; save each as a file to use them all",
+                  notices);
+  with_bands.tell(
+      "the last band is not marked as alpha, so it is left out; an .npy keeps all bands", notices);
+  with_bad_profiles.tell("the colour profile cannot be used, so the values are taken for sRGB",
+                         notices);
   ranges.add_notices(name, notices);
   if (all_look_grey) {
     notices.emplace_back(

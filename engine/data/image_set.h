@@ -6,9 +6,8 @@
 
 namespace ddpm {
 
-using VisitImage = std::function<void(int64_t index, const EncodedImage&)>;
 // Calls its argument once for each image, in any order and from any thread.
-using VisitImages = std::function<void(const VisitImage&)>;
+using VisitImages = std::function<void(const VisitFile&)>;
 
 void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest& request,
                       ImageSink& sink, std::vector<std::string>& notices);

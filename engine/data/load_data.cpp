@@ -56,8 +56,8 @@ void check_data_request(const DataRequest& request) {
   DDPM_REQUIRE(request.layout == "auto" || request.layout == "nhwc" || request.layout == "nchw",
                "--data-layout takes auto, nhwc or nchw, not \"{}\"", excerpt(request.layout));
   DDPM_REQUIRE(request.channels >= 0, "--channels must be positive, not {}", request.channels);
-  DDPM_REQUIRE(request.rules == 1 || request.rules == 2, "--data-rules takes 1 or 2, not {}",
-               request.rules);
+  DDPM_REQUIRE(request.rules >= 1 && request.rules <= newest_data_rules,
+               "--data-rules takes 1 to {}, not {}", newest_data_rules, request.rules);
   parse_range(request.range);
   fitted_shape({1, 1, std::max(request.channels, 1)}, request, shown(request.path));
 }

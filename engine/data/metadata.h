@@ -1,28 +1,32 @@
-// Files that list a set's images and labels: dataset.json, metadata.csv and metadata.jsonl.
+// Files that list a set's images and labels: metadata.csv, metadata.jsonl and dataset.json, or as
+// in WebDataset a small file beside each image.
 #pragma once
 
 #include <optional>
 
-#include "engine/data/folder_listing.h"
-#include "engine/data/source.h"
+#include "engine/data/dataset.h"
+#include "engine/data/listed_images.h"
 
 namespace ddpm {
 
 inline constexpr size_t max_metadata_bytes = size_t{256} << 20;
+// As --label-column, it turns these files off.
+inline constexpr std::string_view no_metadata_column = "none";
 
-// The contents of one of a listing's `metadata` files.
-using ReadMetadata = std::function<std::string(const std::string& name)>;
+// By a file's own name, in any letter case. Some are of formats that can only be refused.
+bool is_metadata_name(const std::string& name, const DataRequest& request);
+// metadata.json and the like, which count only if they list images.
+bool may_be_another_tools(std::string_view path);
+bool is_sidecar_name(const std::string& name, const DataRequest& request);
 
-struct ListedImages {
-  static constexpr int32_t unlisted = -1;
-  std::vector<int32_t> labels;           // for each image of the listing
-  std::vector<std::string> class_names;  // empty if there are no labels
-  bool is_numbered = false;              // a class's number is given, and not just its name
+// As in FolderListing.
+struct TreeContents {
+  std::vector<std::string_view> images, metadata, sidecars;
+  std::vector<std::string_view> shards;  // of a shard_tree
 };
 
-// Nothing if no such file lists images. Its paths are only looked up in the listing and never
-// opened, so they cannot reach outside the data.
-std::optional<ListedImages> read_metadata(const FolderListing& listing, const ReadMetadata& read,
+// Nothing if there is no such file, so that the folders are the classes.
+std::optional<ListedImages> read_metadata(const Tree& tree, const TreeContents& contents,
                                           const DataRequest& request,
                                           std::vector<std::string>& notices);
 

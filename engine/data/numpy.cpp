@@ -2,12 +2,19 @@
 #include <algorithm>
 
 #include "engine/data/arrays.h"
+#include "engine/data/rules.h"
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
 namespace {
+
+constexpr size_t imagenet_training_files = 10;
+
+std::string imagenet_batch_name(size_t number) {
+  return fmt::format("train_data_batch_{}.npz", number);
+}
 
 // Hands out an archive's arrays by name, and remembers which were never asked for.
 class NpzArrays {
@@ -81,17 +88,18 @@ class NpzArrays {
 
 Source named_arrays_source(NpzArrays arrays, std::vector<std::string> files, int rules) {
   const Path& path = arrays.path();
+  const bool knows_all_names = DataRules{rules}.knows_all_split_names;
   DDPM_REQUIRE(!arrays.unused().empty(), "{} is a ZIP file with no NumPy arrays in it",
                shown(path));
   std::vector<ArrayPair> parts = {arrays.take_split("train")};
-  if (!parts[0].images && rules > 1) parts[0] = arrays.take_split("training");
+  if (!parts[0].images && knows_all_names) parts[0] = arrays.take_split("training");
   if (!parts[0].images) {
     parts[0] = arrays.take_only_set();
   } else {
     for (const char* split : {"test", "testing", "eval", "val", "valid", "validation", "dev"}) {
       ArrayPair pair = arrays.take_split(split);
       if (pair.images) parts.emplace_back(std::move(pair)).is_test = true;
-      if (parts.size() > 1 || rules == 1) break;
+      if (parts.size() > 1 || !knows_all_names) break;
     }
   }
   Source source = array_source(std::move(files), std::move(parts));
@@ -109,6 +117,13 @@ Source npy_source(const NamedFile& file) {
                       {ArrayPair{[file] { return open_npy(open_stream(file)); }, nullptr}});
 }
 
+ArraySetRole imagenet_role(const std::string& name) {
+  for (size_t i = 1; name.ends_with(".npz") && i <= imagenet_training_files; ++i) {
+    if (name == imagenet_batch_name(i) || name == "val_data.npz") return ArraySetRole::images;
+  }
+  return ArraySetRole::none;
+}
+
 std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& folder) {
   std::vector<std::string> used;
   std::vector<ArrayPair> parts;
@@ -118,15 +133,14 @@ std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& 
     parts.push_back(NpzArrays(files.at(name)).take_only_set());
     return true;
   };
-  constexpr size_t training_files = 10;
-  for (size_t i = 1; i <= training_files; ++i) add(fmt::format("train_data_batch_{}.npz", i));
+  for (size_t i = 1; i <= imagenet_training_files; ++i) add(imagenet_batch_name(i));
   const size_t found = parts.size();
   if (add("val_data.npz")) parts.back().is_test = found > 0;
   if (parts.empty()) return {};
   Source source = array_source(std::move(used), std::move(parts));
-  if (found < training_files) {
+  if (found < imagenet_training_files) {
     source.notices.push_back(fmt::format("{} holds only {} of ImageNet's {} training files",
-                                         shown(folder), found, training_files));
+                                         shown(folder), found, imagenet_training_files));
   }
   return source;
 }

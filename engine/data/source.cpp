@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "engine/data/folder_listing.h"
+#include "engine/data/rules.h"
+#include "engine/io/archive.h"
 #include "engine/io/byte_stream.h"
 #include "engine/io/file_kind.h"
 #include "engine/io/npy.h"
@@ -24,7 +26,7 @@ bool is_archive(const Path& path, int rules) {
   if (is_cifar_file(path) || name.ends_with(".npz")) return false;
   const std::string start = open_stream(path)->text(512);
   if (is_zip(start)) {
-    if (name.ends_with(".zip") && rules > 1) return true;
+    if (name.ends_with(".zip") && DataRules{rules}.zip_is_an_archive) return true;
     const std::vector<std::string> members = zip_member_names(path);
     return std::none_of(members.begin(), members.end(),
                         [](const std::string& member) { return member.ends_with(".npy"); });
@@ -32,8 +34,7 @@ bool is_archive(const Path& path, int rules) {
   constexpr size_t tar_magic_at = 257;
   if (start.find("ustar", tar_magic_at) == tar_magic_at && !start.starts_with(npy_magic))
     return true;
-  return name.ends_with(".tar") || name.find(".tar.") != std::string::npos ||
-         name.ends_with(".tgz") || name.ends_with(".txz") || name.ends_with(".tbz2");
+  return has_tar_ending(name) || name.find(".tar.") != std::string::npos;
 }
 
 }  // namespace
@@ -69,6 +70,21 @@ void keep_training_classes(Catalogue& catalogue, bool keeps_numbers) {
         "only the test split has these classes, so they are never trained: " +
         excerpt(untrained, 200));
   }
+}
+
+ArraySetRole array_set_role(const std::string& name) {
+  if (name.starts_with('.')) return ArraySetRole::none;
+  for (const auto role_of : {idx_role, cifar_role, imagenet_role}) {
+    if (const ArraySetRole role = role_of(name); role != ArraySetRole::none) return role;
+  }
+  return ArraySetRole::none;
+}
+
+bool may_be_array_file(const std::string& name) {
+  if (has_image_ending(name)) return false;
+  const std::string lower = lower_case(name);
+  return lower.ends_with(".bin") || lower.ends_with(".npy") || lower.ends_with(".npz") ||
+         lower.find("-ubyte") != std::string::npos || array_set_role(name) != ArraySetRole::none;
 }
 
 Source array_file_source(const NamedFile& file, int rules) {
@@ -110,12 +126,8 @@ std::optional<Source> array_folder_source(const Path& folder) {
 
 Source find_source(const DataRequest& request) {
   const Path& path = request.path;
-  if (std::error_code missing; std::filesystem::is_directory(path, missing)) {
-    std::optional<Source> source = array_folder_source(path);
-    if (!source) return image_folder_source(request);
-    DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");
-    return std::move(*source);
-  }
+  std::error_code missing;
+  if (std::filesystem::is_directory(path, missing)) return folder_source(request);
   const bool is_image = has_image_ending(path.filename().native());
   if (!is_image && is_archive(path, request.rules)) return archive_source(path);
   DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");

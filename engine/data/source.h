@@ -49,6 +49,15 @@ struct Source {
 Source find_source(const DataRequest& request);
 
 // IDX, CIFAR and NumPy files. `rules` is DataRequest's.
+inline constexpr size_t max_array_files = 1000;
+bool may_be_array_file(const std::string& name);
+// What a file of this name is to a set of IDX, CIFAR or downsampled ImageNet.
+enum class ArraySetRole { none, images, companion };
+ArraySetRole array_set_role(const std::string& name);
+ArraySetRole idx_role(const std::string& name);
+ArraySetRole cifar_role(const std::string& name);
+ArraySetRole imagenet_role(const std::string& name);
+
 using FilesByName = std::map<std::string, NamedFile>;
 Source array_file_source(const NamedFile& file, int rules);
 // Nothing where the files make no set of IDX, CIFAR or downsampled ImageNet. `folder` names them.
@@ -68,6 +77,6 @@ Source npy_set_source(const FilesByName& files, const Path& folder, int rules);
 
 Source archive_source(const Path& path);
 Source image_file_source(const Path& path);
-Source image_folder_source(const DataRequest& request);
+Source folder_source(const DataRequest& request);
 
 }  // namespace ddpm

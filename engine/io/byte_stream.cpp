@@ -40,6 +40,8 @@ class GzipStream : public ByteStream {
 
  private:
   size_t read_some(std::span<std::byte> to) override {
+    // Where the last read ended with the file, zlib would not go on to miss the rest of the stream.
+    gzclearerr(file_.get());
     const int got = gzread(file_.get(), to.data(), std::min(to.size(), size_t{1} << 30));
     int code = Z_OK;
     const std::string_view cause = gzerror(file_.get(), &code);  // "PATH: CAUSE"

@@ -4,6 +4,7 @@
 #include <csv.h>
 #endif
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 
@@ -17,9 +18,11 @@ namespace {
 
 struct CsvRows {
   const std::string& source;
-  const std::function<bool(const std::vector<std::string>&)>& take;
+  const TakeCsvRow& take;
+  CsvQuotes quotes;
   std::vector<std::string> row = std::vector<std::string>();
-  bool wants_more = true;
+  int64_t rows = 0;
+  bool wants_more = true, is_after_return = false;
   std::exception_ptr failure = nullptr;
 
   // An exception must not cross libcsv's C frames.
@@ -36,15 +39,18 @@ struct CsvRows {
 
   static void end_field(void* bytes, size_t length, void* state) {
     guarded(state, [&](CsvRows& self) {
+      if (self.quotes == CsvQuotes::unchecked && self.row.size() == max_csv_columns) return;
       DDPM_REQUIRE(self.row.size() < max_csv_columns, "{} has over {} columns, which is the limit",
                    self.source, max_csv_columns);
       self.row.emplace_back(length > 0 ? static_cast<const char*>(bytes) : "", length);
     });
   }
 
-  static void end_row(int /*character*/, void* state) {
-    guarded(state, [](CsvRows& self) {
-      self.wants_more = self.take(self.row);
+  static void end_row(int character, void* state) {
+    guarded(state, [&](CsvRows& self) {
+      const bool ends_crlf = self.is_after_return && character == '\n' && self.row.empty();
+      self.is_after_return = character == '\r';
+      if (!ends_crlf) self.wants_more = self.take(++self.rows, self.row);
       self.row.clear();
     });
   }
@@ -52,32 +58,43 @@ struct CsvRows {
 
 }  // namespace
 
-void for_each_csv_row(std::string_view text, char separator, const std::string& source,
-                      const std::function<bool(const std::vector<std::string>&)>& take) {
+void for_each_csv_row(std::string_view text, char separator, CsvQuotes quotes,
+                      const std::string& source, const TakeCsvRow& take) {
   csv_parser parser{};
   csv_init(&parser, 0);
   const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
   csv_set_delim(&parser, separator);
   csv_set_blk_size(&parser, 1 << 20);
-  CsvRows rows = {source, take};
+  CsvRows rows = {source, take, quotes};
+  const auto parse = [&](size_t length, bool is_strict) {
+    csv_set_opts(&parser, CSV_REPALL_NL | (is_strict ? CSV_STRICT : 0));
+    length = std::min(length, text.size());
+    const size_t taken =
+        csv_parse(&parser, text.data(), length, CsvRows::end_field, CsvRows::end_row, &rows);
+    if (taken < length && csv_error(&parser) != CSV_EPARSE) throw std::bad_alloc();
+    text.remove_prefix(taken);
+    return taken == length;
+  };
   while (!text.empty() && rows.wants_more) {
-    const std::string_view piece = text.substr(0, 1 << 16);
-    DDPM_REQUIRE(csv_parse(&parser, piece.data(), piece.size(), CsvRows::end_field,
-                           CsvRows::end_row, &rows) == piece.size(),
-                 "cannot read {}: {}", source, csv_strerror(csv_error(&parser)));
-    text.remove_prefix(piece.size());
+    if (parse(1 << 16, quotes == CsvQuotes::end_cells) || !rows.wants_more) continue;
+    DDPM_REQUIRE(
+        parser.quoted == 0,
+        "{}, row {}: a cell goes on after its closing quote; put the whole cell in quotes, "
+        "and double those inside it",
+        source, rows.rows + 1);
+    parse(1, false);  // as in 5" wide
   }
-  // Only this one of its strict rules: an open quote would swallow the rest of the rows.
-  csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI);
+  csv_set_opts(&parser, quotes == CsvQuotes::unchecked ? 0 : CSV_STRICT | CSV_STRICT_FINI);
   const bool is_closed = csv_fini(&parser, CsvRows::end_field, CsvRows::end_row, &rows) == 0;
   if (rows.failure) std::rethrow_exception(rows.failure);
-  DDPM_REQUIRE(is_closed || !rows.wants_more, "{} has a quote that is never closed", source);
+  DDPM_REQUIRE(is_closed || !rows.wants_more, "{}, row {}: a quote is never closed", source,
+               rows.rows + 1);
 }
 
 #else
 
-void for_each_csv_row(std::string_view /*text*/, char /*separator*/, const std::string& source,
-                      const std::function<bool(const std::vector<std::string>&)>& /*take*/) {
+void for_each_csv_row(std::string_view /*text*/, char /*separator*/, CsvQuotes /*quotes*/,
+                      const std::string& source, const TakeCsvRow& /*take*/) {
   fail("reading {} needs libcsv, and this build has none; install libcsv-dev and build again",
        source);
 }

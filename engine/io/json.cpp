@@ -41,7 +41,35 @@ std::string checked_json_text(std::string_view text, const std::string& source) 
   return result;
 }
 
+// Python writes half of a character's pair of escapes where a text was cut between them.
+std::string without_lone_surrogates(std::string_view token) {
+  const auto is_half = [&](size_t at, const char* third_digits) {
+    return at + 6 <= token.size() && lower_case(std::string(token.substr(at, 3))) == "\\ud" &&
+           std::string_view(third_digits).find(token[at + 3]) != std::string_view::npos;
+  };
+  std::string result(token);
+  for (size_t at = 0; (at = token.find('\\', at)) != std::string_view::npos; at += 2) {
+    if (is_half(at, "89abAB") && is_half(at + 6, "cdefCDEF")) {
+      at += 6;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      result.replace(at, 6, "\\ufffd");
+    }
+  }
+  return result;
+}
+
 }  // namespace
+
+Json parse_json_row(std::string_view text, const std::string& source) {
+  if (text.size() > max_json_bytes) return parse_json(text, source);  // which refuses it
+  std::string row;
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    const bool is_nan = text.starts_with("NaN");
+    length = is_nan ? 3 : json_token_length(text);
+    row += is_nan ? "null" : without_lone_surrogates(text.substr(0, length));
+  }
+  return parse_json(is_utf8(row) ? row : with_replacement_marks(row), source);
+}
 
 Json parse_json(std::string_view text, const std::string& source, size_t limit) {
   const std::string name = printable(source);

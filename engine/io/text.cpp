@@ -5,6 +5,7 @@
 #include <unicode/normalizer2.h>
 #include <unicode/uchar.h>
 #include <unicode/ucnv.h>
+#include <unicode/unistr.h>
 #include <unicode/utf8.h>
 
 #include <algorithm>
@@ -66,6 +67,12 @@ std::string with_escapes(std::string_view text, bool escape_controls) {
 std::string printable(std::string_view text) { return with_escapes(text, true); }
 
 std::string valid_utf8(std::string_view text) { return with_escapes(text, false); }
+
+std::string with_replacement_marks(std::string_view text) {
+  std::string result;
+  return icu::UnicodeString::fromUTF8({text.data(), static_cast<int32_t>(text.size())})
+      .toUTF8String(result);
+}
 
 std::string excerpt(std::string_view text, size_t limit) {
   return printable(text.substr(0, limit)) + (text.size() > limit ? "..." : "");

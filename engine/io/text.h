@@ -14,6 +14,9 @@ std::string printable(std::string_view text);
 // Bytes that are not UTF-8 become visible escapes; all else stays. For JSON and TOML.
 std::string valid_utf8(std::string_view text);
 
+// Each run of such bytes becomes U+FFFD instead.
+std::string with_replacement_marks(std::string_view text);
+
 // `printable`, cut short where it is long: for a name or value that came out of a file.
 std::string excerpt(std::string_view text, size_t limit = 100);
 

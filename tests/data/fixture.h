@@ -41,7 +41,7 @@ class DataTest : public testing::Test {
 
   const TempFolder folder, cache;
   const ScopedVariable cache_variable{"DDPM_CACHE_DIR", cache.path().string()};
-  DataRequest request;
+  DataRequest request = {.rules = newest_data_rules};
   std::string notices;
 };
 

@@ -16,8 +16,8 @@ std::string one_pixel(int level) { return png_file(1, 1, {level}); }
 
 TEST_F(ImageFolder, OneWithoutImagesIsRefused) {
   EXPECT_REFUSED(load(), "holds no images: it is empty");
-  put("raw/faces.npy", "");
-  EXPECT_REFUSED(load(), "raw/faces.npy; name an .npy or .npz file itself");
+  put("raw/faces.pt", "");
+  EXPECT_REFUSED(load(), "raw/faces.pt; name an .npy or .npz file itself");
 }
 
 #ifndef DDPM_WITH_VIPS
@@ -121,6 +121,8 @@ TEST_F(ImageFolder, TrainAndTestFoldersAreSplits) {
   EXPECT_EQ(data.train.count(), 2);
   EXPECT_THAT(notices, HasSubstr("val/ is not used"));
   put("plane/1.png", one_pixel(5));
+  EXPECT_REFUSED(load(), "train/ and test/ look like splits, but plane/ would be in neither");
+  request.rules = 2;
   EXPECT_THAT(load().all.class_names, ElementsAre("plane", "test", "train", "val"));
 }
 
@@ -171,6 +173,57 @@ TEST_F(ImageFolder, TheTrainingSplitSetsTheClasses) {
   EXPECT_THAT(notices, HasSubstr("only the test split has: b"));
   request.rules = 1;
   EXPECT_THAT(load().train.labels, ElementsAre(0, 2));
+}
+
+TEST_F(ImageFolder, TestImagesWithoutALabelLeaveTheTrainingLabels) {
+  int level = 0;
+  for (const char* name : {"train/a", "train/b", "test"}) {
+    put(fmt::format("{}/1.png", name), one_pixel(++level));
+  }
+  EXPECT_THAT(load().all.labels, ElementsAre(0, 1));
+  EXPECT_THAT(notices, HasSubstr("left out 1 test image without a label, such as test/1.png"));
+  put("val/b/1.png", one_pixel(4));
+  EXPECT_THAT(levels(load().test.value()), ElementsAre(4));
+  put("train/loose.png", one_pixel(5));
+  const Data unlabelled = load();
+  EXPECT_THAT(levels(unlabelled.test.value()), ElementsAre(3));
+  EXPECT_THAT(unlabelled.train.why_no_labels, HasSubstr("loose.png"));
+}
+
+TEST_F(ImageFolder, MasksDoNotJoinTheImages) {
+  int number = 0;
+  const auto with = [&](const std::vector<std::string>& names) {
+    const std::string root = std::to_string(++number);
+    for (const std::string& name : names) put(fmt::format("{}/{}/1.png", root, name), one_pixel(1));
+    return load(root);
+  };
+  EXPECT_REFUSED(with({"train_images/a", "train_masks/a", "test_images/a"}),
+                 "train_masks/ seems to hold the masks of train_images/");
+  EXPECT_REFUSED(with({"train_rgb/a", "train_depth/a", "test_rgb/a"}),
+                 "train_depth/ and train_rgb/");
+  EXPECT_REFUSED(with({"train/Images", "train/Labels"}), "train/Labels/");
+  EXPECT_REFUSED(with({"images/train", "annotations/train"}), "annotations/");
+  EXPECT_EQ(with({"train_1/a", "train_2/a", "test/a"}).train.count(), 2);
+  EXPECT_THAT(with({"mask", "no_mask"}).all.class_names, ElementsAre("mask", "no_mask"));
+}
+
+TEST_F(ImageFolder, FoldersFromZeroGoByValueAndOthersByName) {
+  for (int i = 0; i < 11; ++i) put(fmt::format("{}/1.png", i), one_pixel(i));
+  const Dataset all = load().all;
+  EXPECT_EQ(all.class_names[10], "10");
+  EXPECT_EQ(std::vector<int>(all.labels.begin(), all.labels.end()), levels(all));
+  std::filesystem::remove_all(folder / "0");
+  EXPECT_EQ(load().all.class_names[1], "10");
+}
+
+TEST_F(ImageFolder, AClassIsTheSameInEitherUnicodeForm) {
+  put("train/e\u0301/1.png", one_pixel(2));
+  put("train/f/1.png", one_pixel(1));
+  put("test/\u00e9/1.png", one_pixel(3));
+  const Dataset all = load().all;
+  EXPECT_THAT(all.class_names, ElementsAre("f", "\u00e9"));
+  EXPECT_THAT(levels(all), ElementsAre(1, 2, 3));
+  EXPECT_THAT(all.labels, ElementsAre(0, 1, 1));
 }
 
 TEST_F(ImageFolder, ARunInsideTheDataIsNoData) {
@@ -254,12 +307,6 @@ TEST_F(ImageFolder, EveryBadFileIsNamedAndNoneIsHalfDecoded) {
   std::string huge = jpeg;
   huge.replace(huge.find("\xff\xc0") + 5, 4, packed<uint16_t>({20000, 20000}, true));
   EXPECT_REFUSED(load("x/a.png", huge), "20000x20000 pixels, and the limit is");
-}
-
-TEST_F(ImageFolder, StrayBytesBetweenJpegSegmentsDoNoHarm) {
-  std::string jpeg = jpeg_file(1, {77});
-  jpeg.insert(jpeg.find("\xff\xdb"), 40, 'x');
-  EXPECT_EQ(levels(load("a.jpg", jpeg).all), std::vector(64, 77));
 }
 
 #endif

@@ -1,4 +1,4 @@
-// Input: a byte of options, then a zip or tar archive.
+// Input: a byte of options, then a zip or tar archive, which may hold shards.
 #include "tests/fuzz/harness.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

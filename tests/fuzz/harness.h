@@ -75,12 +75,13 @@ inline void check_catalogue(const Catalogue& catalogue, int64_t count) {
 
 // The bits of `options` choose the flags.
 inline void decode_data(const Path& path, uint8_t options) {
-  DataRequest request;
+  DataRequest request = {.rules = newest_data_rules};
   request.path = path;
   if ((options & 1) != 0) request.range = "-3,300";
   if ((options & 2) != 0) request.layout = (options & 4) != 0 ? "nchw" : "nhwc";
   if ((options & 8) != 0) request.channels = (options & 16) != 0 ? 3 : 1;
   if ((options & 32) != 0) request.height = 3, request.width = (options & 64) != 0 ? 7 : 2;
+  if ((options & 6) == 4) request.rules = (options & 16) != 0 ? 1 : 2;
   allow_refusal([&] {
     const Source source = find_source(request);
     CheckingSink sink;

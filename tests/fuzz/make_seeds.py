@@ -99,27 +99,49 @@ def metadata():
     images = b"train/a/1.pgm\ntest/a/1.pgm\n"
     files = [images + name.encode() + b"|||" + text for name, text in TABLES.items()]
     files.append(images + b"metadata.csv|||" + TABLES["metadata.csv"].decode().encode("utf-16"))
+    files.append(images + b"train/a/1.cls\ntest/a/1.json|||" + b'{"kind": 1}')
+    files.append(images + b'metadata.csv|||Title\n\nFile Name|Label\nTRAIN\\a\\1.pgm|"0""1"\n')
     files.append(b"x/seg_train/seg_train/a/1.png\nx/seg_test/b/1.png\nx/dev/a/2.png")
     return with_options(files)
 
 
+def tar(members):
+    """A member that is text is a link: a hard one if it starts with "=", or else a symbolic one."""
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as out:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                member.type = tarfile.LNKTYPE if content.startswith("=") else tarfile.SYMTYPE
+                member.linkname, content = content.lstrip("="), b""
+            member.size = len(content)
+            out.addfile(member, io.BytesIO(content))
+        length = out.offset + 1024
+    return file.getvalue()[:length]
+
+
 def archive():
-    images = dict.fromkeys(["train/a/1.pgm", "test/a/1.pgm"], b"P5 2 1 255\n\1\2")
+    image = b"P5 2 1 255\n\1\2"
+    images = dict.fromkeys(["train/a/1.pgm", "test/a/1.pgm"], image)
     sets = [images | {name: text} for name, text in TABLES.items()]
     sets.append({"x/a.npy": npy("|u1", "B", (2, 5, 5))})
-    files = []
+    sets.append({"é\\1.pgm": image, "run/options.toml": b"", "run/checkpoints/1.pgm": image})
+    shard = tar({"0.pgm": image, "0.cls": b"1"})
+    sets.append({"x-train-000.tar": shard, "x-val-000.tar": shard})
+    files = [tar(images | {"train/b": "../test/a", "train/a/2.pgm": "=test/a/1.pgm"})]
     for members in sets:
-        zipped, tarred = io.BytesIO(), io.BytesIO()
+        zipped = io.BytesIO()
         with zipfile.ZipFile(zipped, "w") as out:
             for name, content in members.items():
                 out.writestr(name, content)
-        with tarfile.open(fileobj=tarred, mode="w") as out:
-            for name, content in members.items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                out.addfile(member, io.BytesIO(content))
-        files += [zipped.getvalue(), tarred.getvalue(), gzip.compress(tarred.getvalue())]
-    return with_options(files)
+        files += [zipped.getvalue(), tar(members), gzip.compress(tar(members))]
+    return with_options(files) + [b"\4" + file for file in files]
+
+
+def tree():
+    yield b"train/a/1.pgm\ntrain/b>../.x\n.x/1.pgm\nval/1.pgm\ntest/a/2.pgm>../../.x/1.pgm"
+    yield b"x/1.pgm\nx/2.pgm\n.m=file_name,label~1.pgm,a~2.pgm,b\nx/metadata.csv>../.m"
+    yield b"1.pgm\n1.cls=3\nrun/options.toml=\nrun/checkpoints/2.pgm\nloop>loop\n\xc3\xa9/up>.."
 
 
 def config():
