@@ -53,20 +53,25 @@ void suit_steps(const SampleRequest& r, const Diffusion& diffusion, SamplerOptio
     const SamplerOptions before =
         std::exchange(o, suited_to_steps(diffusion, o, r.image.has_value()));
     if (r.spacing) o.spacing = before.spacing;
-    if (o.kind != before.kind || o.spacing != before.spacing || o.variance != before.variance) {
-      job.notice(fmt::format("taking --sampler {} --spacing {}{} for --steps {}",
-                             kSamplers.of(o.kind), kSpacings.of(o.spacing),
-                             o.variance ? " --variance " + kVariances.of(*o.variance) : "",
-                             *o.steps));
+    if (r.spacing) o.steps_offset = before.steps_offset;
+    std::string taken = "--sampler " + kSamplers.of(o.kind);
+    taken += o.steps_offset != before.steps_offset ? fmt::format(" from t = {}", o.steps_offset)
+                                                   : " --spacing " + kSpacings.of(o.spacing);
+    if (o.variance) taken += " --variance " + kVariances.of(*o.variance);
+    if (o.kind != before.kind || o.spacing != before.spacing || o.variance != before.variance ||
+        o.steps_offset != before.steps_offset) {
+      job.notice(fmt::format("taking {} for --steps {}", taken, *o.steps));
     }
   }
   if (const std::optional<int> start = early_start(diffusion, o)) {
     const std::string early =
         fmt::format("--steps {} with {} spacing would start at t = {} of {}", *o.steps,
                     kSpacings.of(o.spacing), *start, diffusion.schedule.timesteps());
+    if (!r.spacing) o = started_in_noise(diffusion, o);
     job.notice(r.spacing ? "warning: " + early + ", which harms the images"
-                         : "taking --spacing trailing, as " + early);
-    if (!r.spacing) o.spacing = Spacing::trailing;
+               : o.spacing == Spacing::trailing
+                   ? "taking --spacing trailing, as " + early
+                   : fmt::format("starting at t = {}, as {}", o.steps_offset, early));
   }
   if (strides_leave_noise(diffusion, o)) {
     job.notice(

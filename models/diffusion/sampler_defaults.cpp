@@ -27,12 +27,24 @@ SamplerOptions suited_to_steps(const Diffusion& diffusion, SamplerOptions o, boo
     // Fresh noise in each step mends what guidance, or a given image, puts out of place.
     if (*o.steps < kAncestralSteps && !has_image && o.guidance == 1) {
       o.kind = SamplerKind::dpm_solver;
-      if (can_start_at_last_timestep(diffusion, o)) o.spacing = Spacing::trailing;
+      if (can_start_at_last_timestep(diffusion, o)) o = started_in_noise(diffusion, o);
     } else if (diffusion.variance == Variance::large) {
       o.variance = Variance::small;
     }
   }
-  if (early_start(diffusion, o)) o.spacing = Spacing::trailing;
+  return early_start(diffusion, o) ? started_in_noise(diffusion, o) : o;
+}
+
+SamplerOptions started_in_noise(const Diffusion& diffusion, SamplerOptions o) {
+  constexpr double kLeastAlphaBar = 0.03;
+  const Schedule& schedule = diffusion.schedule;
+  o.spacing = Spacing::trailing;
+  if (o.steps != 1 || diffusion.prediction != Prediction::eps) return o;
+  o.spacing = Spacing::leading;
+  o.steps_offset = schedule.timesteps() - 1;
+  while (o.steps_offset > schedule.timesteps() / 2 &&
+         schedule.alpha_bar(o.steps_offset) < kLeastAlphaBar)
+    --o.steps_offset;
   return o;
 }
 

@@ -13,6 +13,10 @@ SamplerOptions suited_to_steps(const Diffusion& diffusion, SamplerOptions option
 // there, and pure noise would harm the samples.
 std::optional<int> early_start(const Diffusion& diffusion, const SamplerOptions& options);
 
+// With `trailing` spacing. A single step of an ε model starts where enough signal is left to tell
+// the image from ε: at the last timestep, the network's errors would be all that it draws.
+SamplerOptions started_in_noise(const Diffusion& diffusion, SamplerOptions options);
+
 // Whether the large variance leaves visible noise after these options' long strides.
 bool strides_leave_noise(const Diffusion& diffusion, const SamplerOptions& options);
 

@@ -127,13 +127,17 @@ TEST_F(GivenFiles, LatentsAreNeverWrittenAsPictures) {
 TEST_F(GivenFiles, StepsThatStartFarFromNoiseGiveWayUnlessAskedFor) {
   copy_model("model");
   const std::string flags = "--model model --sampler ddim --size 8 --steps ";
-  for (const auto& [steps, start] : {std::pair{"1", 0}, {"340", 678}}) {
-    const std::vector<float> trailing = draw(flags + steps + " --spacing trailing");
-    EXPECT_EQ(draw(flags + steps), trailing);
-    EXPECT_THAT(said, HasSubstr("taking --spacing trailing"));
-    EXPECT_NE(draw(flags + steps + " --spacing leading"), trailing);
-    EXPECT_THAT(said, HasSubstr(fmt::format("start at t = {} of 1000", start)));
-  }
+  const std::vector<float> trailing = draw(flags + "340 --spacing trailing");
+  EXPECT_EQ(draw(flags + "340"), trailing);
+  EXPECT_THAT(said, HasSubstr("taking --spacing trailing"));
+  EXPECT_NE(draw(flags + "340 --spacing leading"), trailing);
+  EXPECT_THAT(said, HasSubstr("start at t = 678 of 1000"));
+
+  copy_model("later", {{"steps_offset", 586}});  // the last whose alpha_bar is over 0.03
+  const std::vector<float> later = draw(flags + "1 --model later");
+  EXPECT_EQ(draw(flags + "1"), later);
+  EXPECT_EQ(draw("--model model --size 8 --steps 1"), later);
+  EXPECT_NE(draw(flags + "1 --spacing leading"), later);
   EXPECT_EQ(draw(flags + "2"), draw(flags + "2 --spacing leading"));
   EXPECT_THAT(said, Not(HasSubstr("trailing")));
 }
