@@ -26,11 +26,16 @@ std::string toml_value(const T& value) {
   }
 }
 
-// A whole number may be written 1e5, and a size 32; nothing else changes its type.
+// A whole number may be written 1e5, a size 32, and a number in quotes. Nothing else changes type.
 template <class T>
 std::optional<T> value_of(const toml::node& node) {
   if constexpr (std::is_same_v<T, std::string>) {
     if (node.is_integer()) return std::to_string(node.value_or(int64_t{0}));
+  } else if constexpr (!std::is_same_v<T, bool>) {
+    const std::string_view text = trimmed(node.value_or(std::string_view()));
+    T number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error == std::errc() && end == text.data() + text.size()) return number;
   }
   return node.is_boolean() == std::is_same_v<T, bool> ? node.value<T>() : std::nullopt;
 }
@@ -114,8 +119,9 @@ TrainOptions parse_options(std::string_view toml, const std::string& source) {
   }
   TrainOptions options;
   for (const auto& entry : table) {
-    std::string name(entry.first.str());
-    std::ranges::replace(name, '_', '-');
+    std::string name = lower_case(std::string(trimmed(entry.first.str())));
+    std::ranges::replace_if(
+        name, [](char c) { return c == '_' || c == ' '; }, '-');
     bool known = false;
     const auto read = [&]<class T>(const OptionInfo& info, std::optional<T>& field) {
       if (name != info.name) return;
@@ -128,6 +134,12 @@ TrainOptions parse_options(std::string_view toml, const std::string& source) {
     each_option(read, options);
     DDPM_REQUIRE(known, "{}, line {}: \"{}\" is not an option; `ddpm train --help` lists them",
                  source, entry.first.source().begin.line, excerpt(entry.first.str()));
+  }
+  for (auto* word :
+       {&options.recipe, &options.optimizer, &options.lr_decay, &options.draw_t, &options.schedule,
+        &options.predict, &options.loss, &options.variance, &options.weights, &options.data.layout,
+        &options.device.device, &options.device.precision}) {
+    if (*word) *word = lower_case(std::string(trimmed(**word)));
   }
   return options;
 }

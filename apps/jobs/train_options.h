@@ -194,7 +194,7 @@ TrainOptions flags_over_file(const TrainOptions& flags, TrainOptions file);
 // TOML holds only UTF-8, so other bytes of a path are stored as \xNN.
 Path path_from_toml(const std::string& text);
 
-// Keys are the flags' names, with dashes or underscores. An unknown key is refused.
+// Keys are the flags' names, in any case, with dashes or underscores. An unknown key is refused.
 TrainOptions parse_options(std::string_view toml, const std::string& source);
 TrainOptions read_options(const Path& path);
 // The options that a run stores.

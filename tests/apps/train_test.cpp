@@ -92,6 +92,9 @@ TEST_F(Train, TheStoredOptionsRepeatTheRunHoweverTheyAreSaved) {
   ddpm("train --config windows.toml --out again");
   EXPECT_EQ(state_at("again", 3), state_at("run", 3));
   EXPECT_EQ(ddpm("train --config windows.toml --steps 2 --out shorter").at("step"), 2);
+  write_file(folder / "typed.toml", "Steps = \"3\"\n\"Grad Clip\" = 1\nSCHEDULE = \" Sigmoid\"\n");
+  train("--config typed.toml --out typed");
+  EXPECT_EQ(state_at("typed", 3), state_at("run", 3));
   write_file(folder / "misspelt.toml", "stesp = 3\n");
   expect_refusal("train --config misspelt.toml --data data --out x", "stesp");
 }
