@@ -6,7 +6,6 @@
 namespace ddpm::app {
 namespace {
 
-// "200 random images of 1000 in all of the data"
 std::string part_text(int64_t count, const ScoredPart& part, const EvalRequest& request) {
   const char* where = part.split == "all"     ? "all of the data"
                       : part.split == "train" ? "the training part"

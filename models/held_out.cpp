@@ -13,7 +13,8 @@ Dataset test_of(const Data& data) { return data.test.value(); }
 
 bool has_any(const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; }
 
-void add_training_images(TrainingRecord& record, const ReadData& read, const std::string& range) {
+void add_training_images(TrainingRecord& record, const ReadData& read) {
+  const std::string& range = read.request.range;
   const Dataset& images = read.data.train;
   auto same = std::ranges::find_if(record.images, [&](const TrainedImages& earlier) {
     return earlier.shape == images.shape && earlier.range == range;
@@ -27,7 +28,7 @@ void add_training_images(TrainingRecord& record, const ReadData& read, const std
 
 bool recognise_by_fingerprint(TrainingRecord& record, const ReadData& read) {
   if (record.fingerprint != read.data.train.fingerprint()) return false;
-  add_training_images(record, read, read.request.range);
+  add_training_images(record, read);
   record.fingerprint.clear();
   return true;
 }
@@ -157,13 +158,15 @@ void begin_training(TrainingRecord& record, ReadData& read) {
   record.chosen_held_out =
       chooses ? std::optional(data.all.count() - data.train.count()) : std::nullopt;
   record.reading = reading_of(read);
-  add_training_images(record, read, record.reading.range.value_or("auto"));
+  read.request.range = record.reading.range.value_or("auto");  // the same pixels, by that name
+  add_training_images(record, read);
   record.class_counts.assign(data.train.class_names.size(), 0);
   for (const int32_t label : data.train.labels) ++record.class_counts[label];
   if (!chooses) drop_trained_test_images(record, read);
 }
 
 void resume_training(const TrainingRecord& record, ReadData& read) {
+  read.request.range = record.reading.range.value_or("auto");
   if (!record.chosen_held_out) return drop_trained_test_images(record, read);
   const std::vector<bool> flags = were_trained_on(record, read, all_of);
   // Data with other images keeps the usual split, and is refused by its fingerprint.

@@ -130,9 +130,10 @@ TEST_F(MemoryOfData, AModelThatCannotKnowNeverSaysHeldOut) {
 }
 
 TEST_F(MemoryOfData, ARangeThatWasToldFromTheValuesHoldsForBrighterData) {
-  put_array("set.npy", numbers(0, 20), -1);
-  put_array("bright.npy", numbers(20, 40), 0);
+  put_array("set.npy", numbers(0, 100), -1);
+  put_array("bright.npy", numbers(100, 120), 0);
   train(quick + "--data set.npy --out run");
+  EXPECT_EQ(shell("ls cache/data/*.images | wc -l").out, "1\n");
   const std::string eval = "eval --model run --data bright.npy";
   EXPECT_EQ(ddpm(eval), ddpm(eval + " --data-range=-1,1"));
   EXPECT_NE(ddpm(eval), ddpm(eval + " --data-range 0,1"));
