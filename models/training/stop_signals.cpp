@@ -1,5 +1,7 @@
 #include "models/training/stop_signals.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -11,6 +13,7 @@ namespace {
 
 std::atomic<int> last_signal = 0, signal_count = 0;
 std::atomic<bool> is_warned = false;
+std::atomic<pid_t> handlers_process = 0;
 
 // Runs on several threads share the handlers.
 std::mutex handlers_mutex;
@@ -18,6 +21,11 @@ int handlers_users = 0;
 std::map<int, struct sigaction> handlers_before;
 
 void note_signal(int number) {
+  if (::getpid() != handlers_process) {  // a fork has no run to save
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+    return;
+  }
   if (number == SIGCONT) {
     is_warned = true;
     return;
@@ -44,6 +52,7 @@ void take_signal(int number, bool overrides_handlers) {
 
 StopSignals::StopSignals(bool overrides_handlers) {
   const std::lock_guard lock(handlers_mutex);
+  handlers_process = ::getpid();
   if (handlers_users++ == 0) {
     last_signal = signal_count = 0;
     is_warned = false;

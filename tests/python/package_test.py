@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -188,6 +189,17 @@ def test_sigterm_saves_and_ends_the_process(on_a_thread):
     assert (done.returncode, done.stdout) == (-signal.SIGTERM if on_a_thread else 143, b"")
     last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["step"]
     assert Path(f"run/checkpoints/step-{last:08}.safetensors").exists()
+
+
+def test_a_process_forked_during_training_can_be_terminated():
+    def fork(_):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
+        child.start()
+        child.terminate()
+        child.join(30)
+        assert child.exitcode == -signal.SIGTERM
+
+    ddpm.train("data.npz", out="run", steps=1, callback=fork, **RUN)
 
 
 def test_a_fork_works_before_sampling_and_is_refused_after_it(model):
