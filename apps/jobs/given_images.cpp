@@ -95,7 +95,8 @@ GivenImages::Batch GivenImages::load(const std::vector<int64_t>& places, ImageSh
 
 GivenImages find_given_images(const Path& image, const std::optional<std::string>& mask,
                               const DataReading& reading, const Job& job) {
-  GivenImages given = {.reading = reading};
+  GivenImages given;
+  given.reading = reading;
   std::error_code missing;
   std::vector<std::string> names(1, image.filename());
   if (std::filesystem::is_directory(image, missing)) {

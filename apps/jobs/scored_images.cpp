@@ -25,7 +25,7 @@ ImageSelection choose_by_training(const std::optional<std::string>& split,
                                   const Job& job) {
   const bool has_own_test = read.data.has_own_test;
   if (split && split != "test" && (has_own_test || split != "train")) return {*split, *split};
-  const ImageSelection whole =
+  ImageSelection whole =
       has_own_test ? ImageSelection{"test", "test"} : ImageSelection{"all", "all"};
   const std::vector<bool> flags =
       were_trained_on(record, read, [&](const Data& data) { return whole.of(data); });
@@ -67,7 +67,8 @@ ScoredImages choose_scored_images(const EvalRequest& request, PipelineFolder* mo
   };
   const std::vector<bool> trained =
       were_trained_on(record, read, [&](const Data& data) { return picked(data, Job{job.group}); });
-  ScoredImages scored = {picked(read.data, job), {choice.split, choice.of(read.data).count()}};
+  ScoredImages scored = {picked(read.data, job),
+                         ScoredPart{choice.split, choice.of(read.data).count()}};
   const int64_t trained_on = std::ranges::count(trained, true);
   if (trained_on > 0 || knows_every_image(record)) scored.part.trained_on = trained_on;
   return scored;
