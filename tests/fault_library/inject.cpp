@@ -60,11 +60,11 @@ void* operator new(size_t bytes) {
   const bool counts =
       has_opened_log && bytes >= std::strtoul(variable("DDPM_FAULT_BYTES").data(), nullptr, 10);
   if (counts && is_fault_due("memory")) {
-    // What a handler frees is enough for the small buffers of OpenMP's loops, and for nothing else.
+    // What a handler frees is enough for OpenMP's loops and small things, and for nothing else.
     const std::new_handler handler = std::get_new_handler();
     if (handler != nullptr) handler();
     const auto depth = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_level"));
-    if (handler == nullptr || depth() == 0) throw std::bad_alloc();
+    if (handler == nullptr || (depth() == 0 && bytes >= 16 << 10)) throw std::bad_alloc();
   }
   static const auto next = reinterpret_cast<void* (*)(size_t)>(dlsym(RTLD_NEXT, "_Znwm"));
   return next(bytes);
