@@ -61,16 +61,18 @@ TEST_F(Ranks, ASignalToOneSavesAndTheDeathOfOneEndsTheJob) {
   }
 }
 
-// With the flags of docs/scaling.md. mpirun waits that long before it passes the signal on.
-TEST_F(Ranks, ASignalToOpenMpiSavesAtOnceAndAtTheEnd) {
+// With the flags of docs/scaling.md. mpirun would wait that long before it passed the signal on.
+TEST_F(Ranks, ASignalToOpenMpiSavesWithoutThatWait) {
   if (shell("'" DDPM_MPIEXEC "' --version").out.find("Open") == std::string::npos) GTEST_SKIP();
-  shell(fmt::format(
-      "{} --bind-to none --mca odls_base_sigkill_timeout 2 \"$DDPM\" {} --device cpu --steps "
-      "1000000 --save-every 0 --out run & "
-      "while [ ! -s run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; kill $!; wait $!",
+  const Finished run = shell(fmt::format(
+      "{} --bind-to none --mca odls_base_sigkill_timeout 100 sh -c 'echo $$ >> ranks; exec "
+      "\"$DDPM\" {} --device cpu --steps 1000000 --save-every 0 --out run' & "
+      "while [ ! -s run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; kill $!; "
+      "timeout 90 sh -c 'until [ -e run/model/model_index.json ]; do sleep 0.02; done'; saved=$?; "
+      "kill -9 $(cat ranks) $!; exit $saved",
       mpi_launcher(2), kMicroRun));
-  EXPECT_EQ(names_under(folder / "run/checkpoints").size(), 2U);
-  EXPECT_TRUE(std::filesystem::exists(checkpoint("run", static_cast<int>(losses("run").size()))));
+  EXPECT_EQ(run.status, 0) << run.err;
+  EXPECT_FALSE(names_under(folder / "run/checkpoints").empty());
 }
 
 TEST_F(Ranks, SaveTogetherWhenOneLosesItsData) {
