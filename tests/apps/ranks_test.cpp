@@ -65,6 +65,8 @@ TEST_F(Ranks, ASignalToOneSavesAndTheDeathOfOneEndsTheJob) {
 TEST_F(Ranks, ASignalToOpenMpiSavesWithoutThatWait) {
   if (shell("'" DDPM_MPIEXEC "' --version").out.find("Open") == std::string::npos) GTEST_SKIP();
   const Finished run = shell(fmt::format(
+      "export TMPDIR=$PWD OMPI_MCA_btl_vader_backing_directory=$PWD; "  // a killed mpirun leaves
+                                                                        // files
       "{} --bind-to none --mca odls_base_sigkill_timeout 100 sh -c 'echo $$ >> ranks; exec "
       "\"$DDPM\" {} --device cpu --steps 1000000 --save-every 0 --out run' & "
       "while [ ! -s run/metrics.jsonl ] && kill -0 $!; do sleep 0.02; done; kill $!; "
