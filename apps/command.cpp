@@ -72,7 +72,7 @@ void add_data_flags(CLI::App& command, DataFlags& flags) {
   command.add_option("--data-range", flags.range, help_of("data-range"));
   command.add_option("--label-column", flags.label_column, help_of("label-column"));
   command.add_option("--data-rules", flags.rules, help_of("data-rules"))
-      ->transform(whole_number(1, 2));
+      ->transform(whole_number(1, newest_data_rules));
 }
 
 }  // namespace ddpm::app

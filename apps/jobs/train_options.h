@@ -74,7 +74,8 @@ void each_option(Visit&& visit, Options&... o) {
       o.data.range...);
   add({"label-column", "The column of metadata.csv or .jsonl with the labels [label]", changeable},
       o.data.label_column...);
-  add({"data-rules", "1 finds splits and classes as the first release did [2]", changeable, 1, 2},
+  add({"data-rules", "Read data as an earlier release did: 1 or 2 [3]", changeable, 1,
+       newest_data_rules},
       o.data.rules...);
   add({"recipe",
        "paper|fast: the defaults of the flags below; fast needs under a third of the steps [paper, "
