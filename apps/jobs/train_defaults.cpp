@@ -94,8 +94,8 @@ void resolve_classes(TrainOptions& o, ModelSpec& spec, const Dataset& images) {
   }
   DDPM_REQUIRE(!images.labels.empty(),
                "training on labels needs data that has them, such as a sub-folder for each class, "
-               "and {} has none",
-               *o.data.path);
+               "and {} has none{}",
+               *o.data.path, images.why_no_labels.empty() ? "" : ": " + images.why_no_labels);
   const auto classes = static_cast<int>(images.class_names.size());
   DDPM_REQUIRE(classes < kMostClasses, "the data has {} classes; the limit is {}", classes,
                kMostClasses - 1);

@@ -72,7 +72,7 @@ struct DataRequest {
   // The column of a metadata.csv or .jsonl that holds the labels. Default: "label".
   std::string label_column = std::string();
   // An earlier version reads data as an earlier release did, which its runs need to resume.
-  int rules = 2;
+  int rules = newest_data_rules;
   // A folder inside the data that is not part of it.
   std::filesystem::path leave_out = std::filesystem::path();
   // Off for data that is read only once, or must leave no copy on the disk.
