@@ -44,7 +44,6 @@ CLI::Validator whole_number(int64_t least, int64_t most);
 
 constexpr const char* kModelHelp =
     "A model's folder, a run's, a checkpoint, or OWNER/NAME on the Hugging Face hub";
-constexpr const char* kPickHelp = "Which images --count takes: first|even|random [first]";
 
 // So that a flag is described once, in the list of training options.
 std::string help_of(std::string_view name);

@@ -69,8 +69,13 @@ std::vector<int> ModelSpec::rows_of_classes(const std::vector<std::string>& name
     known[class_names.empty() ? std::to_string(row) : class_names[row]] = row;
   for (int row = 0; row < std::ssize(class_names); ++row)
     known.emplace(normal_name(class_names[row]), row);
+  // Data rules before 3 read the label 01 as 1.
+  const bool has_plain_numbers = !training || training->reading.rules < 3;
   for (size_t i = 0; i < names.size(); ++i) {
-    const auto found = known.find(known.contains(names[i]) ? names[i] : normal_name(names[i]));
+    auto found = known.find(known.contains(names[i]) ? names[i] : normal_name(names[i]));
+    if (const auto number = whole_number_in(names[i]);
+        found == known.end() && number && has_plain_numbers)
+      found = known.find(std::to_string(*number));
     if (found != known.end()) rows[i] = found->second;
   }
   return rows;

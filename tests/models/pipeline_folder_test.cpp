@@ -171,6 +171,10 @@ TEST(LabelRows, GoByNameInEitherUnicodeFormOrElseByValue) {
   spec.unet.classes = 4;
   EXPECT_EQ(spec.rows_of_classes({"1", "10", "2"}), (std::vector{0, 2, 1}));
   EXPECT_EQ(spec.rows_of_classes({"2", "x"}), (std::vector{2, kUnknownClass}));
+  spec.class_names = {"1", "2", "10"};  // as an earlier release read 01 and 02
+  EXPECT_EQ(spec.rows_of_classes({"02", "10"}), (std::vector{1, 2}));
+  spec.training.emplace().reading.rules = 3;
+  EXPECT_EQ(spec.rows_of_classes({"02", "10"}), (std::vector{kUnknownClass, 2}));
   spec.class_names = {"01", "02", "cafe\u0301"};
   EXPECT_EQ(spec.rows_of_classes({"caf\u00e9", "1", "01"}), (std::vector{2, kUnknownClass, 0}));
   EXPECT_EQ(spec.label_named("caf\u00e9"), 2);
