@@ -58,6 +58,7 @@ Dataset Dataset::select(const std::vector<int32_t>& positions) const {
   part.type = type;
   part.class_names = class_names;
   part.why_no_labels = why_no_labels;
+  part.request = request;
   part.store_ = store_;
   for (const int32_t position : positions) {
     DDPM_REQUIRE(position >= 0 && position < count(), "there is no image {}: the data has {}",
@@ -66,6 +67,15 @@ Dataset Dataset::select(const std::vector<int32_t>& positions) const {
     if (!labels.empty()) part.labels.push_back(labels[position]);
   }
   return part;
+}
+
+Dataset Dataset::as_read_in(const Dataset& other) const {
+  DDPM_REQUIRE(other.store_->count() == store_->count(), "the data changed while it was read");
+  Dataset same = other;
+  same.rows_ = rows_;
+  same.labels = labels;
+  same.class_names = class_names;
+  return same;
 }
 
 std::string Dataset::fingerprint() const {

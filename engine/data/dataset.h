@@ -16,6 +16,7 @@
 namespace ddpm {
 
 class PixelStore;
+struct DataRequest;
 
 // A cheap handle: copies and selections share the pixels.
 class Dataset {
@@ -28,6 +29,8 @@ class Dataset {
   std::vector<std::string> class_names;
   // Where the data seems to have labels that cannot be used. It follows "because".
   std::string why_no_labels;
+  // How `load_data` read them, without the callbacks. Null for images that were made otherwise.
+  std::shared_ptr<const DataRequest> request;
 
   Dataset() = default;
   // Holds `pixels`, laid out [N, H, W, C], in memory.
@@ -48,6 +51,8 @@ class Dataset {
   std::string fingerprint() const;
   // The images at these positions, in this order, with their labels.
   Dataset select(const std::vector<int32_t>& positions) const;
+  // These images with the pixels of `other`, which was read from the same data in another way.
+  Dataset as_read_in(const Dataset& other) const;
 
  private:
   std::shared_ptr<const PixelStore> store_;

@@ -80,6 +80,10 @@ Data load_data(const DataRequest& request) {
 
   Data data;
   data.all = dataset_of(decoded);
+  const auto remembered = std::make_shared<DataRequest>(request);
+  remembered->on_progress = nullptr;
+  remembered->on_notice = remembered->on_repair = nullptr;
+  data.all.request = remembered;
   data.has_own_test = catalogue.test_count > 0;
   const int64_t count = data.all.count();
   std::vector<bool> is_test =
