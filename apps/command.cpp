@@ -12,6 +12,14 @@ std::string help_of(std::string_view name) {
   return help;
 }
 
+std::string flag_for(std::string_view member, std::string_view value) {
+  std::string flag(member);
+  std::ranges::replace(flag, '_', '-');
+  if (value == "false") return "--no-" + flag;
+  if (value.empty() || value == "true") return "--" + flag;
+  return fmt::format("--{}{}{}", flag, value.starts_with('-') ? '=' : ' ', value);
+}
+
 void refuse_empty_values(CLI::App& command) {
   for (CLI::Option* option : command.get_options()) {
     if (option->get_expected_min() == 0) continue;

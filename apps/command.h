@@ -36,6 +36,9 @@ Outcome run_evaluation(const EvalRequest& request, PipelineFolder* opened, const
 Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher);
 Json summary_json(const TrainingSummary& run);
 
+// The flag of a member that the library names in a message: an OptionSpelling.
+std::string flag_for(std::string_view member, std::string_view value);
+
 // An empty value is what a script's unset variable gives, and CLI11 would take it for none.
 void refuse_empty_values(CLI::App& command);
 

@@ -12,6 +12,7 @@
 #include "engine/tensor.h"
 #include "kernels/core/build_info.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm::app {
 namespace {
@@ -75,6 +76,7 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
 int main(int argc, char** argv) {
   using namespace ddpm;
   app::hold_closed_streams();
+  set_option_spelling(app::flag_for);
   // A reader that went away, or a limit on file size, is an error to report and not a reason to
   // die.
   std::signal(SIGPIPE, SIG_IGN);

@@ -21,6 +21,7 @@
 #include "engine/io/text.h"
 #include "engine/storage.h"
 #include "kernels/core/build_info.h"
+#include "kernels/core/option_name.h"
 #include "models/training/stop_signals.h"
 
 namespace ddpm::app {
@@ -329,6 +330,7 @@ void translate(const std::exception_ptr& thrown, void* error_type) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   PyObject* error = PyErr_NewExceptionWithDoc(
       "ddpm.Error", "A refusal, with the program's message.", PyExc_RuntimeError, nullptr);
+  set_option_spelling(flag_for);
   module.attr("Error") = nb::handle(error);
   nb::register_exception_translator(translate, error);
   module.def("build_description", [] { return std::string(build_description()); });
