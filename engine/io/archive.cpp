@@ -73,6 +73,8 @@ ArchiveHandle new_archive_handle(bool unpacks) {
   refuse_archive(path, cause);
 }
 
+}  // namespace
+
 // Bytes for libarchive to read. An exception must not cross its C frames.
 class ArchiveFeed {
  public:
@@ -158,6 +160,8 @@ struct TarTail {
     }
   }
 };
+
+namespace {
 
 std::string plain_member_name(const Path& name) {
   std::string plain = name.lexically_normal().relative_path();
