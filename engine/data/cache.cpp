@@ -163,7 +163,9 @@ DecodedData decode_into_cache(const Source& source, const DataRequest& request) 
 }  // namespace
 
 DecodedData load_through_cache(const Source& source, const DataRequest& request) {
-  if (!request.use_cache || cache_limit() == 0) return decode_without_cache(source, request);
+  if (!request.use_cache || request.arrays || cache_limit() == 0) {
+    return decode_without_cache(source, request);
+  }
   try {
     return decode_into_cache(source, request);
   } catch (const CacheFault& fault) {

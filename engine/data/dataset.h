@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,18 @@ class Dataset {
 // The version of the rules by which new runs read data.
 inline constexpr int newest_data_rules = 3;
 
+// A NumPy array that lies in the caller's memory.
+struct GivenArray {
+  std::string dtype;  // as NumPy's array interface gives it, such as "<f4" or "|u1"
+  std::vector<int64_t> shape;
+  std::span<const std::byte> bytes;  // in C order
+};
+
+struct GivenArrays {
+  GivenArray images;
+  std::optional<GivenArray> labels = std::nullopt;
+};
+
 // How images are brought to one shape. Zero: as the data has it.
 struct DataRequest {
   std::filesystem::path path;
@@ -85,6 +98,9 @@ struct DataRequest {
   // Told if the cache fails later, so that the data is decoded again. Unlike the callbacks above,
   // it may be called for as long as the data is in use.
   std::function<void(const std::string&)> on_repair = nullptr;
+  // Read as an .npz of `images` and `labels` would be. `path` then only names them in messages,
+  // and nothing is cached. The pixels are copied, but Dataset::request still points to the bytes.
+  std::optional<GivenArrays> arrays = std::nullopt;
 };
 
 struct Data {

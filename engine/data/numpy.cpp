@@ -149,6 +149,18 @@ Source npz_source(const NamedFile& file, int rules) {
   return named_arrays_source(NpzArrays(file), {file.name}, rules);
 }
 
+Source given_arrays_source(const GivenArrays& arrays, const Path& path) {
+  const auto opener = [&](const GivenArray& array, std::string_view member) {
+    return [array, name = fmt::format("{}.npy in {}", member, shown(path))] {
+      return ArrayReader(memory_stream(name, array.bytes),
+                         {npy_format(array.dtype, name), array.shape});
+    };
+  };
+  ArrayPair pair{opener(arrays.images, "images"), nullptr};
+  if (arrays.labels) pair.labels = opener(*arrays.labels, "labels");
+  return array_source({}, {std::move(pair)});
+}
+
 Source npy_set_source(const FilesByName& files, const Path& folder, int rules) {
   std::vector<std::string> names;
   for (const auto& [name, file] : files) names.push_back(file.name);

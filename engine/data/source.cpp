@@ -126,11 +126,13 @@ std::optional<Source> array_folder_source(const Path& folder) {
 
 Source find_source(const DataRequest& request) {
   const Path& path = request.path;
-  std::error_code missing;
-  if (std::filesystem::is_directory(path, missing)) return folder_source(request);
   const bool is_image = has_image_ending(path.filename().native());
-  if (!is_image && is_archive(path, request.rules)) return archive_source(path);
+  if (std::error_code missing; !request.arrays) {
+    if (std::filesystem::is_directory(path, missing)) return folder_source(request);
+    if (!is_image && is_archive(path, request.rules)) return archive_source(path);
+  }
   DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");
+  if (request.arrays) return given_arrays_source(*request.arrays, path);
   if (!is_image) return array_file_source(path, request.rules);
   return image_file_source(InputFile(path).path());
 }

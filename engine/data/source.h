@@ -72,6 +72,7 @@ Source idx_file_source(const NamedFile& file);
 Source cifar_file_source(const NamedFile& file);
 Source npy_source(const NamedFile& file);
 Source npz_source(const NamedFile& file, int rules);
+Source given_arrays_source(const GivenArrays& arrays, const Path& path);
 // The arrays of an .npz, as files of their own.
 Source npy_set_source(const FilesByName& files, const Path& folder, int rules);
 

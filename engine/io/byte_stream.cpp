@@ -30,6 +30,21 @@ class PlainStream : public ByteStream {
   InputFile file_;
 };
 
+class MemoryStream : public ByteStream {
+ public:
+  MemoryStream(std::string label, Bytes bytes)
+      : ByteStream(std::move(label), bytes.size(), true), bytes_(bytes) {}
+
+ private:
+  size_t read_some(std::span<std::byte> to) override {
+    const size_t length = std::min<uint64_t>(to.size(), bytes_.size() - position());
+    std::copy_n(bytes_.data() + position(), length, to.data());
+    return length;
+  }
+
+  Bytes bytes_;
+};
+
 class GzipStream : public ByteStream {
  public:
   GzipStream(const InputFile& file, const Path& place)
@@ -137,6 +152,10 @@ std::unique_ptr<ByteStream> open_stream(const NamedFile& path) {
   refuse_failed_download(start, path.name);
   if (is_gzip(start)) return std::make_unique<GzipStream>(file, path.place);
   return std::make_unique<PlainStream>(std::move(file));
+}
+
+std::unique_ptr<ByteStream> memory_stream(std::string name, Bytes bytes) {
+  return std::make_unique<MemoryStream>(std::move(name), bytes);
 }
 
 std::vector<std::string> zip_member_names(const NamedFile& path) {

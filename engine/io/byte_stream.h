@@ -1,4 +1,4 @@
-// Reading from start to end, whether the bytes lie in a file, in a gzip file or in a ZIP archive.
+// Reading from start to end, whether the bytes lie in a file, a gzip file, a ZIP or memory.
 #pragma once
 
 #include <cstdint>
@@ -47,6 +47,8 @@ class ByteStream {
 
 // Unpacks as it reads if the file is gzipped.
 std::unique_ptr<ByteStream> open_stream(const NamedFile& path);
+
+std::unique_ptr<ByteStream> memory_stream(std::string name, Bytes bytes);
 
 std::vector<std::string> zip_member_names(const NamedFile& path);
 std::unique_ptr<ByteStream> open_zip_member(const NamedFile& path, const std::string& member);

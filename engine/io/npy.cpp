@@ -93,28 +93,9 @@ class NpyHeaderParser {
   }
 
   NumberFormat number_format() {
-    using Kind = NumberFormat::Kind;
     DDPM_REQUIRE(!take("["), "{} holds records with named fields; save one field on its own",
                  name_);
-    const std::string_view descr = string();
-    const bool has_order = descr.find_first_of("<>|=") == 0;
-    const std::string_view type = descr.substr(has_order ? 1 : 0);
-    DDPM_REQUIRE(!type.starts_with('O'),
-                 "{} holds pickled Python objects, which are never opened; save one array of "
-                 "numbers, as with np.save(path, np.stack(images))",
-                 name_);
-    const auto is_one_of = [&](std::initializer_list<std::string_view> types) {
-      return std::find(types.begin(), types.end(), type) != types.end();
-    };
-    DDPM_REQUIRE(
-        is_one_of({"b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"}),
-        "{} has the dtype '{}'; save it as booleans, integers or floats of up to 64 bits", name_,
-        excerpt(descr));
-    const Kind kind = type[0] == 'b'   ? Kind::boolean
-                      : type[0] == 'u' ? Kind::unsigned_integer
-                      : type[0] == 'i' ? Kind::signed_integer
-                                       : Kind::ieee_float;
-    return {kind, type[1] - '0', descr[0] == '>'};
+    return npy_format(string(), name_);
   }
 
   std::string_view rest_;
@@ -122,6 +103,27 @@ class NpyHeaderParser {
 };
 
 }  // namespace
+
+NumberFormat npy_format(std::string_view descr, const std::string& name) {
+  using Kind = NumberFormat::Kind;
+  const bool has_order = descr.find_first_of("<>|=") == 0;
+  const std::string_view type = descr.substr(has_order ? 1 : 0);
+  DDPM_REQUIRE(!type.starts_with('O'),
+               "{} holds pickled Python objects, which are never opened; save one array of "
+               "numbers, as with np.save(path, np.stack(images))",
+               name);
+  const auto is_one_of = [&](std::initializer_list<std::string_view> types) {
+    return std::find(types.begin(), types.end(), type) != types.end();
+  };
+  DDPM_REQUIRE(is_one_of({"b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"}),
+               "{} has the dtype '{}'; save it as booleans, integers or floats of up to 64 bits",
+               name, excerpt(descr));
+  const Kind kind = type[0] == 'b'   ? Kind::boolean
+                    : type[0] == 'u' ? Kind::unsigned_integer
+                    : type[0] == 'i' ? Kind::signed_integer
+                                     : Kind::ieee_float;
+  return {kind, type[1] - '0', descr[0] == '>'};
+}
 
 ArrayReader open_npy(std::unique_ptr<ByteStream> stream) {
   const std::string name = stream->name();

@@ -218,6 +218,58 @@ TEST_F(NumpyData, AnArchiveGivesLabelsAndSplitsByTheirUsualNames) {
   EXPECT_REFUSED(load("x.npz", zip), "CRC");
 }
 
+TEST_F(NumpyData, ArraysInMemoryAreReadAsAnArchiveOfThemIs) {
+  struct Array {
+    std::string dtype;
+    std::vector<int64_t> shape;
+    std::string bytes;
+
+    GivenArray given() const { return {dtype, shape, std::as_bytes(std::span(bytes))}; }
+    std::string file() const {
+      std::string sizes = "(";
+      for (const int64_t size : shape) sizes += std::to_string(size) + ",";
+      return npy_file(dtype, sizes + ")", bytes);
+    }
+  };
+  const auto outcome = [&] {
+    try {
+      const Dataset all = load("x.npz").all;
+      return all.fingerprint() + testing::PrintToString(all.class_names) + notices;
+    } catch (const Error& error) {
+      return std::string(error.what());
+    }
+  };
+  const Array grey = {"|u1", {2, 1, 1}, "ab"};
+  const std::tuple<Array, std::optional<Array>, std::string> cases[] = {
+      {grey, Array{"<i8", {2}, packed<int64_t>({1, 0})}, R"({ "0", "1" })"},
+      {{"|u1", {1, 3, 5, 1}, "abcdefghijklmno"}, std::nullopt, "is ambiguous"},
+      {{"|u1", {1, 3, 1, 5}, "abcdefghijklmno"}, std::nullopt, "{}"},
+      {{">f4", {1, 1, 2}, packed<float>({-1, 0.3F}, true)}, std::nullopt, "-1 is black"},
+      {{"<f4", {1, 1, 2}, packed<float>({0.25, 0.5})}, std::nullopt, "the range of"},
+      {{"<c8", {1, 1, 1}, "12345678"}, std::nullopt, "'<c8'"},
+      {grey, Array{"|u1", {3}, "abc"}, "has 3 labels"},
+      {grey, Array{"|u1", {2, 2}, "abcd"}, "labels are not used"}};
+  for (const auto& [images, labels, expected] : cases) {
+    std::vector<std::pair<std::string, std::string>> members = {{"images.npy", images.file()}};
+    request.arrays = {images.given()};
+    if (labels) {
+      members.emplace_back("labels.npy", labels->file());
+      request.arrays->labels = labels->given();
+    }
+    const std::string from_memory = outcome();
+    EXPECT_THAT(from_memory, HasSubstr(expected));
+    EXPECT_TRUE(std::filesystem::is_empty(cache.path()));
+    request.arrays.reset();
+    put("x.npz", zip_file(members));
+    EXPECT_EQ(from_memory, outcome());
+    std::filesystem::remove(folder / "x.npz");
+    std::filesystem::remove_all(cache / "data");
+  }
+  request.arrays = {grey.given()};
+  request.arrays->images.shape = {3, 1, 1};
+  EXPECT_REFUSED(load("x.npz"), "wrong length");
+}
+
 TEST_F(NumpyData, TheTrainingSplitSetsTheClassesAndAnyUsualNameIsTheTestSplit) {
   const std::string file = zip_file({{"train_images.npy", npy_file("|u1", "(2, 1, 1)", "ab")},
                                      {"train_labels.npy", npy_file("|u1", "(2,)", "\1\1")},
