@@ -37,7 +37,8 @@ DataRequest data_request(const DataFlags& flags, ImageShape wanted) {
                          .range = flags.range.value_or("auto"),
                          .label_column = flags.label_column.value_or(""),
                          .leave_out = flags.leave_out,
-                         .use_cache = flags.use_cache};
+                         .use_cache = flags.use_cache,
+                         .option_prefix = "data_"};
   if (flags.rules) request.rules = static_cast<int>(*flags.rules);
   return request;
 }

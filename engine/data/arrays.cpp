@@ -9,6 +9,7 @@
 #include "engine/data/value_range.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -36,7 +37,12 @@ std::vector<int64_t> unfolded_rows(const std::vector<int64_t>& axes) {
   return 3 * side * side == axes[1] ? std::vector<int64_t>{axes[0], 3, side, side} : axes;
 }
 
-ArrayLayout layout_of(const ArrayReader& array, std::string asked, bool may_be_rows) {
+std::string layout_option(const DataRequest& request, std::string_view value) {
+  return option_name(request.option_prefix + "layout", value);
+}
+
+ArrayLayout layout_of(const ArrayReader& array, const DataRequest& request, bool may_be_rows) {
+  std::string asked = request.layout;
   std::vector<int64_t> axes = array.header().shape;
   if (may_be_rows && unfolded_rows(axes) != axes) {
     axes = unfolded_rows(axes);
@@ -58,16 +64,15 @@ ArrayLayout layout_of(const ArrayReader& array, std::string asked, bool may_be_r
     DDPM_REQUIRE(
         asked != "auto" || (axes[2] != 3 && axes[2] != 4) || axes[1] <= axes[2],
         "{}, which is ambiguous: if it is one colour image, save it as [1, H, W, C]; if it "
-        "is narrow grey images, pass --data-layout nhwc",
-        what);
+        "is narrow grey images, pass {}",
+        what, layout_option(request, "nhwc"));
     return {{size(1), size(2), 1}, false};
   }
   const std::optional<bool> channels_first =
       asked == "auto" ? has_channels_first(axes[1], axes[2], axes[3]) : asked == "nchw";
-  DDPM_REQUIRE(channels_first,
-               "{}, which is ambiguous: pass --data-layout nhwc for {} channels, or --data-layout "
-               "nchw for {}",
-               what, axes[3], axes[1]);
+  DDPM_REQUIRE(channels_first, "{}, which is ambiguous: pass {} for {} channels, or {} for {}",
+               what, layout_option(request, "nhwc"), axes[3], layout_option(request, "nchw"),
+               axes[1]);
   if (*channels_first) return {{size(2), size(3), size(1)}, true};
   return {{size(1), size(2), size(3)}, false};
 }
@@ -141,7 +146,7 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
   bool are_rows = false, uses_labels = true;
   for (const ArrayPair& split : splits) {
     const ArrayReader images = split.images();
-    const ArrayLayout layout = layout_of(images, request.layout, split.may_be_rows);
+    const ArrayLayout layout = layout_of(images, request, split.may_be_rows);
     are_rows = images.header().shape.size() == 2;
     if (survey.count == 0) {
       survey = {images.name(), images.header().format, layout, 0, Catalogue()};
@@ -170,9 +175,8 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
   }
   if (are_rows && request.layout == "auto") {
     catalogue.notices.push_back(
-        fmt::format("each row of {} is read as a red, a green and a blue plane; --data-layout nhwc "
-                    "reads pixels",
-                    survey.name));
+        fmt::format("each row of {} is read as a red, a green and a blue plane; {} reads pixels",
+                    survey.name, layout_option(request, "nhwc")));
   }
   if (catalogue.labels.empty()) return survey;
   const auto [least, greatest] =
@@ -189,16 +193,17 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
 
 ValueRange choose_array_range(const std::vector<ArrayPair>& splits, const DataRequest& request,
                               ArraySurvey& survey) {
-  if (const auto asked = parse_range(request.range)) return *asked;
+  if (const auto asked = parse_range(request)) return *asked;
   if (const auto implied = range_of_format(survey.format)) return *implied;
   Extremes seen;
   for (const ArrayPair& split : splits) {
     seen.include(visit_array_images(split.images(), request.threads, nullptr));
   }
-  const ValueRange range = range_of_values(seen, survey.name);
+  const ValueRange range = range_of_values(seen, survey.name, request);
   survey.catalogue.notices.push_back(fmt::format(
-      "the values of {} run from {} to {}, so {} is black and {} white; --data-range changes that",
-      survey.name, seen.least, seen.greatest, range.low, range.high));
+      "the values of {} run from {} to {}, so {} is black and {} white; {} changes that",
+      survey.name, seen.least, seen.greatest, range.low, range.high,
+      option_name(range_option(request))));
   return range;
 }
 
@@ -228,7 +233,7 @@ Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest&
     seen.include(visit_array_images(std::move(images), request.threads, store));
     first += count;
   }
-  if (const auto notice = range_notice(range, seen, survey.name)) {
+  if (const auto notice = range_notice(range, seen, survey.name, request)) {
     survey.catalogue.notices.push_back(*notice);
   }
   return std::move(survey.catalogue);

@@ -10,8 +10,10 @@
 
 #include "engine/data/cache_folder.h"
 #include "engine/data/digest.h"
+#include "engine/data/value_range.h"
 #include "engine/describe_bytes.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -22,6 +24,7 @@ std::string cache_name_for(const DataRequest& request, const Path& real) {
   digest.add(real.native());
   digest.add(fmt::format("{}x{}x{} {} {} {} {}", request.height, request.width, request.channels,
                          request.layout, request.range, request.rules, request.label_column));
+  digest.add(option_name(range_option(request)));  // its notices name options as the caller does
   return fmt::format("{}-{:016x}.images", real.filename().string().substr(0, 64), digest.value());
 }
 

@@ -5,6 +5,7 @@
 
 #include "engine/data/cache_folder.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -100,7 +101,8 @@ void CacheFileWriter::reserve(double bytes) {
   bytes += cache_pixels_at + 8.0 * static_cast<double>(checksums_.size());
   trim_cache(bytes);
   as_cache_work([&] {
-    require_free_space(folder_of(path_), bytes, "the data", "a smaller --size takes less");
+    require_free_space(folder_of(path_), bytes, "the data",
+                       fmt::format("a smaller {} takes less", option_name("size")));
   });
 }
 

@@ -91,7 +91,7 @@ Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, Imag
     count += records;
   }
   const ImageShape shape = fitted_shape(cifar_shape, request, shown(request.path));
-  const ValueRange range = parse_range(request.range).value_or(ValueRange{0, 255});
+  const ValueRange range = parse_range(request).value_or(ValueRange{0, 255});
   sink.start(shape, range.storage_for(NumberFormat{}), count);
   catalogue.labels.resize(count);
 

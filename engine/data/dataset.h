@@ -1,4 +1,4 @@
-// Images of one shape, from any of the sources that `--data` accepts.
+// Images of one shape, from a folder, an archive or a file of arrays.
 #pragma once
 
 #include <cstddef>
@@ -79,7 +79,7 @@ struct GivenArrays {
 struct DataRequest {
   std::filesystem::path path;
   int height = 0, width = 0, channels = 0;
-  // For arrays whose axes or range of values cannot be told: --data-layout and --data-range.
+  // For arrays whose axes or range of values cannot be told.
   std::string layout = "auto";  // auto, nhwc or nchw
   std::string range = "auto";   // auto, or the ends as "LOW,HIGH", such as "0,1"
   int threads = 1;
@@ -101,6 +101,8 @@ struct DataRequest {
   // Read as an .npz of `images` and `labels` would be. `path` then only names them in messages,
   // and nothing is cached. The pixels are copied, but Dataset::request still points to the bytes.
   std::optional<GivenArrays> arrays = std::nullopt;
+  // Messages put it before `layout` and `range`, for a caller that has several of each.
+  std::string option_prefix = std::string();
 };
 
 struct Data {

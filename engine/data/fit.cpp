@@ -5,6 +5,7 @@
 
 #include "engine/data/source.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -67,20 +68,21 @@ std::vector<float> with_channels(std::vector<float> image, int from, int to) {
 ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std::string& name) {
   DDPM_REQUIRE(
       (request.height > 0 && request.width > 0) || (request.height == 0 && request.width == 0),
-      "--size needs a positive height and width, not {}x{}", request.height, request.width);
+      "{} needs a positive height and width, not {}x{}", option_name("size"), request.height,
+      request.width);
   const ImageShape shape{request.height != 0 ? request.height : native.height,
                          request.width != 0 ? request.width : native.width,
                          request.channels != 0 ? request.channels : native.channels};
   const auto grey_or_rgb = [](int channels) { return channels == 1 || channels == 3; };
-  DDPM_REQUIRE(shape.channels == native.channels ||
-                   (grey_or_rgb(shape.channels) && grey_or_rgb(native.channels)),
-               "{} has {} channels and cannot be given {}: --channels only changes grey (1) to RGB "
-               "(3) and back",
-               name, native.channels, shape.channels);
   DDPM_REQUIRE(
-      int64_t{shape.height} * shape.width <= max_image_values / shape.channels,
-      "{} would give images of {}x{}x{}, and the limit is {} values; pass a smaller --size", name,
-      shape.height, shape.width, shape.channels, max_image_values);
+      shape.channels == native.channels ||
+          (grey_or_rgb(shape.channels) && grey_or_rgb(native.channels)),
+      "{} has {} channels and cannot be given {}: {} only changes grey (1) to RGB (3) and back",
+      name, native.channels, shape.channels, option_name("channels"));
+  DDPM_REQUIRE(int64_t{shape.height} * shape.width <= max_image_values / shape.channels,
+               "{} would give images of {}x{}x{}, and the limit is {} values; pass a smaller {}",
+               name, shape.height, shape.width, shape.channels, max_image_values,
+               option_name("size"));
   return shape;
 }
 

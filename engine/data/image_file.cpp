@@ -17,6 +17,7 @@
 #include "engine/io/text.h"
 #include "engine/io/vips_start.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 
@@ -217,32 +218,33 @@ class DecodedPixels {
 };
 
 void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& header, int bands,
-                        bool range_is_given, const Path& path) {
+                        const Decoding& decoding, const Path& path) {
   std::vector<float> row(static_cast<size_t>(header.shape.width) * bands);
   Extremes seen;
   for (int y = 0; y < header.shape.height; ++y) {
     decode_numbers(header.format, pixels.at(y, 0), row);
     DDPM_REQUIRE(seen.include(row), "{} holds NaN or infinity", shown(path));
   }
-  DDPM_REQUIRE(range_is_given || (header.format.is_float() && ValueRange{0, 1}.holds(seen)),
-               "{} has values from {} to {}, so its range is ambiguous; say which are black and "
-               "white with --data-range LOW,HIGH",
-               shown(path), seen.least, seen.greatest);
+  DDPM_REQUIRE(decoding.range || (header.format.is_float() && ValueRange{0, 1}.holds(seen)),
+               "{} has values from {} to {}, so its range is ambiguous; {}", shown(path),
+               seen.least, seen.greatest,
+               decoding.range_option.empty() ? "save it as floats from 0 to 1, or as a PNG"
+                                             : "say which are black and white with " +
+                                                   option_name(decoding.range_option, "LOW,HIGH"));
 }
 
 DecodedImage fit_decoded(const VImage& image, std::string_view profile, const Path& path,
                          ImageShape shape, const Decoding& decoding) {
-  const std::optional<ValueRange>& asked = decoding.range;
   const ImageFileHeader header = header_of(image, path);
   DecodedPixels pixels(image);
   const size_t bands = image.bands(), channels = header.shape.channels;
   const std::optional<ValueRange> implied = range_of_format(header.format);
-  if (!implied) check_float_pixels(pixels, header, image.bands(), asked.has_value(), path);
+  if (!implied) check_float_pixels(pixels, header, image.bands(), decoding, path);
   ValueRange native = implied.value_or(ValueRange{0, 1});
   if (image.get_typeof("ppm-max-value") != 0) {  // PGM and PPM name their own white
     native.high = std::max(image.get_double("ppm-max-value"), 1.0);
   }
-  const ValueRange range = asked.value_or(native);
+  const ValueRange range = decoding.range.value_or(native);
 
   std::shared_ptr<const ColourConversion> conversion;
   if (!profile.empty()) conversion = ColourConversion::find(profile, image.bands(), header.format);

@@ -27,6 +27,7 @@ struct Decoding {
   bool is_over_black = false;  // where it is transparent; otherwise over white
   bool is_mask = false;        // so its values are no colours
   DataRules rules = {newest_data_rules};
+  std::string range_option = std::string();  // by which a user gives `range`, if there is one
 };
 
 struct DecodedImage {

@@ -9,6 +9,7 @@
 #include "engine/data/parallel.h"
 #include "engine/io/vips_start.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -94,8 +95,9 @@ class HeaderSurvey {
     for (int64_t seen = median->second; seen <= count / 2;) seen += (++median)->second;
     const auto side =
         static_cast<int>(std::bit_floor<unsigned>(std::min(median->first, largest_default)));
-    notices.push_back(fmt::format(
-        "the images differ in size, so all are brought to {0}x{0}; --size chooses another", side));
+    notices.push_back(
+        fmt::format("the images differ in size, so all are brought to {0}x{0}; {1} chooses another",
+                    side, option_name("size")));
     return {side, side, shape_.channels};
   }
 
@@ -139,9 +141,10 @@ class RangesSeen {
     seen_[std::pair(image.range.low, image.range.high)].include(image.seen);
   }
 
-  void add_notices(const std::string& name, std::vector<std::string>& notices) const {
+  void add_notices(const DataRequest& request, std::vector<std::string>& notices) const {
     for (const auto& [range, seen] : seen_) {
-      const auto notice = range_notice({range.first, range.second}, seen, name);
+      const auto notice =
+          range_notice({range.first, range.second}, seen, shown(request.path), request);
       if (notice) notices.push_back(*notice);
     }
   }
@@ -160,7 +163,9 @@ void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest
   constexpr int header_steps = 1, pixel_steps = 3;  // roughly their shares of the time
   DecodeProgress progress(request, count, header_steps + pixel_steps);
   BadFiles bad;
-  const Decoding decoding = {.range = parse_range(request.range), .rules = {request.rules}};
+  const Decoding decoding = {.range = parse_range(request),
+                             .rules = {request.rules},
+                             .range_option = range_option(request)};
   HeaderSurvey survey(decoding.range);
   FilesOfAKind with_pages, with_bands, with_bad_profiles;
   visit([&](int64_t i, const TreeFile& file) {
@@ -199,10 +204,11 @@ void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest
       "the last band is not marked as alpha, so it is left out; an .npy keeps all bands", notices);
   with_bad_profiles.tell("the colour profile cannot be used, so the values are taken for sRGB",
                          notices);
-  ranges.add_notices(name, notices);
+  ranges.add_notices(request, notices);
   if (all_look_grey) {
-    notices.emplace_back(
-        "the images are stored as RGB but hold only grey; --channels 1 makes them grey");
+    notices.push_back(
+        fmt::format("the images are stored as RGB but hold only grey; {} makes them grey",
+                    option_name("channels", "1")));
   }
 }
 

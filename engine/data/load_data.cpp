@@ -7,6 +7,7 @@
 #include "engine/data/value_range.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -52,13 +53,15 @@ Dataset dataset_of(DecodedData& decoded) {
 }
 
 void check_data_request(const DataRequest& request) {
-  DDPM_REQUIRE(!request.path.empty(), "no data was named; pass --data PATH");
+  DDPM_REQUIRE(!request.path.empty(), "no data was named; pass {}", option_name("data", "PATH"));
   DDPM_REQUIRE(request.layout == "auto" || request.layout == "nhwc" || request.layout == "nchw",
-               "--data-layout takes auto, nhwc or nchw, not \"{}\"", excerpt(request.layout));
-  DDPM_REQUIRE(request.channels >= 0, "--channels must be positive, not {}", request.channels);
-  DDPM_REQUIRE(request.rules >= 1 && request.rules <= newest_data_rules,
-               "--data-rules takes 1 to {}, not {}", newest_data_rules, request.rules);
-  parse_range(request.range);
+               "{} takes auto, nhwc or nchw, not \"{}\"",
+               option_name(request.option_prefix + "layout"), excerpt(request.layout));
+  DDPM_REQUIRE(request.channels >= 0, "{} must be positive, not {}", option_name("channels"),
+               request.channels);
+  DDPM_REQUIRE(request.rules >= 1 && request.rules <= newest_data_rules, "{} takes 1 to {}, not {}",
+               option_name("data_rules"), newest_data_rules, request.rules);
+  parse_range(request);
   fitted_shape({1, 1, std::max(request.channels, 1)}, request, shown(request.path));
 }
 

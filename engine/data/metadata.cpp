@@ -10,6 +10,7 @@
 #include "engine/io/json.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -82,11 +83,11 @@ class MetadataReader {
   }
 
   [[noreturn]] void refuse_file(std::string_view name, const std::string& cause) const {
-    fail("{} cannot be used: {}. To take the classes from the folders, pass --label-column {}",
-         shown(tree_.path_of(name)), cause, no_metadata_column);
+    fail("{} cannot be used: {}. To take the classes from the folders, pass {}",
+         shown(tree_.path_of(name)), cause, option_name("label_column", no_metadata_column));
   }
 
-  // KEY.cls holds a label, and KEY.json holds it under the key that --label-column names.
+  // KEY.cls holds a label, and KEY.json holds it under the key that `label_column` names.
   void read_sidecars(TreeNames sidecars) {
     std::vector<std::string_view> names;
     std::vector<size_t> owners;
@@ -204,8 +205,8 @@ class MetadataReader {
     const std::string all = excerpt(to_text(columns), 300);
     DDPM_REQUIRE(request_.label_column.empty(), "{} has no column \"{}\", only {}", source_,
                  excerpt(request_.label_column), all);
-    lister_.listed.why_no_labels =
-        fmt::format("{} has no column \"label\"; --label-column names one of {}", source_, all);
+    lister_.listed.why_no_labels = fmt::format("{} has no column \"label\"; {} names one of {}",
+                                               source_, option_name("label_column"), all);
   }
 
   struct TableHeader {
@@ -426,9 +427,9 @@ std::optional<ListedImages> read_metadata(const Tree& tree, const TreeContents& 
   std::optional<ListedImages> listed = reader.finish();
   if (listed) note_lookalike_labels(listed->class_names, notices);
   DDPM_REQUIRE(listed || request.label_column.empty() || request.label_column == no_metadata_column,
-               "--label-column needs a metadata.csv or metadata.jsonl with a column file_name, and "
+               "{} needs a metadata.csv or metadata.jsonl with a column file_name, and "
                "{} has none",
-               shown(request.path));
+               option_name("label_column"), shown(request.path));
   return listed;
 }
 

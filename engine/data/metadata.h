@@ -10,7 +10,7 @@
 namespace ddpm {
 
 inline constexpr size_t max_metadata_bytes = size_t{256} << 20;
-// As --label-column, it turns these files off.
+// As a request's `label_column`, it turns these files off.
 inline constexpr std::string_view no_metadata_column = "none";
 
 // By a file's own name, in any letter case. Some are of formats that can only be refused.

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "engine/data/pixel_store.h"
+#include "kernels/core/option_name.h"
 #include "kernels/cpu/host_limits.h"
 
 namespace ddpm {
@@ -48,8 +49,8 @@ void PassingPixels::reserve(double bytes) {
     memory_.resize(static_cast<size_t>(bytes));
     return;
   }
-  file_.emplace(bytes, fmt::format("decoding {} images at the --size {}x{}", checksums_.size(),
-                                   shape.height, shape.width));
+  file_.emplace(bytes, fmt::format("decoding {} images at the {} {}x{}", checksums_.size(),
+                                   option_name("size"), shape.height, shape.width));
 }
 
 void PassingPixels::store(uint64_t offset, Bytes bytes) {

@@ -9,6 +9,7 @@
 #include "engine/io/archive.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -71,8 +72,8 @@ void refuse_metadata_beside_shards(const Tree& tree, TreeNames metadata,
                                    const DataRequest& request) {
   const auto file = std::find_if_not(metadata.begin(), metadata.end(), may_be_another_tools);
   DDPM_REQUIRE(file == metadata.end() || request.label_column == no_metadata_column,
-               "{} cannot label images that lie in shards; unpack them, or pass --label-column {}",
-               shown(tree.path_of(*file)), no_metadata_column);
+               "{} cannot label images that lie in shards; unpack them, or pass {}",
+               shown(tree.path_of(*file)), option_name("label_column", no_metadata_column));
 }
 
 std::vector<std::string> names_as_unpacked(const Tree& tree, TreeNames images, TreeNames shards) {

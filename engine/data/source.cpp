@@ -10,6 +10,7 @@
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -38,6 +39,11 @@ bool is_archive(const Path& path, int rules) {
 }
 
 }  // namespace
+
+void refuse_label_column(const DataRequest& request) {
+  DDPM_REQUIRE(request.label_column.empty(), "{} is for images with a metadata file",
+               option_name("label_column"));
+}
 
 void keep_training_classes(Catalogue& catalogue, bool keeps_numbers) {
   std::vector<int32_t>& labels = catalogue.labels;
@@ -101,10 +107,9 @@ Source array_file_source(const NamedFile& file, int rules) {
   if (name.ends_with(".bin")) return cifar_file_source(file);
   if (name.ends_with(".npy")) return npy_source(file);
   DDPM_REQUIRE(start.starts_with(std::string(2, '\0')) || name.find("idx") != std::string::npos,
-               "cannot tell what {} is: it starts with \"{}\"; --data takes a folder or a zip or "
-               "tar archive "
-               "of images, IDX, binary CIFAR, .npy or .npz",
-               shown(path), excerpt(start, 16));
+               "cannot tell what {} is: it starts with \"{}\"; {} takes a folder or a zip or tar "
+               "archive of images, IDX, binary CIFAR, .npy or .npz",
+               shown(path), excerpt(start, 16), option_name("data"));
   return idx_file_source(file);
 }
 
@@ -131,7 +136,7 @@ Source find_source(const DataRequest& request) {
     if (std::filesystem::is_directory(path, missing)) return folder_source(request);
     if (!is_image && is_archive(path, request.rules)) return archive_source(path);
   }
-  DDPM_REQUIRE(request.label_column.empty(), "--label-column is for images with a metadata file");
+  refuse_label_column(request);
   if (request.arrays) return given_arrays_source(*request.arrays, path);
   if (!is_image) return array_file_source(path, request.rules);
   return image_file_source(InputFile(path).path());

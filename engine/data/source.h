@@ -48,6 +48,9 @@ struct Source {
 // Tells the format, and lists the files. It decodes nothing.
 Source find_source(const DataRequest& request);
 
+// For data that can have no metadata file.
+void refuse_label_column(const DataRequest& request);
+
 // IDX, CIFAR and NumPy files. `rules` is DataRequest's.
 inline constexpr size_t max_array_files = 1000;
 bool may_be_array_file(const std::string& name);

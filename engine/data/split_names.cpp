@@ -6,6 +6,7 @@
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -86,9 +87,9 @@ Splits find_splits(const SubFolders& folders, DataRules rules, std::vector<std::
         !rules.refuses_strays_beside_splits || name.rank == 0 ||
             !share_a_class(folders.at(folder), folders.at(*train)),
         "{0}/ and {1}/ look like splits, but {2} would be in neither; move {3} away, or name "
-        "{0}/ with --data",
+        "{0}/ with {4}",
         printable(*train), printable(folder), odd->first.empty() ? "the images beside them" : stray,
-        odd->first.empty() ? "those" : "it");
+        odd->first.empty() ? "those" : "it", option_name("data"));
   }
   if (has_test) {
     notices.push_back(fmt::format(
@@ -105,9 +106,9 @@ void refuse_unlike_parts(const Splits& splits, int rank) {
     if (first == nullptr) first = &part;
     DDPM_REQUIRE(part.second.other_words == first->second.other_words,
                  "{}/ and {}/ are of one split, but may hold different things, such as images and "
-                 "their masks; name one of them with --data, or if they belong together, number "
+                 "their masks; name one of them with {}, or if they belong together, number "
                  "them as train_1 and train_2",
-                 printable(first->first), printable(part.first));
+                 printable(first->first), printable(part.first), option_name("data"));
   }
 }
 
@@ -132,8 +133,8 @@ void refuse_masks(const std::set<std::string_view>& folders) {
     (is_masks ? masks : images) = folder;
     DDPM_REQUIRE(images.empty() || masks.empty(),
                  "{}/ seems to hold the masks of {}/, and they would be trained on as images; name "
-                 "one of them with --data, or if they are classes, rename one",
-                 printable(masks), printable(images));
+                 "one of them with {}, or if they are classes, rename one",
+                 printable(masks), printable(images), option_name("data"));
   }
 }
 

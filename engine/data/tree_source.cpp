@@ -70,7 +70,7 @@ NameList members_of_array_set(const NameList& names) {
 }
 
 Source arrays_in_tree(const SharedTree& tree, const NameList& names, const DataRequest& asked) {
-  DDPM_REQUIRE(asked.label_column.empty(), "--label-column is for images with a metadata file");
+  refuse_label_column(asked);
   DDPM_REQUIRE(names.size() <= max_array_files, "{} holds over {} array files, which is the limit",
                shown(tree->path_of("")), max_array_files);
   return deferred_source(paths_of(*tree, names), [tree, names](const DataRequest& request) {

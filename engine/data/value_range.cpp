@@ -6,6 +6,7 @@
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 
@@ -47,7 +48,10 @@ DType ValueRange::storage_for(NumberFormat format) const {
   return high == 65535 ? DType::u16 : DType::f32;
 }
 
-std::optional<ValueRange> parse_range(const std::string& text) {
+std::string range_option(const DataRequest& request) { return request.option_prefix + "range"; }
+
+std::optional<ValueRange> parse_range(const DataRequest& request) {
+  const std::string& text = request.range;
   if (text == "auto") return {};
   const auto number = [](const std::string& part) {
     char* end = nullptr;
@@ -57,9 +61,9 @@ std::optional<ValueRange> parse_range(const std::string& text) {
   const size_t comma = text.find(',');
   const ValueRange range{number(text.substr(0, comma)), number(text.substr(comma + 1))};
   DDPM_REQUIRE(range.low < range.high && std::isnormal(range.high - range.low),
-               "--data-range takes the values for black and white as LOW,HIGH, such as 0,1, or "
+               "{} takes the values for black and white as LOW,HIGH, such as 0,1, or "
                "auto; not \"{}\"",
-               excerpt(text));
+               option_name(range_option(request)), excerpt(text));
   return range;
 }
 
@@ -69,7 +73,8 @@ std::optional<ValueRange> range_of_format(NumberFormat format) {
   return ValueRange{0, format.bytes == 1 ? 255.0 : 65535.0};
 }
 
-ValueRange range_of_values(const Extremes& seen, const std::string& name) {
+ValueRange range_of_values(const Extremes& seen, const std::string& name,
+                           const DataRequest& request) {
   // Values that fill less than half of a range might as well be a part of another one.
   const double spread = static_cast<double>(seen.greatest) - seen.least;
   if (const ValueRange unit{0, 1}; unit.holds(seen)) {
@@ -79,24 +84,25 @@ ValueRange range_of_values(const Extremes& seen, const std::string& name) {
   } else if (const ValueRange bytes{0, 255}; bytes.holds(seen)) {
     if (spread > 127.5) return bytes;
   }
+  const auto example = [&](const char* range) { return option_name(range_option(request), range); };
   fail(
       "the range of {} is ambiguous: its values run from {} to {}; say which values are black and "
-      "white, as in --data-range 0,1 or --data-range=-1,1 or --data-range 0,255",
-      name, seen.least, seen.greatest);
+      "white, as in {} or {} or {}",
+      name, seen.least, seen.greatest, example("0,1"), example("-1,1"), example("0,255"));
 }
 
 std::optional<std::string> range_notice(const ValueRange& range, const Extremes& seen,
-                                        const std::string& name) {
+                                        const std::string& name, const DataRequest& request) {
+  const std::string option = option_name(range_option(request));
   const std::string values =
       fmt::format("the values of {} run from {} to {}", name, seen.least, seen.greatest);
   if (!range.holds(seen)) {
-    return fmt::format("{}; those outside --data-range {},{} are clamped", values, range.low,
+    return fmt::format("{}; those outside {} {},{} are clamped", values, option, range.low,
                        range.high);
   }
   if (range.leaves_dark(seen)) {
-    return fmt::format(
-        "{}, but white is {}, so the images are nearly black; --data-range changes that", values,
-        range.high);
+    return fmt::format("{}, but white is {}, so the images are nearly black; {} changes that",
+                       values, range.high, option);
   }
   return {};
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "engine/data/dataset.h"
 #include "engine/io/numbers.h"
 #include "kernels/core/dtype.h"
 
@@ -34,17 +35,21 @@ struct ValueRange {
   bool operator==(const ValueRange&) const = default;
 };
 
-// Reads --data-range: nothing for "auto".
-std::optional<ValueRange> parse_range(const std::string& text);
+// The member by which messages name the request's range.
+std::string range_option(const DataRequest& request);
+
+// Nothing for "auto".
+std::optional<ValueRange> parse_range(const DataRequest& request);
 
 // Booleans and unsigned integers of 8 and 16 bits span their type. Other formats do not say.
 std::optional<ValueRange> range_of_format(NumberFormat format);
 
 // The one usual range that these values can be in. Refuses where that is in doubt.
-ValueRange range_of_values(const Extremes& seen, const std::string& name);
+ValueRange range_of_values(const Extremes& seen, const std::string& name,
+                           const DataRequest& request);
 
 // What a user should hear about reading values that reach `seen` as `range`, if anything.
 std::optional<std::string> range_notice(const ValueRange& range, const Extremes& seen,
-                                        const std::string& name);
+                                        const std::string& name, const DataRequest& request);
 
 }  // namespace ddpm

@@ -7,6 +7,7 @@
 #include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 
@@ -35,12 +36,13 @@ void check_variant_requests(const std::function<void()>& build) {
     std::vector<std::string> kernels;
     kernels.reserve(offered.size());
     for (const auto& entry : offered) kernels.push_back(entry.first);
-    DDPM_REQUIRE(offered.contains(kernel), "--variant {}={}: no launch here is named {}. Use {}",
-                 kernel, variant, kernel, fmt::join(kernels, ", "));
+    const std::string asked = option_name("variant", fmt::format("{}={}", kernel, variant));
+    DDPM_REQUIRE(offered.contains(kernel), "{}: no launch here is named {}. Use {}", asked, kernel,
+                 fmt::join(kernels, ", "));
     DDPM_REQUIRE(offered.at(kernel).contains(variant),
-                 "--variant {}={}: no such variant serves any shape here, on this device and in "
+                 "{}: no such variant serves any shape here, on this device and in "
                  "this precision. Use {}",
-                 kernel, variant, fmt::join(offered.at(kernel), ", "));
+                 asked, fmt::join(offered.at(kernel), ", "));
   }
 }
 

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 #include "kernels/cuda/nccl_communicator.h"
 
 namespace ddpm {
@@ -73,7 +74,8 @@ class MpiGroup final : public ProcessGroup {
     const bool any_gpu = maximum(device.is_cuda() ? 1 : 0) == 1;
     const bool any_cpu = maximum(device.is_cuda() ? 0 : 1) == 1;
     DDPM_REQUIRE(!(any_gpu && any_cpu),
-                 "some ranks have a GPU and some do not. Give every rank one, or use --device cpu");
+                 "some ranks have a GPU and some do not. Give every rank one, or use {}",
+                 option_name("device", "cpu"));
     if (any_gpu && size_ > 1) connect_gpus(device);
     attached_ = true;
   }

@@ -4,7 +4,7 @@
 
 namespace ddpm {
 
-// What `ddpm --version` prints: the version, then CUDA, cuDNN and the build's options.
+// The version, then CUDA, cuDNN and the build's options.
 // It does not end in a newline.
 std::string build_description();
 

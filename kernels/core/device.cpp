@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/host_limits.h"
@@ -35,19 +36,21 @@ std::shared_ptr<Device> open_named_device(const DeviceOptions& options) {
   if (options.name == "auto" && gpus.count == 0 && !gpus.driver_is_broken) {
     return cpu::make_device(options.precision);
   }
-  DDPM_REQUIRE(gpus.count > 0, "no GPU can be used: {}. Use --device cpu to run without one",
-               gpus.why_none);
+  DDPM_REQUIRE(gpus.count > 0, "no GPU can be used: {}. Use {} to run without one", gpus.why_none,
+               option_name("device", "cpu"));
   // A launcher may show each rank all of the machine's GPUs, or only its own.
   const int index = named_index.value_or(gpus.count == 1 ? 0 : options.local_rank);
-  DDPM_REQUIRE(index < gpus.count, "there is no cuda:{}: this process sees {} GPU(s). {}", index,
-               gpus.count,
-               named_index ? "Give --device a lower number: the first is cuda:0"
-                           : "Start at most one process for each GPU");
+  DDPM_REQUIRE(
+      index < gpus.count, "there is no cuda:{}: this process sees {} GPU(s). {}", index, gpus.count,
+      named_index
+          ? fmt::format("Give {} a lower number: the first is cuda:0", option_name("device"))
+          : "Start at most one process for each GPU");
   return cuda::make_device(index, options.precision);
 #else
   DDPM_REQUIRE(options.name == "auto",
-               "no GPU can be used: this build has no CUDA. Use --device cpu, or install the CUDA "
-               "toolkit and cuDNN and configure with -DDDPM_CUDA=ON");
+               "no GPU can be used: this build has no CUDA. Use {}, or install the CUDA "
+               "toolkit and cuDNN and configure with -DDDPM_CUDA=ON",
+               option_name("device", "cpu"));
   return cpu::make_device(options.precision);
 #endif
 }

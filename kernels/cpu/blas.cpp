@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cpu/tasks.h"
 
@@ -59,7 +60,7 @@ int reserve_blas_buffers(int threads, bool was_asked_for) {
       "-d or -v) leaves: raise it{}",
       threads, threads == 1 ? "" : "s",
       ceil_div(workers * (kBuffer + kStack) + kSpare - *room - pooled * kBuffer, 1 << 20),
-      fitting > 0 ? fmt::format(", or use --threads {}", fitting) : "");
+      fitting > 0 ? ", or use " + option_name("threads", std::to_string(fitting)) : "");
   std::vector<void*> held(workers);
   for (void*& buffer : held) buffer = blas_memory_alloc(0);
   for (void* buffer : held) blas_memory_free(buffer);

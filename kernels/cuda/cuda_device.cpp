@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/core/option_name.h"
 #include "kernels/cuda/cuda_libraries.h"
 #include "kernels/cuda/library_versions.h"
 #include "kernels/cuda/status.h"
@@ -289,12 +290,12 @@ std::shared_ptr<Device> make_device(int index, std::optional<Precision> precisio
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
   DDPM_REQUIRE(properties.major * 10 + properties.minor >= 75,
-               "{} is older than Turing (compute capability 7.5). Use --device cpu",
-               properties.name);
+               "{} is older than Turing (compute capability 7.5). Use {}", properties.name,
+               option_name("device", "cpu"));
   const bool ampere_or_later = properties.major >= 8;
   DDPM_REQUIRE(ampere_or_later || (precision != Precision::bf16 && precision != Precision::tf32),
-               "{} has neither bf16 nor tf32, which came with Ampere. Use --precision fp32 or fp16",
-               properties.name);
+               "{} has neither bf16 nor tf32, which came with Ampere. Use {} or fp16",
+               properties.name, option_name("precision", "fp32"));
 
   check_cudnn_and_cublas();
   auto device = std::make_shared<CudaDevice>(index, properties);

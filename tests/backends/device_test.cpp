@@ -105,7 +105,7 @@ TEST_P(DeviceBasics, TimedMarksAreInOrderAlsoInsideACapture) {
 TEST_P(DeviceBasics, TheRefusalOfAGpuThatIsNotThereNamesTheFlag) {
   const char* reason = open_device()->is_cuda() ? "there is no cuda:999" : "no GPU can be used";
   EXPECT_THAT([] { open_device({.name = "cuda:999"}); },
-              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(reason), HasSubstr("--device"))));
+              ThrowsMessage<Error>(::testing::AllOf(HasSubstr(reason), HasSubstr("`device"))));
 }
 
 DDPM_ON_EACH_DEVICE(DeviceBasics);

@@ -261,7 +261,7 @@ TEST_F(Shards, WhatIsInDoubtIsRefused) {
   };
   EXPECT_REFUSED(beside_a_shard("masks.tar", shard), "not named as shards of one set");
   EXPECT_REFUSED(beside_a_shard("preview.png", dot(1)), "also other images");
-  EXPECT_REFUSED(beside_a_shard("metadata.csv", "file_name"), "--label-column none");
+  EXPECT_REFUSED(beside_a_shard("metadata.csv", "file_name"), "`label_column = none`");
   EXPECT_REFUSED(beside_a_shard("00001.tar", shard.substr(0, 2048)),
                  "00001.tar is an archive that is cut");
   EXPECT_REFUSED(beside_a_shard("00001.tar", tar_file({{"1.png", dot(1)}})),

@@ -55,7 +55,7 @@ TEST_F(IdxData, ADamagedGzipIsRefused) {
 
 TEST_F(IdxData, OtherFilesAreNamedForWhatTheyAre) {
   EXPECT_REFUSED(load("missing"), "missing: No such file");
-  EXPECT_REFUSED(load("a.csv", "label,pixel0"), "--data takes");
+  EXPECT_REFUSED(load("a.csv", "label,pixel0"), "`data` takes");
   EXPECT_REFUSED(load("a.tgz", gzipped(std::string(257, 'x') + "ustar")), "is an archive");
   EXPECT_REFUSED(load("a.npy", "version https://git-lfs.github.com/spec/v1"), "Git LFS");
 }
@@ -154,7 +154,7 @@ TEST_F(NumpyData, DeepValuesKeepTheirPrecision) {
 TEST_F(NumpyData, AnAmbiguousLayoutIsNamedAndAFlagSettlesIt) {
   EXPECT_REFUSED(load("one.npy", npy_file("|u1", "(8, 8, 3)", std::string(192, 'a'))),
                  "one colour image");
-  EXPECT_REFUSED(load("x.npy", npy_file("|u1", "(1, 2, 1, 3)", "abcdef")), "--data-layout");
+  EXPECT_REFUSED(load("x.npy", npy_file("|u1", "(1, 2, 1, 3)", "abcdef")), "`layout = nhwc`");
   request.layout = "nchw";
   EXPECT_THAT(levels(load("x.npy").all), ElementsAre('a', 'd', 'b', 'e', 'c', 'f'));
   request.layout = "nhwc";
@@ -167,10 +167,12 @@ TEST_F(NumpyData, AnAmbiguousRangeIsNamedAndAFlagSettlesIt) {
   };
   EXPECT_THAT(load("x.npy", pair(0, 0.75)).all.floats(0, 1), ElementsAre(-1, 0.5));
   EXPECT_THAT(notices, HasSubstr("0 is black and 1 white"));
-  EXPECT_REFUSED(load("x.npy", pair(0.25, 0.5)), "--data-range");
-  EXPECT_REFUSED(load("x.npy", pair(-0.0625, 1)), "--data-range");
-  EXPECT_REFUSED(load("x.npy", pair(0, 16)), "--data-range");
+  EXPECT_REFUSED(load("x.npy", pair(0.25, 0.5)), "`range = 0,1`");
+  EXPECT_REFUSED(load("x.npy", pair(-0.0625, 1)), "`range = -1,1`");
+  EXPECT_REFUSED(load("x.npy", pair(0, 16)), "`range = 0,255`");
   EXPECT_REFUSED(load("x.npy", pair(-2, 3)), "from -2 to 3");
+  request.option_prefix = "samples_";
+  EXPECT_REFUSED(load("x.npy"), "`samples_range = 0,1`");
   request.range = "-4,2";
   EXPECT_THAT(levels(load("x.npy").all, 6), ElementsAre(2, 6));
   EXPECT_THAT(notices, HasSubstr("clamped"));

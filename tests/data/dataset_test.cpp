@@ -87,9 +87,9 @@ TEST_F(LoadedData, SizeAndChannelsApplyToArrays) {
   request.height = 24, request.width = 40, request.channels = 3;
   EXPECT_EQ(levels(load("x").all), std::vector(24 * 40 * 3, 77));
   request.channels = 2;
-  EXPECT_REFUSED(load("x"), "--channels");
+  EXPECT_REFUSED(load("x"), "`channels`");
   request.height = request.width = 1 << 30;
-  EXPECT_REFUSED(load("x"), "smaller --size");
+  EXPECT_REFUSED(load("x"), "smaller `size`");
 }
 
 TEST_F(LoadedData, TheHeldOutPartIsSpreadOverClassesAndNeverTrainedOn) {

@@ -68,7 +68,7 @@ TEST_F(ImageFolder, CmykFloatsBmpAndPgmAreRead) {
               ElementsAre(Gt(200), Lt(60), Lt(60), Gt(250), Gt(250), Gt(250)));
   EXPECT_THAT(load("a.tif", tiff_file<float>(1, 1, {0x1p-20F, 1})).all.floats(0, 1),
               ElementsAre(0x1p-19F - 1, 1));
-  EXPECT_REFUSED(load("a.tif", tiff_file<float>(1, 1, {0, 7})), "--data-range");
+  EXPECT_REFUSED(load("a.tif", tiff_file<float>(1, 1, {0, 7})), "`range = LOW,HIGH`");
   EXPECT_THAT(levels(load("a.bmp", bmp_file({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 6})).all),
               ElementsAre(1, 1, 1, 2, 2, 2, 3, 3, 3, 6, 5, 4));
   EXPECT_THAT(levels(load("a.bmp", bmp_file({1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4})).all),
@@ -237,7 +237,7 @@ TEST_F(ImageFolder, ARunInsideTheDataIsNoData) {
 
 TEST_F(ImageFolder, TwelveBitsInSixteenDrawANotice) {
   load("a.png", png_file(1, 2, {0, 4095}, 16));
-  EXPECT_THAT(notices, HasSubstr("nearly black; --data-range"));
+  EXPECT_THAT(notices, HasSubstr("nearly black; `range`"));
   request.range = "0,4095";
   EXPECT_THAT(levels(load("a.png").all), ElementsAre(0, 255));
   EXPECT_EQ(notices, "");
@@ -270,7 +270,7 @@ TEST_F(ImageFolder, MixedSizesGetAStatedDefaultAndAreAntialiased) {
   put("b.jpg", jpeg_file(5, std::vector(25, 100)));
   for (int start = 0; start < 2; ++start) {
     EXPECT_EQ(load().all.shape, (ImageShape{32, 32, 1}));
-    EXPECT_THAT(notices, HasSubstr("32x32; --size"));
+    EXPECT_THAT(notices, HasSubstr("32x32; `size`"));
   }
   request.height = request.width = 4;
   const Dataset small = load().all;

@@ -102,12 +102,12 @@ TEST_F(MetadataFile, UnusedColumnsMayHoldAnything) {
 TEST_F(MetadataFile, AFlagNamesTheColumn) {
   const std::string text = "file_name,kind\nx/1.png,b\ny/3.png,a\n";
   EXPECT_TRUE(with("metadata.csv", text).labels.empty());
-  EXPECT_THAT(notices, HasSubstr("--label-column"));
+  EXPECT_THAT(notices, HasSubstr("`label_column`"));
   request.label_column = "kind";
   EXPECT_THAT(with("metadata.csv", text).labels, ElementsAre(1, 0));
   request.label_column = "kinds";
   EXPECT_REFUSED(with("metadata.csv", text), "has no column \"kinds\"");
-  EXPECT_REFUSED(load("set"), "--label-column needs a metadata.csv");
+  EXPECT_REFUSED(load("set"), "`label_column` needs a metadata.csv");
 }
 
 TEST_F(MetadataFile, EachSplitMayHaveItsOwn) {
