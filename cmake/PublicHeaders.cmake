@@ -2,6 +2,7 @@
 # scripts/check-install checks.
 set(DDPM_PUBLIC_HEADERS
     kernels/cluster/process_group.h
+    kernels/core/attention.h
     kernels/core/device.h
     kernels/core/dtype.h
     kernels/core/error.h
@@ -9,7 +10,9 @@ set(DDPM_PUBLIC_HEADERS
     kernels/core/parallel.h
     kernels/core/portable.h
     kernels/core/products.h
+    kernels/devices/open_device.h
     kernels/nn/attention.h
+    kernels/products/variants.h
     engine/adam.h
     engine/autograd.h
     engine/data/dataset.h

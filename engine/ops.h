@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/tensor.h"
+#include "kernels/products/variants.h"
 
 namespace ddpm {
 

@@ -42,7 +42,7 @@ if(DDPM_WITH_MPI)
   target_link_libraries(ddpm_kernels PRIVATE MPI::MPI_CXX)
 endif()
 
-# The text of build_info().
+# The text of build_description().
 set(DDPM_CUDA_TEXT "none")
 if(DDPM_WITH_CUDA)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)

@@ -3,7 +3,7 @@
 
 #include "apps/common/job.h"
 #include "engine/check/agreement.h"
-#include "kernels/core/device_facts.h"
+#include "kernels/devices/device_facts.h"
 
 namespace ddpm {
 

@@ -6,8 +6,8 @@
 #include "engine/ops.h"
 #include "engine/profile.h"
 #include "engine/storage.h"
-#include "kernels/core/libraries.h"
 #include "kernels/products/cases.h"
+#include "kernels/products/libraries.h"
 #include "kernels/tuning/timer.h"
 
 namespace ddpm {

@@ -6,8 +6,8 @@
 #include "engine/ops/sums.h"
 #include "engine/program/combine.h"
 #include "engine/program/recording.h"
-#include "kernels/core/libraries.h"
 #include "kernels/products/cases.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/program/bound_launch.h"
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/program.h"
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm {
 

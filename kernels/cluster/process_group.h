@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/core/device.h"
+#include "kernels/devices/open_device.h"
 
 namespace ddpm {
 

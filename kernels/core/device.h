@@ -108,7 +108,7 @@ class Device {
   // Runs `work` inside a range that Nsight shows under `name`.
   virtual void annotate(const std::string& name, const std::function<void()>& work) = 0;
 
-  // Convolutions and matrix products: see kernels/core/libraries.h.
+  // Convolutions and matrix products: see kernels/products/libraries.h.
   virtual Libraries& libraries() = 0;
 
   DType activation_type() const {
@@ -126,15 +126,5 @@ class Device {
   // Set around a launch for which programmatic dependent launch was timed as faster.
   bool uses_dependent_launch = false;
 };
-
-struct DeviceOptions {
-  std::string name = "auto";           // auto, cpu, cuda or cuda:N
-  std::optional<Precision> precision;  // default: bf16 on a GPU that has it, else fp32
-  int threads = 0;                     // 0: every core that this process may use
-  int local_rank = 0;                  // which GPU `auto` and `cuda` take among a machine's
-};
-
-// `auto` takes a GPU when the build has CUDA and the machine has one.
-std::shared_ptr<Device> open_device(const DeviceOptions& options = {});
 
 }  // namespace ddpm

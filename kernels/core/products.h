@@ -1,5 +1,4 @@
-// Convolutions and matrix products as kernels. Their variants include cuDNN and cuBLASLt, and on
-// the CPU, Winograd's algorithm and BLAS. One is chosen for each shape, once, and run many times.
+// The arguments of convolutions and matrix products. kernels/products/variants.h has the kernels.
 #pragma once
 
 #include <cstdint>
@@ -102,11 +101,6 @@ struct Call {
 };
 using ConvCall = Call<ConvProblem, ConvOperands>;
 using MatmulCall = Call<MatmulProblem, MatmulOperands>;
-
-namespace kernels {
-extern const Kernel<ConvCall> conv_forward, conv_data_gradient, conv_weight_gradient;
-extern const Kernel<MatmulCall> matmul;
-}  // namespace kernels
 
 // The rest is for a variant that plans ahead.
 

@@ -28,7 +28,7 @@ std::string driver_text() {
 
 }  // namespace
 
-void add_card_facts(const Device& gpu, DeviceFacts& facts) {
+void add_card_facts(const Device& gpu, std::vector<std::pair<std::string, std::string>>& facts) {
   cudaDeviceProp card{};
   check(cudaGetDeviceProperties(&card, index_of(gpu)), "describe the GPU");
   facts.emplace_back(

@@ -2,7 +2,7 @@
 // cannot be relied on for these: some show only beside other work.
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm::cuda {
 

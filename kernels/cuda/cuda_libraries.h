@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/core/device.h"
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm::cuda {
 

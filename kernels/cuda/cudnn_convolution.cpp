@@ -7,10 +7,10 @@
 #include <algorithm>
 
 #include "kernels/core/check.h"
+#include "kernels/core/problems.h"
 #include "kernels/cuda/cublas_faults.h"
 #include "kernels/cuda/cudnn_operations.h"
 #include "kernels/products/epilogue.h"
-#include "kernels/products/problems.h"
 
 namespace ddpm::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "kernels/cuda/offline_plans.h"
 
+#include "kernels/core/problems.h"
 #include "kernels/cuda/cudnn_convolution.h"
-#include "kernels/products/problems.h"
 
 namespace ddpm {
 namespace {

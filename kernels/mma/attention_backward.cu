@@ -1,5 +1,5 @@
 // Attention's backward pass. It makes the scores again, from q, k and each row's log of its sum,
-// instead of reading them. kernels/nn/attention.h has the formulas.
+// instead of reading them. kernels/core/attention.h has the formulas.
 //
 // A block holds a tile of keys and walks over the queries. Each step takes five products:
 //

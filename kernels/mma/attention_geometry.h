@@ -1,7 +1,8 @@
 // How attention's backward pass is cut into blocks.
 #pragma once
 
-#include "kernels/nn/attention.h"
+#include "kernels/core/attention.h"
+#include "kernels/core/device.h"
 
 namespace ddpm::mma {
 

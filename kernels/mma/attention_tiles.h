@@ -2,9 +2,9 @@
 // heads narrower than a tile are padded with zeros.
 #pragma once
 
+#include "kernels/core/attention.h"
 #include "kernels/mma/axes.h"
 #include "kernels/mma/warp_product.h"
-#include "kernels/nn/attention.h"
 
 namespace ddpm::mma {
 

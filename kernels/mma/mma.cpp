@@ -1,8 +1,8 @@
 #include "kernels/mma/mma.h"
 
 #include "kernels/core/column_major.h"
+#include "kernels/core/problems.h"
 #include "kernels/mma/geometry.h"
-#include "kernels/products/problems.h"
 
 namespace ddpm::mma {
 namespace {

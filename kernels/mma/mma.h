@@ -2,8 +2,8 @@
 // tile.h and gemm.h first. matmul.cu, convolution.cu and the attention are built from those.
 #pragma once
 
+#include "kernels/core/attention.h"
 #include "kernels/core/products.h"
-#include "kernels/nn/attention.h"
 
 namespace ddpm::mma {
 

@@ -1,5 +1,5 @@
-// The variant "direct" is the header's formulas, a token at a time. It is what a GPU's fused
-// attention is checked against, so only the CPU offers it.
+// The variant "direct" is the formulas of kernels/core/attention.h, a token at a time. It is what a
+// GPU's fused attention is checked against, so only the CPU offers it.
 #include "kernels/nn/attention.h"
 
 #include <algorithm>
@@ -137,13 +137,6 @@ struct RowDotsBody : RowDots {
 };
 
 }  // namespace
-
-std::string AttentionShape::key() const {
-  using std::to_string;
-  return std::string("attention ") + name_of(type) + " " + to_string(batch) + "x" +
-         to_string(tokens) + " " + to_string(heads) + "x" + to_string(width) + " stride" +
-         to_string(stride);
-}
 
 const Kernel<Attention> attention = {"attention",
                                      {{{"mma", mma::attention, mma_attends<Attention>},

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "kernels/core/column_major.h"
+#include "kernels/core/problems.h"
 #include "kernels/products/edge_problems.h"
 #include "kernels/products/exact_sums.h"
-#include "kernels/products/problems.h"
+#include "kernels/products/variants.h"
 
 namespace ddpm {
 namespace {

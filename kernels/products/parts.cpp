@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/problems.h"
 #include "kernels/products/epilogue.h"
-#include "kernels/products/problems.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm {
 namespace {

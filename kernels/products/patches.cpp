@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "kernels/core/libraries.h"
-#include "kernels/products/problems.h"
+#include "kernels/core/problems.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm {
 namespace {

@@ -1,13 +1,14 @@
-// The variants of the convolution's three passes and of the matrix product.
-#include "kernels/core/libraries.h"
+#include "kernels/products/variants.h"
+
+#include "kernels/core/problems.h"
 #include "kernels/cpu/im2col.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/panel_product.h"
 #include "kernels/cpu/winograd/winograd.h"
 #include "kernels/mma/mma.h"
+#include "kernels/products/libraries.h"
 #include "kernels/products/parts.h"
 #include "kernels/products/patches.h"
-#include "kernels/products/problems.h"
 
 namespace ddpm {
 namespace {

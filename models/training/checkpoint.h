@@ -5,7 +5,7 @@
 
 #include "engine/io/json.h"
 #include "engine/io/state_dict.h"
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 #include "models/training/step.h"
 
 namespace ddpm {

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 #include "tests/support/devices.h"
 #include "tests/support/operands.h"
 #include "tests/support/plans.h"

@@ -1,8 +1,8 @@
 // Variants from outside the library, and requests for variants.
 #include <gmock/gmock.h>
 
-#include "kernels/core/libraries.h"
-#include "kernels/products/problems.h"
+#include "kernels/core/problems.h"
+#include "kernels/products/libraries.h"
 #include "tests/support/faults.h"
 #include "tests/support/files.h"
 #include "tests/support/plans.h"

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "engine/ops/launches.h"
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 #include "tests/support/plans.h"
 #include "tests/support/tensors.h"
 

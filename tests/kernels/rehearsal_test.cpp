@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/core/parallel.h"
+#include "kernels/devices/open_device.h"
 
 namespace ddpm::test {
 namespace {

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/core/kernel.h"
+#include "kernels/devices/open_device.h"
 
 namespace ddpm::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "kernels/core/device.h"
+#include "kernels/devices/open_device.h"
 
 namespace ddpm::test {
 

@@ -1,10 +1,10 @@
 // Every plan that could be chosen for a convolution or a product, so that each is tested.
 #pragma once
 
-#include "kernels/core/libraries.h"
+#include "kernels/core/problems.h"
 #include "kernels/mma/geometry.h"
 #include "kernels/products/cases.h"
-#include "kernels/products/problems.h"
+#include "kernels/products/libraries.h"
 #include "kernels/tuning/candidates.h"
 #include "tests/support/devices.h"
 

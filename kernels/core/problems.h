@@ -19,9 +19,6 @@ double operand_bytes(const MatmulProblem& problem);
 size_t workspace_budget(const Device& device, const ConvProblem& problem);
 size_t workspace_budget(const Device& device, const MatmulProblem& problem);
 
-const Kernel<ConvCall>& kernel_of(const ConvProblem& problem);
-const Kernel<MatmulCall>& kernel_of(const MatmulProblem& problem);
-
 // Every device refuses the same problems, so that a CPU test notices what a GPU would reject.
 void check_problem(const ConvProblem& problem);
 void check_problem(const MatmulProblem& problem);

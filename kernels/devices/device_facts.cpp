@@ -1,4 +1,4 @@
-#include "kernels/core/device_facts.h"
+#include "kernels/devices/device_facts.h"
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cuda/card_facts.h"

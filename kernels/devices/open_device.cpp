@@ -1,4 +1,4 @@
-#include "kernels/core/device.h"
+#include "kernels/devices/open_device.h"
 
 #include <charconv>
 #include <string_view>
@@ -6,9 +6,9 @@
 #include "kernels/core/check.h"
 #include "kernels/core/option_name.h"
 #include "kernels/cpu/blas.h"
-#include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/devices/cpu_device.h"
 
 namespace ddpm {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/products/problems.h"
+#include "kernels/core/problems.h"
 
 #include <bit>
 

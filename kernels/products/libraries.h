@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "kernels/core/products.h"
+#include "kernels/products/variants.h"
 #include "kernels/tuning/autotuner.h"
 
 namespace ddpm {

@@ -1,10 +1,10 @@
-#include "kernels/core/libraries.h"
+#include "kernels/products/libraries.h"
 
 #include <algorithm>
 
 #include "kernels/core/check.h"
+#include "kernels/core/problems.h"
 #include "kernels/products/cases.h"
-#include "kernels/products/problems.h"
 
 namespace ddpm {
 

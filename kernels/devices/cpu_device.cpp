@@ -1,5 +1,5 @@
 // Work on the CPU is done by the time its call returns, so streams, events and graphs are trivial.
-#include "kernels/cpu/cpu_device.h"
+#include "kernels/devices/cpu_device.h"
 
 #include <sys/mman.h>
 
@@ -9,10 +9,10 @@
 #include <utility>
 
 #include "kernels/core/check.h"
-#include "kernels/core/libraries.h"
 #include "kernels/cpu/contention.h"
 #include "kernels/cpu/host_limits.h"
 #include "kernels/cpu/tasks.h"
+#include "kernels/products/libraries.h"
 
 namespace ddpm::cpu {
 namespace {
