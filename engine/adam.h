@@ -58,7 +58,6 @@ class Adam {
 
   // Flat arrays, laid out as the parameters are. Muon's momentum is among the first moments.
   const Tensor& ema() const { return ema_; }
-  const Tensor& averages() const { return ema(); }  // its other name
   const Tensor& first_moments() const { return first_moments_; }
   const Tensor& second_moments() const { return second_moments_; }
 

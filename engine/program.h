@@ -50,8 +50,8 @@ struct LaunchInfo {
   std::string variant;                // the one that was chosen when it was recorded
   std::vector<std::string> variants;  // all that could serve
   std::string shapes;
-  StreamId lane = StreamId::main;  // its CUDA stream
-  double flops = 0;                // of convolutions and matrix products
+  StreamId stream = StreamId::main;
+  double flops = 0;  // of convolutions and matrix products
   double bytes = 0;
   LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
   int count = 1;                 // of our kernels and of library calls: a variant may take several

@@ -67,7 +67,7 @@ void launch_planned(const Problem& problem, StreamId stream, Bind operands) {
                      .variant = choice.variant,
                      .variants = work->variant_names(),
                      .shapes = work->shapes,
-                     .lane = stream,
+                     .stream = stream,
                      .flops = work->flops,
                      .bytes = choice.plan->extra_bytes(),
                      .count = choice.plan->launches(),

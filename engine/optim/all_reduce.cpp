@@ -14,7 +14,7 @@ void all_reduce(ProcessGroup& group, const Tensor& flat, int64_t bucket_elements
         group.all_reduce(values, count);
       };
     };
-    submit({LaunchInfo{.name = "all_reduce", .lane = StreamId::all_reduce}, bind,
+    submit({LaunchInfo{.name = "all_reduce", .stream = StreamId::all_reduce}, bind,
             /*as_early_as_possible=*/true});
   }
 }

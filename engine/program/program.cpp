@@ -63,7 +63,7 @@ struct Program::State {
   void run_on_streams() {
     std::vector<std::shared_ptr<Event>> done(launches.size());
     for (int i = 0; i < std::ssize(launches); ++i) {
-      const StreamId stream = launches[i].launch.info.lane;
+      const StreamId stream = launches[i].launch.info.stream;
       if (stream != StreamId::main) {
         const auto fork = device->mark(false);
         device->use_stream(stream);
@@ -153,7 +153,7 @@ std::string Program::listing() const {
     const LaunchInfo& info = state_->launches[i].launch.info;
     live += live_change[i];
     text += fmt::format("{:>5} {:<10} {:<28} {:>9.3f} {:>9.3f} {:>9.1f}  {}\n", i,
-                        kStreamNames[static_cast<int>(info.lane)],
+                        kStreamNames[static_cast<int>(info.stream)],
                         info.variant.empty() ? info.name : info.name + "/" + info.variant,
                         info.flops / 1e9, info.bytes / 1e6, live / 1e6, info.shapes);
     for (int more = 2; more <= info.count; ++more) {

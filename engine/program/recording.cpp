@@ -70,7 +70,7 @@ void submit(Launch launch) {
   if (this_threads_recording == nullptr)
     return BoundLaunch(launch).start(*current_device(), launch.info);
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
-  if (!current_device()->tuning.overlap) launch.info.lane = StreamId::main;
+  if (!current_device()->tuning.overlap) launch.info.stream = StreamId::main;
 
   if (held_launch() && conflict(held_launch()->touches, declared.touches)) release_held_launch();
   if (const auto& whole = this_threads_recording->whole) launch.info.cases.push_back(whole);

@@ -48,7 +48,7 @@ std::vector<int> latest_order_of(const std::vector<StreamId>& streams,
 StreamPlan plan_streams(const std::vector<RecordedLaunch>& launches) {
   const int count = static_cast<int>(launches.size());
   std::vector<StreamId> streams(count);
-  for (int i = 0; i < count; ++i) streams[i] = launches[i].launch.info.lane;
+  for (int i = 0; i < count; ++i) streams[i] = launches[i].launch.info.stream;
 
   StreamPlan plan{std::vector<std::vector<int>>(count + 1), std::vector<int>(count), {}};
   for (int i = 0; i < count; ++i) {

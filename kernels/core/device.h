@@ -18,17 +18,13 @@ namespace ddpm {
 enum class Precision { fp32, tf32, bf16, fp16 };
 
 // A device's CUDA streams: queues that a GPU runs side by side, each in its own order.
-enum class Lane {
+enum class StreamId {
   main,
-  side,                   // weight gradients, which nothing needs before the optimiser
-  all_reduce,             // sums over processes
-  transfer,               // uploads of streamed data
-  exchange = all_reduce,  // its other name
+  side,        // weight gradients, which nothing needs before the optimiser
+  all_reduce,  // sums over processes
+  transfer,    // uploads of streamed data
 };
-constexpr int kLaneCount = 4;
-// The usual words for the same things. Elsewhere a lane is one thread of a warp.
-using StreamId = Lane;
-constexpr int kStreamCount = kLaneCount;
+constexpr int kStreamCount = 4;
 
 // Choices that change speed but not, beyond rounding, results.
 struct Tuning {
@@ -94,7 +90,6 @@ class Device {
 
   // Later work goes to that stream.
   virtual void use_stream(StreamId id) = 0;
-  void use_lane(Lane id) { use_stream(id); }
   // The current stream's cudaStream_t; null on the CPU. It makes this GPU the thread's current one.
   virtual void* stream() const = 0;
   // The current end of the current stream.

@@ -106,19 +106,13 @@ struct Output {
   }
 };
 
-// Calls `use(float{})` or `use(bf16{})`: the step from a run-time type to a template.
-template <class Use>
-void with_real_type(DType type, Use&& use) {
-  if (type == DType::f32) return use(float{});
-  if (type == DType::bf16) return use(bf16{});
-  throw Error(std::string("expected f32 or bf16 values, not ") + name_of(type));
-}
-
-// The same, with `use(f16{})` too.
+// Calls `use(float{})`, `use(bf16{})` or `use(f16{})`: the step from a run-time type to a template.
 template <class Use>
 void with_float_type(DType type, Use&& use) {
+  if (type == DType::f32) return use(float{});
+  if (type == DType::bf16) return use(bf16{});
   if (type == DType::f16) return use(f16{});
-  with_real_type(type, use);
+  throw Error(std::string("expected f32, bf16 or f16 values, not ") + name_of(type));
 }
 
 }  // namespace ddpm

@@ -63,7 +63,7 @@ struct FedOptimiser {
     program.run();
   }
   std::vector<std::vector<float>> everything() const {
-    return {weight.to_vector(), adam.averages().to_vector(), adam.first_moments().to_vector(),
+    return {weight.to_vector(), adam.ema().to_vector(), adam.first_moments().to_vector(),
             adam.second_moments().to_vector(), parameters.rounded().to_vector()};
   }
 
@@ -88,7 +88,7 @@ class Optimiser : public WithDevice {
     }
     const auto own = [&](const Tensor& flat) { return flat.view(0, {count}).to_vector(); };
     EXPECT_LT(relative_error(fed.weight.to_vector(), expected.w), 2e-6);
-    EXPECT_LT(relative_error(own(fed.adam.averages()), expected.average), 2e-6);
+    EXPECT_LT(relative_error(own(fed.adam.ema()), expected.average), 2e-6);
     EXPECT_LT(relative_error(own(fed.adam.first_moments()), expected.m), 2e-6);
     EXPECT_LT(relative_error(own(fed.adam.second_moments()), expected.v), 2e-6);
   }
@@ -147,13 +147,13 @@ TEST_P(Optimiser, TheAverageForgetsItsStart) {
   Program step([&] { adam.step(); });
   // A constant decay of 0.9999 would have come a hundredth of the way.
   for (int i = 0; i < 100; ++i) step.run();
-  EXPECT_NEAR(adam.averages().to_vector()[0], 1, 1e-6);
+  EXPECT_NEAR(adam.ema().to_vector()[0], 1, 1e-6);
 
   // Late in a run, the decay is the one asked for.
   adam.set_updates(1'000'000);
   parameters.assign(std::vector<float>(parameters.flat_size(), 1001));
   step.run();
-  EXPECT_NEAR(adam.averages().to_vector()[0], 1.1, 1e-6);
+  EXPECT_NEAR(adam.ema().to_vector()[0], 1.1, 1e-6);
   EXPECT_EQ(adam.updates(), 1'000'001);
 }
 

@@ -396,7 +396,7 @@ TEST(StreamPlanning, OrdersEveryConflictAndKeepsSideWorksBuffersAlive) {
     for (RecordedLaunch& launch : launches) {
       streams.push_back(std::array{StreamId::main, StreamId::main, StreamId::side,
                                    StreamId::all_reduce}[any_below(4)]);
-      launch.launch.info.lane = streams.back();
+      launch.launch.info.stream = streams.back();
       launch.touches.resize(1 + any_below(3));
       for (Touch& touch : launch.touches) {
         const size_t begin = any_below(3);
