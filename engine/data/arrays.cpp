@@ -8,6 +8,7 @@
 #include "engine/data/rules.h"
 #include "engine/data/value_range.h"
 #include "engine/io/text.h"
+#include "engine/tensor.h"
 #include "kernels/core/check.h"
 #include "kernels/core/option_name.h"
 
@@ -49,8 +50,7 @@ ArrayLayout layout_of(const ArrayReader& array, const DataRequest& request, bool
     if (asked == "nhwc") std::swap(axes[1], axes[3]);
     if (asked == "auto") asked = "nchw";
   }
-  const std::string what =
-      fmt::format("{} has the shape {}", array.name(), describe_dimensions(axes));
+  const std::string what = fmt::format("{} has the shape {}", array.name(), describe(axes));
   DDPM_REQUIRE(axes.size() == 3 || axes.size() == 4,
                "{}, but images are [N, H, W], [N, H, W, C] or [N, C, H, W]; {}", what,
                axes.size() == 1 ? "if these are labels, name the images instead" : "reshape it");
@@ -153,7 +153,7 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
     } else {
       DDPM_REQUIRE(layout == survey.layout && images.header().format == survey.format,
                    "the images of {}, {}, differ in shape or type from those of {}", images.name(),
-                   describe_dimensions(images.header().shape), survey.name);
+                   describe(images.header().shape), survey.name);
       DDPM_REQUIRE(
           !split.labels == !splits[0].labels,
           "of {} and {}, only one has labels; add the missing labels, or remove the others",
@@ -170,7 +170,7 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
       catalogue.labels.clear();
       catalogue.notices.push_back(fmt::format(
           "the labels are not used: {} has the shape {}, and not one class number for each image",
-          labels.name(), describe_dimensions(labels.header().shape)));
+          labels.name(), describe(labels.header().shape)));
     }
   }
   if (are_rows && request.layout == "auto") {

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "engine/data/cache_folder.h"
+#include "engine/io/crc.h"
 #include "kernels/core/check.h"
 #include "kernels/core/option_name.h"
 
@@ -24,7 +25,7 @@ struct CacheHeader {
   uint32_t checksum;         // of all the above
 
   uint32_t own_checksum() const {
-    return checksum_of(std::as_bytes(std::span(this, 1)).first(sizeof *this - sizeof checksum));
+    return crc_of(std::as_bytes(std::span(this, 1)).first(sizeof *this - sizeof checksum));
   }
   int64_t image_bytes() const { return shape.values() * size_of(type); }
   int64_t tables_at() const { return cache_pixels_at + count * image_bytes(); }
@@ -57,7 +58,7 @@ std::optional<DecodedData> read_cache_file(const Path& path, uint64_t stamp,
        {std::as_writable_bytes(std::span(checksums)), std::as_writable_bytes(std::span(labels)),
         std::as_writable_bytes(std::span(text))}) {
     file.read(at, table);
-    checksum = checksum_of(table, checksum);
+    checksum = crc_of(table, checksum);
     at += table.size();
   }
   if (checksum != header.tables_checksum) return {};
@@ -129,7 +130,7 @@ void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp, const P
   for (const Bytes table : {std::as_bytes(std::span(checksums_)),
                             std::as_bytes(std::span(catalogue.labels)), bytes_of(text)}) {
     file_.write_at(at, table);
-    header.tables_checksum = checksum_of(table, header.tables_checksum);
+    header.tables_checksum = crc_of(table, header.tables_checksum);
     at += table.size();
   }
   header.checksum = header.own_checksum();

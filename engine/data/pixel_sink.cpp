@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "engine/data/pixel_store.h"
+#include "engine/io/crc.h"
 #include "kernels/core/option_name.h"
 #include "kernels/cpu/host_limits.h"
 
@@ -35,7 +36,7 @@ void PixelSink::start(ImageShape image_shape, DType value_type, int64_t count) {
 void PixelSink::put(int64_t index, std::span<const float> image) {
   const auto write = [&](const auto& values) {
     const Bytes bytes = std::as_bytes(std::span(values));
-    checksums_[index] = checksum_of(bytes);
+    checksums_[index] = crc_of(bytes);
     store(index * bytes.size(), bytes);
   };
   if (type == DType::u8) return write(quantised<uint8_t>(image));

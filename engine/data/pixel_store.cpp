@@ -1,24 +1,18 @@
 #include "engine/data/pixel_store.h"
 
-#include <zlib.h>
-
 #include <cstring>
 
+#include "engine/io/crc.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
-
-uint32_t checksum_of(Bytes bytes, uint32_t previous) {
-  if (bytes.empty()) return previous;  // zlib takes a null pointer as a reset
-  return crc32_z(previous, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
 
 PixelStore::PixelStore(std::vector<std::byte> pixels, size_t image_bytes)
     : image_bytes_(image_bytes), owned_(std::move(pixels)) {
   DDPM_REQUIRE(image_bytes > 0 && owned_.size() % image_bytes == 0,
                "{} bytes are not a whole number of images of {} bytes", owned_.size(), image_bytes);
   for (size_t at = 0; at < owned_.size(); at += image_bytes) {
-    checksums_.push_back(checksum_of({&owned_[at], image_bytes}));
+    checksums_.push_back(crc_of({&owned_[at], image_bytes}));
   }
 }
 
@@ -38,7 +32,7 @@ void PixelStore::copy_image(int64_t row, std::byte* to) const {
   std::string cause = "an image fails its checksum";
   try {
     file_->read(offset_ + row * image_bytes_, {to, image_bytes_});
-    if (checksum_of({to, image_bytes_}) == checksums_[row]) return;
+    if (crc_of({to, image_bytes_}) == checksums_[row]) return;
   } catch (const Error& error) {
     cause = error.what();
   }

@@ -14,9 +14,6 @@
 
 namespace ddpm {
 
-// CRC-32. `previous` continues an earlier one.
-uint32_t checksum_of(Bytes bytes, uint32_t previous = 0);
-
 class PixelStore {
  public:
   // Decodes the same images again, after the file has failed for this cause.

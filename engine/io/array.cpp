@@ -4,13 +4,14 @@
 #include <cstring>
 
 #include "engine/io/text.h"
+#include "engine/tensor.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
 
 ArrayReader::ArrayReader(std::unique_ptr<ByteStream> stream, ArrayHeader header)
     : stream_(std::move(stream)), header_(std::move(header)) {
-  const std::string shape = describe_dimensions(header_.shape);
+  const std::string shape = describe(header_.shape);
   const std::optional<int64_t> bytes = array_bytes(header_.shape, header_.format.bytes);
   DDPM_REQUIRE(bytes, "{} is damaged: the size of its shape {} overflows", name(), shape);
   bytes_ = *bytes;

@@ -16,6 +16,7 @@
 
 #include "engine/describe_bytes.h"
 #include "engine/io/text.h"
+#include "kernels/core/cache_root.h"
 #include "kernels/core/check.h"
 #include "kernels/cpu/host_limits.h"
 
@@ -340,15 +341,9 @@ void require_free_space(const Path& folder, double bytes, const std::string& pur
 }
 
 Path cache_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return Path(value != nullptr ? value : "");
-  };
-  if (Path chosen = variable("DDPM_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const Path shared = variable("XDG_CACHE_HOME"); !shared.empty()) return shared / "ddpm";
-  const Path home = variable("HOME");
-  DDPM_REQUIRE(!home.empty(), "HOME is not set; set DDPM_CACHE_DIR to a folder for the cache");
-  return home / ".cache" / "ddpm";
+  Path root = cache_root();
+  DDPM_REQUIRE(!root.empty(), "HOME is not set; set DDPM_CACHE_DIR to a folder for the cache");
+  return root;
 }
 
 }  // namespace ddpm

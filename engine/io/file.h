@@ -186,7 +186,7 @@ double free_space(const Path& folder);
 void require_free_space(const Path& folder, double bytes, const std::string& purpose,
                         const std::string& fix);
 
-// $DDPM_CACHE_DIR, else $XDG_CACHE_HOME/ddpm, else ~/.cache/ddpm. It may not exist yet.
+// `cache_root()`, refused if there is none.
 Path cache_folder();
 
 }  // namespace ddpm

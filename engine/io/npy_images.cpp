@@ -4,6 +4,7 @@
 #include "engine/io/images.h"
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
+#include "engine/tensor.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -16,7 +17,7 @@ Images read_npy_images(const Path& path) {
   DDPM_REQUIRE(header.format.is_float(), "{} holds integers; save it as float32", array.name());
   const int64_t total = array_bytes(shape, 1).value_or(0);
   DDPM_REQUIRE(shape.size() == 4 && total > 0, "{} has the shape {}; it must be [N, C, H, W]",
-               array.name(), describe_dimensions(shape));
+               array.name(), describe(shape));
   DDPM_REQUIRE(total <= max_values, "{} holds {} values, and the limit is {}; split it",
                array.name(), total, max_values);
 

@@ -9,18 +9,6 @@
 namespace ddpm {
 namespace {
 
-struct StoredHalf {
-  uint16_t bits;
-
-  explicit operator float() const {
-    const uint32_t exponent = (bits >> 10) & 0x1fU, fraction = bits & 0x3ffU;
-    const uint32_t wide_exponent = exponent == 0x1f ? 0xff : exponent + (127 - 15);
-    const float magnitude = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
-                                          : same_bits<float>(wide_exponent << 23 | fraction << 13);
-    return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
-  }
-};
-
 struct StoredBoolean {
   uint8_t bits;
 
@@ -53,7 +41,7 @@ void decode_numbers(NumberFormat format, const std::byte* from, std::span<float>
     case NumberFormat::Kind::signed_integer:
       return decode_by_size<int8_t, int16_t, int32_t, int64_t>(format, from, to);
     case NumberFormat::Kind::ieee_float:
-      return decode_by_size<StoredHalf, float, double>(format, from, to);
+      return decode_by_size<f16, float, double>(format, from, to);
     case NumberFormat::Kind::brain_float:
       return decode_by_size<bf16>(format, from, to);
   }

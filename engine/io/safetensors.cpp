@@ -9,6 +9,7 @@
 #include "engine/io/json.h"
 #include "engine/io/numbers.h"
 #include "engine/io/text.h"
+#include "engine/tensor.h"
 #include "kernels/core/check.h"
 #include "kernels/core/portable.h"
 
@@ -121,12 +122,11 @@ SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
     DDPM_REQUIRE(element_bytes != 0, "{} has the unknown dtype \"{}\"", where, excerpt(dtype));
     std::vector<int64_t> shape = natural_numbers(*entry, "shape", where);
     const std::optional<int64_t> bytes = array_bytes(shape, element_bytes);
-    DDPM_REQUIRE(bytes, "{} has the shape {}, whose size overflows", where,
-                 describe_dimensions(shape));
+    DDPM_REQUIRE(bytes, "{} has the shape {}, whose size overflows", where, describe(shape));
     const std::vector<int64_t> ends = natural_numbers(*entry, "data_offsets", where);
     DDPM_REQUIRE(ends.size() == 2 && ends[1] - ends[0] == *bytes,
                  "{} is {} {}, which takes {} bytes, but its data_offsets are {}", where, dtype,
-                 describe_dimensions(shape), *bytes, describe_dimensions(ends));
+                 describe(shape), *bytes, describe(ends));
     shapes_[entry.key()] = std::move(shape);
     places_[entry.key()] = {dtype, data_start + ends[0], static_cast<uint64_t>(*bytes)};
   }
@@ -209,7 +209,7 @@ void write_safetensors(const Path& path, std::span<const LazyFloats> tensors,
     const Bytes bytes = std::as_bytes(std::span(values));
     DDPM_REQUIRE(array_bytes(tensor.shape, sizeof(float)) == std::ssize(bytes),
                  "cannot write {}: tensor \"{}\" has the shape {} but {} values", shown(path),
-                 excerpt(tensor.name), describe_dimensions(tensor.shape), values.size());
+                 excerpt(tensor.name), describe(tensor.shape), values.size());
     // Most tensors are tiny, and each write is a round trip on a network file system.
     if (text.size() + bytes.size() <= (1 << 20)) {
       text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());

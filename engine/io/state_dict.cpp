@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "engine/io/array.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 
@@ -12,10 +13,9 @@ namespace {
 
 // [count, rows, columns] to [count, columns, rows]
 void transpose_each(const float* from, float* to, int64_t count, int64_t rows, int64_t columns) {
-  for (int64_t i = 0; i < count; ++i, from += rows * columns, to += rows * columns) {
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t c = 0; c < columns; ++c) to[c * rows + r] = from[r * columns + c];
-    }
+  const size_t size = rows * columns;
+  for (int64_t i = 0; i < count; ++i) {
+    transpose_values({from + i * size, size}, rows, columns, to + i * size);
   }
 }
 

@@ -151,10 +151,4 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-std::string describe_dimensions(std::span<const int64_t> dimensions) {
-  std::string list;
-  for (const int64_t size : dimensions) list += (list.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + list + "]";
-}
-
 }  // namespace ddpm

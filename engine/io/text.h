@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -47,8 +45,5 @@ std::string_view trimmed_cell(std::string_view text);
 
 // ASCII letters only, whatever the locale.
 std::string lower_case(std::string text);
-
-// "[2, 28, 28]"
-std::string describe_dimensions(std::span<const int64_t> dimensions);
 
 }  // namespace ddpm

@@ -2,20 +2,16 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <random>
+
+#include "kernels/core/cache_root.h"
 
 namespace ddpm {
 
 std::filesystem::path ChoiceCache::default_folder() {
-  for (const auto& [variable, below] : {std::pair{"DDPM_CACHE_DIR", "plans"},
-                                        {"XDG_CACHE_HOME", "ddpm/plans"},
-                                        {"HOME", ".cache/ddpm/plans"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
-  }
-  return {};
+  const std::filesystem::path root = cache_root();
+  return root.empty() ? root : root / "plans";
 }
 
 std::optional<std::string> ChoiceCache::find(const std::string& key) const {

@@ -12,12 +12,12 @@ class ChoiceCache {
  public:
   explicit ChoiceCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // Under $DDPM_CACHE_DIR, $XDG_CACHE_HOME/ddpm or ~/.cache/ddpm. Empty when none is set.
+  // Under `cache_root()`, and empty if that is.
   static std::filesystem::path default_folder();
 
   std::optional<std::string> find(const std::string& key) const;
   // Returns the choice that now stands: `choice`, unless another process stored one first.
-  // A cache that cannot be written draws one warning.
+  // A cache that cannot be written gives one warning.
   std::string publish(const std::string& key, const std::string& choice);
   void forget(const std::string& key);
   std::filesystem::path file_for(const std::string& key) const;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "engine/data/pixel_store.h"
+#include "engine/io/crc.h"
 #include "tests/data/fixture.h"
 
 namespace ddpm::test {
@@ -129,7 +130,7 @@ TEST_F(DataCache, ReadingDoesNotKeepTheSetResident) {
   const Dataset data(
       {1024, 1024, 1}, DType::u8,
       std::make_shared<const PixelStore>(InputFile(folder / "pixels"), 0, image_bytes,
-                                         std::vector(count, checksum_of(image))));
+                                         std::vector(count, ddpm::crc_of(image))));
   const int64_t before = mapped_mib();
   for (size_t i = 0; i < count - 1; ++i) data.copy_images(i, 1, image.data());
   EXPECT_LT(mapped_mib() - before, 48);
