@@ -19,17 +19,6 @@ struct HttpTransfer {
   bool refused_body = false;
   std::exception_ptr failure = nullptr;
 
-  static size_t on_header(char* bytes, size_t /*one*/, size_t length, void* state) {
-    HttpReply& reply = static_cast<HttpTransfer*>(state)->reply;
-    const std::string_view line(bytes, length);
-    if (line.starts_with("HTTP/")) reply.headers.clear();  // a proxy's came before
-    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      reply.headers[lower_case(std::string(line.substr(0, colon)))] =
-          trimmed(line.substr(colon + 1));
-    }
-    return length;
-  }
-
   static size_t on_body(char* bytes, size_t /*one*/, size_t length, void* state) {
     auto& self = *static_cast<HttpTransfer*>(state);
     curl_easy_getinfo(self.handle, CURLINFO_RESPONSE_CODE, &self.reply.status);
@@ -89,8 +78,6 @@ HttpReply send_request(const HttpRequest& request) {
   set(CURLOPT_CONNECTTIMEOUT, request.seconds_of_silence);
   set(CURLOPT_LOW_SPEED_TIME, request.seconds_of_silence);
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_HEADERFUNCTION, &HttpTransfer::on_header);
-  set(CURLOPT_HEADERDATA, &transfer);
   set(CURLOPT_WRITEFUNCTION, &HttpTransfer::on_body);
   set(CURLOPT_WRITEDATA, &transfer);
   for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
@@ -103,6 +90,10 @@ HttpReply send_request(const HttpRequest& request) {
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   HttpReply& reply = transfer.reply;
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &reply.status);
+  for (curl_header* header = nullptr;
+       (header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header)) != nullptr;) {
+    reply.headers[lower_case(header->name)] = trimmed(header->value);
+  }
   if (code != CURLE_OK && !transfer.refused_body) {
     reply.failure = curl_easy_strerror(code);
     reply.may_pass = code != CURLE_COULDNT_RESOLVE_HOST && code != CURLE_UNSUPPORTED_PROTOCOL &&

@@ -26,7 +26,8 @@ struct HttpRequest {
   std::string url;
   std::vector<std::string> headers;
   long seconds_of_silence = 10;
-  // Gets the body of a reply with a status of 2xx. Without it the method is HEAD.
+  // Gets the body of a reply with a status of 2xx, whose headers are not filled in yet. Without it
+  // the method is HEAD.
   std::function<void(const HttpReply&, Bytes)> take_body = nullptr;
 };
 
