@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "engine/data/source.h"
 #include "kernels/core/check.h"
@@ -10,7 +11,7 @@
 namespace ddpm {
 namespace {
 
-// The source pixels that make one output pixel, along one axis.
+// A BicubicWindow, normalised.
 struct FilterTaps {
   int first = 0;
   std::vector<float> weights;
@@ -18,32 +19,19 @@ struct FilterTaps {
   int end() const { return first + static_cast<int>(weights.size()); }
 };
 
-// Keys' cubic with a = −1/2: Pillow's BICUBIC, which most published pipelines resize with.
-double cubic_weight(double distance) {
-  const double x = std::abs(distance);
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
-}
-
 // `step` is the source pixels per output pixel.
 std::vector<FilterTaps> filter_taps(int source_size, int size, double step) {
   std::vector<FilterTaps> all(size);
   const double margin = (source_size - size * step) / 2;
-  const double stretch = std::max(step, 1.0);  // a wider filter is what removes aliasing
   for (int i = 0; i < size; ++i) {
     FilterTaps& taps = all[i];
     if (step == 1) {  // a pure crop: half a pixel of margin would only blur
       taps = {static_cast<int>(margin) + i, {1}};
       continue;
     }
-    const double centre = margin + (i + 0.5) * step;
-    taps.first = std::max(static_cast<int>(std::lround(centre - 2 * stretch)), 0);
-    const int end = std::min(static_cast<int>(std::lround(centre + 2 * stretch)), source_size);
-    double sum = 0;
-    for (int source = taps.first; source < end; ++source) {
-      taps.weights.push_back(static_cast<float>(cubic_weight((source + 0.5 - centre) / stretch)));
-      sum += taps.weights.back();
-    }
+    const BicubicWindow window = pillow_window(margin + (i + 0.5) * step, step, source_size);
+    taps = {window.first, {window.weights.begin(), window.weights.end()}};
+    const double sum = std::accumulate(taps.weights.begin(), taps.weights.end(), 0.0);
     for (float& weight : taps.weights) weight = static_cast<float>(weight / sum);
   }
   return all;
@@ -64,6 +52,22 @@ std::vector<float> with_channels(std::vector<float> image, int from, int to) {
 }
 
 }  // namespace
+
+double cubic_kernel(double distance, double a) {
+  const double x = std::abs(distance);
+  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
+
+BicubicWindow pillow_window(double centre, double step, int source_size) {
+  const double stretch = std::max(step, 1.0);  // a wider filter is what removes aliasing
+  BicubicWindow window = {std::max(static_cast<int>(std::lround(centre - 2 * stretch)), 0), {}};
+  const int end = std::min(static_cast<int>(std::lround(centre + 2 * stretch)), source_size);
+  for (int source = window.first; source < end; ++source) {
+    window.weights.push_back(cubic_kernel((source + 0.5 - centre) / stretch, -0.5));
+  }
+  return window;
+}
 
 ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std::string& name) {
   DDPM_REQUIRE(

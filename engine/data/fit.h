@@ -11,6 +11,18 @@
 
 namespace ddpm {
 
+// Keys 1981.
+double cubic_kernel(double distance, double a);
+
+// The source pixels that make one output pixel, along one axis, in Pillow's BICUBIC, which most
+// published pipelines resize with. The weights are not normalised.
+struct BicubicWindow {
+  int first;
+  std::vector<double> weights;
+};
+// `step` is the source pixels per output pixel. Data sets' fingerprints depend on these bits.
+BicubicWindow pillow_window(double centre, double step, int source_size);
+
 // `native` with what the request overrides. Refuses a size past the limit, and any change of
 // channels but grey to RGB and back. `name` stands for the data in messages.
 ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std::string& name);
