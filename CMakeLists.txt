@@ -21,7 +21,7 @@ if(DDPM_WITH_HUB)
   set(left_out "/hub/no_client\\.cpp")
 endif()
 ddpm_add_layer(files USES ddpm_engine FOLDERS engine/io engine/data EXCLUDE ${left_out})
-ddpm_link_libraries(ddpm_files ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_zip PkgConfig::ddpm_icu)
+ddpm_link_libraries(ddpm_files ZLIB::ZLIB PNG::PNG PkgConfig::ddpm_archive PkgConfig::ddpm_icu)
 target_link_libraries(ddpm_files PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 foreach(part IN LISTS DDPM_FILE_PARTS)
   if(DDPM_WITH_${part})
@@ -49,5 +49,4 @@ else()
 endif()
 
 message(STATUS "ddpm: CUDA ${DDPM_WITH_CUDA}, NCCL ${DDPM_WITH_NCCL}, MPI ${DDPM_WITH_MPI}, "
-               "libvips ${DDPM_WITH_VIPS}, archives ${DDPM_WITH_ARCHIVE}, CSV ${DDPM_WITH_CSV}, "
-               "hub ${DDPM_WITH_HUB}")
+               "libvips ${DDPM_WITH_VIPS}, CSV ${DDPM_WITH_CSV}, hub ${DDPM_WITH_HUB}")

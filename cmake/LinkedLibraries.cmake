@@ -10,11 +10,11 @@ find_package(PNG REQUIRED)
 # Debian's CMake packages for these name files that it does not install, or no target.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ddpm_blas REQUIRED IMPORTED_TARGET openblas)
-pkg_check_modules(ddpm_zip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(ddpm_archive REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(ddpm_icu REQUIRED IMPORTED_TARGET icu-uc)
 
 # The optional libraries of ddpm::files. Each part that is found becomes the target ddpm::with_<part>.
-set(DDPM_FILE_PARTS VIPS ARCHIVE CSV HUB)
+set(DDPM_FILE_PARTS VIPS CSV HUB)
 function(ddpm_find_file_part part problem)
   set(${problem} "" PARENT_SCOPE)
   if(TARGET ddpm::with_${part})
@@ -23,8 +23,6 @@ function(ddpm_find_file_part part problem)
   set(found "")
   set(VIPS_modules vips-cpp libjpeg libtiff-4 lcms2)  # libvips-dev brings the others
   set(VIPS_packages libvips-dev)
-  set(ARCHIVE_modules libarchive)
-  set(ARCHIVE_packages libarchive-dev)
   set(HUB_modules libcurl libcrypto)
   set(HUB_packages "libcurl4-openssl-dev and libssl-dev")
   set(CSV_packages libcsv-dev)

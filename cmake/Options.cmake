@@ -24,7 +24,6 @@ ddpm_optional_part(CUDA "Run on NVIDIA GPUs")
 ddpm_optional_part(NCCL "Sum gradients between GPUs")
 ddpm_optional_part(MPI "Run as several processes")
 ddpm_optional_part(VIPS "Read folders of images")
-ddpm_optional_part(ARCHIVE "Read data from zip and tar archives")
 ddpm_optional_part(CSV "Read labels from metadata.csv")
 ddpm_optional_part(HUB "Download models from the Hugging Face hub")
 

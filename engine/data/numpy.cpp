@@ -3,6 +3,7 @@
 
 #include "engine/data/arrays.h"
 #include "engine/data/rules.h"
+#include "engine/io/archive.h"
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"

@@ -1,9 +1,7 @@
 #include "engine/io/archive.h"
 
-#ifdef DDPM_WITH_ARCHIVE
 #include <archive.h>
 #include <archive_entry.h>
-#endif
 #include <iconv.h>
 
 #include <algorithm>
@@ -11,7 +9,6 @@
 #include <exception>
 #include <vector>
 
-#include "engine/io/byte_stream.h"
 #include "engine/io/file_kind.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
@@ -25,8 +22,6 @@ bool has_tar_ending(std::string_view name) {
   return std::any_of(std::begin(endings), std::end(endings),
                      [&](std::string_view ending) { return lower.ends_with(ending); });
 }
-
-#ifdef DDPM_WITH_ARCHIVE
 
 namespace {
 
@@ -242,13 +237,19 @@ class OpenArchive {
     return entry;
   }
 
+  // 0 at the member's end.
+  size_t read_some(std::span<std::byte> to) {
+    const la_ssize_t got = archive_read_data(handle_.get(), to.data(), to.size());
+    if (got < 0) refuse();
+    return got;
+  }
+
   void read(const std::function<void(Bytes)>& take) {
     for (uint64_t left = size;;) {
-      const la_ssize_t got = archive_read_data(handle_.get(), piece_.data(), piece_.size());
-      if (got < 0) refuse();
+      const size_t got = read_some(piece_);
       if (got == 0) return;
-      DDPM_REQUIRE(static_cast<uint64_t>(got) <= left, "{} is damaged: {} is longer than it says",
-                   shown(file_.path()), excerpt(name));
+      DDPM_REQUIRE(got <= left, "{} is damaged: {} is longer than it says", shown(file_.path()),
+                   excerpt(name));
       left -= got;
       take(std::span(piece_).first(got));
     }
@@ -302,6 +303,38 @@ class OpenArchive {
   uint64_t unpacked_bytes_ = 0;
   std::vector<std::byte> piece_ = std::vector<std::byte>(1 << 16);
 };
+
+namespace {
+
+class ZipMemberStream : public ByteStream {
+ public:
+  explicit ZipMemberStream(std::unique_ptr<OpenArchive> zip)
+      : ByteStream(fmt::format("{} in {}", excerpt(zip->name), shown(zip->path())), zip->size,
+                   true),
+        zip_(std::move(zip)) {}
+
+ private:
+  size_t read_some(std::span<std::byte> to) override { return zip_->read_some(to); }
+
+  std::unique_ptr<OpenArchive> zip_;
+};
+
+}  // namespace
+
+std::vector<std::string> zip_member_names(const NamedFile& file) {
+  std::vector<std::string> names;
+  for (OpenArchive zip(file, /*checks_tar=*/false); zip.next() != nullptr;)
+    names.push_back(zip.name);
+  return names;
+}
+
+std::unique_ptr<ByteStream> open_zip_member(const NamedFile& file, const std::string& member) {
+  auto zip = std::make_unique<OpenArchive>(file, /*checks_tar=*/false);
+  while (zip->next() != nullptr) {
+    if (zip->name == member) return std::make_unique<ZipMemberStream>(std::move(zip));
+  }
+  fail("{} has changed while it was read; try again", shown(file.name));
+}
 
 void list_archive(const NamedFile& file, bool is_strict,
                   const std::function<bool(const ArchiveMember&)>& take) {
@@ -359,23 +392,6 @@ uint64_t ArchiveReader::go_to(int32_t number) {
 }
 
 void ArchiveReader::read(const std::function<void(Bytes)>& take) { archive_->read(take); }
-
-#else
-
-class OpenArchive {};
-
-void list_archive(const NamedFile& file, bool /*is_strict*/,
-                  const std::function<bool(const ArchiveMember&)>& /*take*/) {
-  fail(
-      "{} is an archive, and this build has no libarchive; unpack it and name the folder, or "
-      "install libarchive-dev and build again",
-      shown(file.name));
-}
-ArchiveReader::ArchiveReader(const NamedFile& file) { list_archive(file, true, nullptr); }
-uint64_t ArchiveReader::go_to(int32_t /*number*/) { return 0; }
-void ArchiveReader::read(const std::function<void(Bytes)>& /*take*/) {}
-
-#endif
 
 ArchiveReader::~ArchiveReader() = default;
 

@@ -6,8 +6,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "engine/io/file.h"
+#include "engine/io/byte_stream.h"
 
 namespace ddpm {
 
@@ -52,5 +53,9 @@ class ArchiveReader {
  private:
   std::unique_ptr<class OpenArchive> archive_;
 };
+
+// For a zip whose few members are opened by their names, as stored: an .npz.
+std::vector<std::string> zip_member_names(const NamedFile& file);
+std::unique_ptr<ByteStream> open_zip_member(const NamedFile& file, const std::string& member);
 
 }  // namespace ddpm

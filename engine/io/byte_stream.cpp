@@ -1,12 +1,10 @@
 #include "engine/io/byte_stream.h"
 
-#include <zip.h>
 #include <zlib.h>
 
 #include <algorithm>
 
 #include "engine/io/file_kind.h"
-#include "engine/io/text.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -69,41 +67,6 @@ class GzipStream : public ByteStream {
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-using ZipArchive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
-
-ZipArchive open_zip_archive(const NamedFile& path) {
-  int code = 0;
-  ZipArchive archive(zip_open(path.place.c_str(), ZIP_RDONLY, &code), zip_discard);
-  if (archive) return archive;
-  zip_error_t error;
-  zip_error_init_with_code(&error, code);
-  const std::string cause = zip_error_strerror(&error);
-  zip_error_fini(&error);
-  fail("{} is a ZIP file that is cut short or damaged ({}); fetch or save it again",
-       shown(path.name), cause);
-}
-
-class ZipMemberStream : public ByteStream {
- public:
-  ZipMemberStream(const std::string& label, ZipArchive archive, const zip_stat_t& member)
-      : ByteStream(label, member.size, true),
-        archive_(std::move(archive)),
-        file_(zip_fopen_index(archive_.get(), member.index, 0), zip_fclose) {
-    DDPM_REQUIRE(file_, "cannot read {}: {}", name(), zip_strerror(archive_.get()));
-  }
-
- private:
-  size_t read_some(std::span<std::byte> to) override {
-    const zip_int64_t got = zip_fread(file_.get(), to.data(), to.size());
-    DDPM_REQUIRE(got >= 0, "{} is damaged ({}); fetch or save it again", name(),
-                 zip_file_strerror(file_.get()));
-    return got;
-  }
-
-  ZipArchive archive_;
-  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
-};
-
 }  // namespace
 
 size_t ByteStream::read(std::span<std::byte> to) {
@@ -156,30 +119,6 @@ std::unique_ptr<ByteStream> open_stream(const NamedFile& path) {
 
 std::unique_ptr<ByteStream> memory_stream(std::string name, Bytes bytes) {
   return std::make_unique<MemoryStream>(std::move(name), bytes);
-}
-
-std::vector<std::string> zip_member_names(const NamedFile& path) {
-  const ZipArchive archive = open_zip_archive(path);
-  std::vector<std::string> names(zip_get_num_entries(archive.get(), 0));
-  for (size_t i = 0; i < names.size(); ++i) {
-    const char* name = zip_get_name(archive.get(), i, 0);
-    DDPM_REQUIRE(name != nullptr, "cannot list {}: {}", shown(path.name),
-                 zip_strerror(archive.get()));
-    names[i] = name;
-  }
-  return names;
-}
-
-std::unique_ptr<ByteStream> open_zip_member(const NamedFile& path, const std::string& member) {
-  ZipArchive archive = open_zip_archive(path);
-  const std::string label = fmt::format("{} in {}", excerpt(member), shown(path.name));
-  zip_stat_t status;
-  DDPM_REQUIRE(zip_stat(archive.get(), member.c_str(), 0, &status) == 0, "cannot read {}: {}",
-               label, zip_strerror(archive.get()));
-  DDPM_REQUIRE(status.size / max_deflate_ratio <= InputFile(path).size(),
-               "{} is damaged: it claims {} bytes, more than the archive can hold", label,
-               status.size);
-  return std::make_unique<ZipMemberStream>(label, std::move(archive), status);
 }
 
 }  // namespace ddpm

@@ -5,7 +5,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "engine/io/file.h"
 
@@ -49,8 +48,5 @@ class ByteStream {
 std::unique_ptr<ByteStream> open_stream(const NamedFile& path);
 
 std::unique_ptr<ByteStream> memory_stream(std::string name, Bytes bytes);
-
-std::vector<std::string> zip_member_names(const NamedFile& path);
-std::unique_ptr<ByteStream> open_zip_member(const NamedFile& path, const std::string& member);
 
 }  // namespace ddpm

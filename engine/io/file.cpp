@@ -199,8 +199,6 @@ void remove_unfinished_files(const Path& folder) {
                shown(folder), error.message());
 }
 
-ScratchFile::ScratchFile(Path folder) : spares_{std::move(folder)} { move_to_next_folder(); }
-
 ScratchFile::ScratchFile(double bytes, const std::string& purpose) {
   std::vector<Path> folders;
   try {

@@ -96,6 +96,7 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  int descriptor() const { return file_.number(); }
   void write(Bytes bytes);
   // Safe from several threads. It does not move the place where `write` goes on.
   void write_at(uint64_t offset, Bytes bytes);
@@ -116,7 +117,6 @@ void remove_unfinished_files(const Path& folder);
 // Disk space that has no name, so that it is freed however the process ends.
 class ScratchFile {
  public:
-  explicit ScratchFile(Path folder);
   // Wherever `bytes` fit: in the cache, in the temporary folder or in memory. If a write fails, it
   // moves on to the next of those. `purpose` opens the message where none has room.
   ScratchFile(double bytes, const std::string& purpose);

@@ -114,20 +114,20 @@ class NpyWriter : public CountingWriter {
   AtomicFile file_;
 };
 
-// libzip wants to pull a member's bytes, so they wait in a scratch file until all are there.
 class NpzWriter : public CountingWriter {
  public:
-  explicit NpzWriter(const WritingJob& job)
-      : CountingWriter(job), file_(job.path), array_(folder_of(job.path)) {
+  explicit NpzWriter(const WritingJob& job) : CountingWriter(job), zip_(job.path) {
     job.require_grey_or_colour();
-    job.require_space(folder_of(job.path), 2 * 3);
-    add(bytes_of(npy_header("|u1", {job.count, job.shape.height, job.shape.width, 3})));
+    job.require_space(folder_of(job.path), 3);
+    add_array("arr_0.npy", "|u1", {job.count, job.shape.height, job.shape.width, 3}, 1);
   }
 
  private:
-  void add(Bytes bytes) {
-    array_.write(bytes);
-    array_bytes_ += bytes.size();
+  void add_array(const char* name, const char* descr, const std::vector<int64_t>& shape,
+                 int element_bytes) {
+    const std::string header = npy_header(descr, shape);
+    zip_.add_member(name, std::ssize(header) + array_bytes(shape, element_bytes).value_or(0));
+    zip_.write(bytes_of(header));
   }
 
   void write(int64_t index, std::span<const float> image) override {
@@ -135,25 +135,21 @@ class NpzWriter : public CountingWriter {
     const bool grey = job_.shape.channels == 1;
     std::vector<uint8_t> pixels(image.size() * (grey ? 3 : 1));
     for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = to_pixel(image[grey ? i / 3 : i]);
-    add(std::as_bytes(std::span(pixels)));
+    zip_.write(std::as_bytes(std::span(pixels)));
   }
 
   void close() override {
-    std::map<std::string, std::string> others;
     if (job_.labels.of) {
-      std::string& labels = others["arr_1.npy"] = npy_header("<i8", {job_.count});
+      add_array("arr_1.npy", "<i8", {job_.count}, sizeof(int64_t));
       for (int64_t i = 0; i < job_.count; ++i) {
         const int64_t label = job_.labels.of(i);
-        labels.append(reinterpret_cast<const char*>(&label), sizeof label);
+        zip_.write(std::as_bytes(std::span(&label, 1)));
       }
     }
-    write_zip(file_, "arr_0.npy", array_, array_bytes_, others);
-    file_.commit();
+    zip_.commit();
   }
 
-  AtomicFile file_;
-  ScratchFile array_;
-  uint64_t array_bytes_ = 0;
+  ZipWriter zip_;
 };
 
 class FolderWriter : public CountingWriter {

@@ -38,7 +38,7 @@ def build(report: Report, architectures: str) -> None:
         "CMAKE_EXE_LINKER_FLAGS": "-s -Wl,--disable-new-dtags",
         "DDPM_CUDA": "ON",
         **dict.fromkeys(("DDPM_NATIVE", "DDPM_MPI", "DDPM_VIPS", "DDPM_WERROR"), "OFF"),
-        **dict.fromkeys(("DDPM_ARCHIVE", "DDPM_CSV", "DDPM_HUB"), "OFF"),
+        **dict.fromkeys(("DDPM_CSV", "DDPM_HUB"), "OFF"),
     }
     report.run(ROOT / "scripts/install-packages", "build", "data", "test")
     flags = [f"-D{name}={value}" for name, value in options.items()]

@@ -171,7 +171,7 @@ TEST_F(MemoryOfData, TheRangeAndLabelColumnHoldWhereTheySuitTheData) {
   }
 }
 
-#if defined(DDPM_WITH_ARCHIVE) && defined(DDPM_WITH_CSV)
+#ifdef DDPM_WITH_CSV
 // The second release stored this run, and took the labels 01 and 02 for 1 and 2. It is never made
 // again.
 TEST_F(MemoryOfData, ARunOfTheSecondReleaseKnowsItsDataAndResumes) {

@@ -11,7 +11,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Archive = DataTest;
 
-#if defined(DDPM_WITH_ARCHIVE) && defined(DDPM_WITH_VIPS)
+#ifdef DDPM_WITH_VIPS
 
 std::string dot(int level) { return png_file(1, 1, {level}); }
 
@@ -268,12 +268,6 @@ TEST_F(Shards, WhatIsInDoubtIsRefused) {
                  "00001.tar/1.png has no label");
   EXPECT_REFUSED(beside_a_shard("00001.tar", tar_file({{"1.png", dot(1)}, {"1.seg.png", dot(2)}})),
                  "two images of one sample");
-}
-
-#elif !defined(DDPM_WITH_ARCHIVE)
-
-TEST_F(Archive, SaysThatItNeedsLibarchive) {
-  EXPECT_REFUSED(load("a.zip", zip_file({{"a.png", "x"}})), "install libarchive-dev");
 }
 
 #endif

@@ -92,9 +92,7 @@ TEST_F(ImageFile, OnlyABandThatIsMarkedSoIsAlpha) {
   EXPECT_THAT(levels(load("a.tif", tiff_with(2, "\x3c\x78\x1e\x32", {{338, 2}})).all),
               ElementsAre(217, 229, 211));
   EXPECT_EQ(notices, "");
-#ifdef DDPM_WITH_ARCHIVE
   EXPECT_THAT(levels(load("a.zip", zip_file({{"a.tif", infrared}})).all), ElementsAre(60, 120, 30));
-#endif
 }
 
 TEST_F(ImageFile, ColoursThatWouldBeTakenForOthersAreRefused) {

@@ -7,7 +7,7 @@
 #include "engine/io/json.h"
 #include "tests/data/fixture.h"
 
-#if defined(DDPM_WITH_ARCHIVE) && defined(DDPM_WITH_VIPS) && defined(DDPM_WITH_CSV)
+#if defined(DDPM_WITH_VIPS) && defined(DDPM_WITH_CSV)
 
 namespace ddpm::test {
 namespace {

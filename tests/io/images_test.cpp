@@ -112,7 +112,7 @@ TEST(ImageWriters, NpzHoldsGreyAsThreeChannels) {
   const std::string member = zip.substr(zip.find("\x93NUMPY"), 128 + 6);
   EXPECT_THAT(member, HasSubstr("'|u1', 'fortran_order': False, 'shape': (2, 1, 1, 3"));
   EXPECT_EQ(member.substr(128), packed<uint8_t>({191, 191, 191, 64, 64, 64}));
-  EXPECT_EQ(zip.substr(14, 4), little(crc_of(member)));
+  EXPECT_EQ(zip.substr(zip.find("PK\1\2") + 16, 4), little(crc_of(member)));
   EXPECT_EQ(zip.substr(30, 9), "arr_0.npy");
   EXPECT_THAT(names_under(folder.path()), ElementsAre("x.npz"));
 }
@@ -155,7 +155,6 @@ TEST(ImageWriters, LeaveNoFileWhenTheyFail) {
   const TempFolder folder;
   EXPECT_REFUSED(write_images(folder / "x.png", {{1, 1, 1}, {0, NAN}}), "image 1 holds NaN");
   EXPECT_REFUSED(open_image_writer(folder / "x.npy", {1, 1, 1}, 2)->finish(), "0 of its 2");
-  // The array fits, and the archive around it does not.
   EXPECT_REFUSED(const FullDisk full(150);
                  write_images(folder / "x.npz", {{1, 1, 1}, {0}}), "x.npz: File too large");
   EXPECT_TRUE(names_under(folder.path()).empty());
