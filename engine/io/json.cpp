@@ -19,7 +19,8 @@ size_t json_token_length(std::string_view text) {
   return std::min(end + 1, text.size());
 }
 
-// Limits the nesting before any tree is built, and spells out Python's Infinity.
+// Limits the nesting before any tree is built, and spells out Python's Infinity. The parser has no
+// setting for either, and the callback that could count the depth takes quadratic time.
 std::string checked_json_text(std::string_view text, const std::string& source) {
   constexpr std::string_view infinity = "Infinity";
   std::string result;
