@@ -35,7 +35,7 @@ struct VariantTime {
   double share_of_step = 0;  // of all those uses, as the program runs them
   double flops = 0, bytes = 0;
   double values = 0;  // in its largest result
-  // Of one use, alone. Absent where a tool that hears launches gives `counters` instead.
+  // Of one use, alone. Absent where a launch observer gives `counters` instead.
   std::optional<double> milliseconds = {}, library_milliseconds = {};
   LaunchCounters counters = {};
   // From float64 for a convolution, a product or attention, and otherwise from the plain variant.

@@ -53,7 +53,7 @@ struct LaunchInfo {
   StreamId stream = StreamId::main;
   double flops = 0;  // of convolutions and matrix products
   double bytes = 0;
-  LaunchCounters counters = {};  // of its last start, where a tool that hears launches gives any
+  LaunchCounters counters = {};  // of its last start, where a launch observer gives any
   int count = 1;                 // of our kernels and of library calls: a variant may take several
   // The convolution, product or attention that it is, or is part of. The innermost comes first.
   std::vector<std::shared_ptr<const Case>> cases = {};

@@ -16,9 +16,9 @@ void add_rows(const Case& work, bool repeats, std::vector<Agreement>& table) {
   const std::vector<Row> rows = current_device()->libraries().measure(
       work, {.timing = MeasureOptions::kUntimed, .repeats = repeats});
   for (const CaseVariant& variant : work.variants) {
-    const Verdict verdict = summary_of(rows, variant).verdict;
-    add_agreement(table, {work.kernel, variant.name, verdict.error, verdict.limit,
-                          work.shapes + ": " + verdict.reason});
+    const Accuracy accuracy = summary_of(rows, variant).accuracy;
+    add_agreement(table, {work.kernel, variant.name, accuracy.error, accuracy.limit,
+                          work.shapes + ": " + accuracy.reason});
   }
 }
 

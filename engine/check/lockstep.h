@@ -1,4 +1,4 @@
-// Holds a program against the CPU, launch by launch.
+// Compares a program with the CPU, launch by launch.
 //
 // The program is recorded twice: on the current device, and on a CPU that takes the same launches
 // in their plain variants. Each launch then runs on both from the CPU's operands, so that a wrong

@@ -54,10 +54,10 @@ std::vector<Row> measure_in_place(const LaunchInfo& launch, const BoundLaunch& b
   return rows;
 }
 
-void set_verdict(VariantTime& row, const Verdict& verdict, const std::string& shapes) {
-  row.error = verdict.error;
-  row.is_right = verdict.kind == Verdict::kSound;
-  if (!row.is_right) row.failure = fmt::format("on {}, {}", shapes, verdict.reason);
+void set_accuracy(VariantTime& row, const Accuracy& accuracy, const std::string& shapes) {
+  row.error = accuracy.error;
+  row.is_right = accuracy.kind == Accuracy::kAccurate;
+  if (!row.is_right) row.failure = fmt::format("on {}, {}", shapes, accuracy.reason);
 }
 
 class VariantTimes {
@@ -80,11 +80,11 @@ class VariantTimes {
       row.milliseconds = time_of(best);
       row.counters = best.counters;
       row.fastest = best.name();
-      if (is_checked || !best.plan) set_verdict(row, best.verdict, work.shapes);
+      if (is_checked || !best.plan) set_accuracy(row, best.accuracy, work.shapes);
       for (const Row& each : measured) {
         if (each.variant != variant.name || !each.plan) continue;
         row.candidates.push_back(
-            {each.name(), each.verdict.kind == Verdict::kSound, time_of(each)});
+            {each.name(), each.accuracy.kind == Accuracy::kAccurate, time_of(each)});
       }
       if (variant.is_library) library = row.milliseconds;
       if (variant.is_library || variant.name == "plain" || !filter_.with_errors) continue;
@@ -131,11 +131,11 @@ class VariantTimes {
 
   void blame(const Case& edge, const std::vector<Row>& measured) {
     for (const CaseVariant& variant : edge.variants) {
-      const Verdict verdict = summary_of(measured, variant).verdict;
+      const Accuracy accuracy = summary_of(measured, variant).accuracy;
       for (VariantTime& row : rows) {
-        if (verdict.kind != Verdict::kSound && row.is_right && row.kernel == edge.kernel &&
+        if (accuracy.kind != Accuracy::kAccurate && row.is_right && row.kernel == edge.kernel &&
             row.variant == variant.name) {
-          set_verdict(row, verdict, edge.shapes);
+          set_accuracy(row, accuracy, edge.shapes);
         }
       }
     }

@@ -162,7 +162,8 @@ class ArchiveTree : public Tree {
   class Pass {
    public:
     Pass(const ArchiveTree& tree, TreeNames names) : tree_(tree), wanted_(names.size()) {
-      for (int32_t i = 0; i < std::ssize(names); ++i) wanted_[i] = {tree.holder_of(names[i]), i};
+      for (int32_t i = 0; i < std::ssize(names); ++i)
+        wanted_[i] = {tree.stored_member_of(names[i]), i};
       std::sort(wanted_.begin(), wanted_.end(),
                 [](Wanted a, Wanted b) { return a.number < b.number; });
     }
@@ -211,7 +212,7 @@ class ArchiveTree : public Tree {
     return after != members_.begin() && after[-1].name == name ? &after[-1] : nullptr;
   }
 
-  bool holds_folder(const std::string& name) const {
+  bool has_folder(const std::string& name) const {
     const auto inside = first_from(name + '/');
     return name.empty() || (inside != members_.end() && inside->name.starts_with(name + '/'));
   }
@@ -236,7 +237,7 @@ class ArchiveTree : public Tree {
       }
       std::string next = real.empty() ? part : fmt::format("{}/{}", real, part);
       const Member* link = find(next);
-      if (link == nullptr || link->kind != Kind::symbolic_link || holds_folder(next)) {
+      if (link == nullptr || link->kind != Kind::symbolic_link || has_folder(next)) {
         real = next;
         if (real.size() > max_member_name_bytes) break;
         continue;
@@ -253,7 +254,7 @@ class ArchiveTree : public Tree {
   // The folder on the disk may have had a class there, and nothing here could tell that it is lost.
   bool is_link_to_folder(const Member& link) const {
     const std::string real = follow(std::string(link.name));
-    if (real != outside) return holds_folder(real);
+    if (real != outside) return has_folder(real);
     const Path name = link.name;
     if (links_.at(link.number).find_first_not_of("./") == std::string::npos) return true;
     DDPM_REQUIRE(name.has_extension() || std::any_of(name.begin(), name.end(), is_system_litter),
@@ -263,7 +264,7 @@ class ArchiveTree : public Tree {
     return false;
   }
 
-  int32_t holder_of(std::string_view name) const {
+  int32_t stored_member_of(std::string_view name) const {
     constexpr int most_hard_links = 8;
     const Member* member = find(follow(root_ + std::string(name)));
     for (int hop = 0; member && member->kind == Kind::hard_link && hop < most_hard_links; ++hop) {

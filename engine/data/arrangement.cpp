@@ -87,13 +87,13 @@ class Arrangement {
     return found;
   }
 
-  // A folder that holds everything, and only in folders of its own, is just the data's wrapper.
-  void enter_wrappers(bool may_hold_images) {
-    for (;; may_hold_images = false) {
+  // If photos/ contains only all/, and the classes are inside that, all/ is skipped.
+  void enter_wrappers(bool may_contain_images) {
+    for (;; may_contain_images = false) {
       const std::string_view wrapper = top_folder(images[0].rest);
       const auto is_wrapped = [&](const PlacedImage& image) {
         return top_folder(image.rest) == wrapper &&
-               (may_hold_images || !top_folder(below_top_folder(image.rest)).empty());
+               (may_contain_images || !top_folder(below_top_folder(image.rest)).empty());
       };
       if (wrapper.empty() || !std::all_of(images.begin(), images.end(), is_wrapped)) return;
       for (PlacedImage& image : images) image.rest = below_top_folder(image.rest);

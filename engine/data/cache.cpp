@@ -130,7 +130,7 @@ class DecodingLock {
 
  private:
   Path path_;
-  HeldLock lock_;
+  FileLock lock_;
 };
 
 DecodedData decode_into_cache(const Source& source, const DataRequest& request) {

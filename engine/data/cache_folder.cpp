@@ -43,14 +43,14 @@ bool is_cache_name(std::string_view name, std::string_view ending) {
 // Earlier releases let everyone read the cache.
 void make_private(const Path& folder) {
   const std::vector<std::string> names = names_in(folder);
-  bool holds_nothing_else = true;
+  bool has_nothing_else = true;
   for (const std::string& name : names) {
     const bool is_ours = is_cache_name(name, ".images") || is_cache_name(name, ".safetensors") ||
                          is_cache_name(name, ".npz") || is_cache_name(name, ".lock");
     if (is_ours) ::chmod((folder / name).c_str(), 0600);
-    holds_nothing_else &= is_ours || name.starts_with('.');
+    has_nothing_else &= is_ours || name.starts_with('.');
   }
-  if (holds_nothing_else) ::chmod(folder.c_str(), 0700);
+  if (has_nothing_else) ::chmod(folder.c_str(), 0700);
 }
 
 bool is_open_to_others(const Path& folder) {

@@ -225,7 +225,7 @@ void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& head
     decode_numbers(header.format, pixels.at(y, 0), row);
     DDPM_REQUIRE(seen.include(row), "{} holds NaN or infinity", shown(path));
   }
-  DDPM_REQUIRE(decoding.range || (header.format.is_float() && ValueRange{0, 1}.holds(seen)),
+  DDPM_REQUIRE(decoding.range || (header.format.is_float() && ValueRange{0, 1}.contains(seen)),
                "{} has values from {} to {}, so its range is ambiguous; {}", shown(path),
                seen.least, seen.greatest,
                decoding.range_option.empty() ? "save it as floats from 0 to 1, or as a PNG"

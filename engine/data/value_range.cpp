@@ -33,7 +33,7 @@ void ValueRange::normalise(std::span<float> values) const {
   }
 }
 
-bool ValueRange::holds(const Extremes& seen) const {
+bool ValueRange::contains(const Extremes& seen) const {
   const double slack = (high - low) * 1e-3;
   return seen.least >= low - slack && seen.greatest <= high + slack;
 }
@@ -77,11 +77,11 @@ ValueRange range_of_values(const Extremes& seen, const std::string& name,
                            const DataRequest& request) {
   // Values that fill less than half of a range might as well be a part of another one.
   const double spread = static_cast<double>(seen.greatest) - seen.least;
-  if (const ValueRange unit{0, 1}; unit.holds(seen)) {
+  if (const ValueRange unit{0, 1}; unit.contains(seen)) {
     if (spread > 0.5) return unit;
-  } else if (const ValueRange centred{-1, 1}; centred.holds(seen)) {
+  } else if (const ValueRange centred{-1, 1}; centred.contains(seen)) {
     if (seen.least < -0.25) return centred;  // a little below 0 may be [0, 1] after a resize
-  } else if (const ValueRange bytes{0, 255}; bytes.holds(seen)) {
+  } else if (const ValueRange bytes{0, 255}; bytes.contains(seen)) {
     if (spread > 127.5) return bytes;
   }
   const auto example = [&](const char* range) { return option_name(range_option(request), range); };
@@ -96,7 +96,7 @@ std::optional<std::string> range_notice(const ValueRange& range, const Extremes&
   const std::string option = option_name(range_option(request));
   const std::string values =
       fmt::format("the values of {} run from {} to {}", name, seen.least, seen.greatest);
-  if (!range.holds(seen)) {
+  if (!range.contains(seen)) {
     return fmt::format("{}; those outside {} {},{} are clamped", values, option, range.low,
                        range.high);
   }

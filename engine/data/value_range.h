@@ -27,7 +27,7 @@ struct ValueRange {
   // Maps [low, high] to [−1, 1], and clamps what lies outside.
   void normalise(std::span<float> values) const;
   // Whether `seen` lies inside, give or take a rounding error.
-  bool holds(const Extremes& seen) const;
+  bool contains(const Extremes& seen) const;
   // Whether `seen` is nearly black: masks of 0 and 1 in bytes, or a 12-bit camera's values in 16.
   bool leaves_dark(const Extremes& seen) const;
   // The narrowest type that keeps numbers of this format and range exactly.

@@ -156,7 +156,7 @@ class AppendFile {
 
 // Exclusive while this object lives, and gone with the process however that ends. It is `flock`,
 // or on a file system without that a file which names its holder.
-struct HeldLock {
+struct FileLock {
   Descriptor file;
   std::shared_ptr<class HolderFile> holder = nullptr;
 };
@@ -167,11 +167,11 @@ class FolderLock {
   explicit FolderLock(const Path& folder);
 
  private:
-  HeldLock lock_;
+  FileLock lock_;
 };
 
 // Holds the lock file `path`, made if need be. It calls `on_wait` first if another process has it.
-HeldLock wait_for_lock(const Path& path, const std::function<void()>& on_wait);
+FileLock wait_for_lock(const Path& path, const std::function<void()>& on_wait);
 
 // The folder that holds `path`: "." for a bare name.
 Path folder_of(const Path& path);

@@ -12,7 +12,7 @@ namespace {
 constexpr int grid_gap = 2;
 constexpr double max_grid_side = 65535;  // GIF's limit
 constexpr double max_grid_pixels = 1 << 26;
-// Small images are enlarged until they can be judged, as long as the grid still fits a screen.
+// Small images are enlarged until they are easy to see, as long as the grid still fits a screen.
 constexpr int wanted_tile_side = 96;
 constexpr double max_enlarged_side = 2048;
 

@@ -120,11 +120,11 @@ FolderLock::FolderLock(const Path& folder) : lock_{open_folder(folder)} {
                shown(folder));
 }
 
-HeldLock wait_for_lock(const Path& path, const std::function<void()>& on_wait) {
+FileLock wait_for_lock(const Path& path, const std::function<void()>& on_wait) {
   make_folder(folder_of(path));
   std::error_code missing;
   const bool was_there = std::filesystem::exists(path, missing);
-  HeldLock lock = {Descriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666))};
+  FileLock lock = {Descriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666))};
   if (!lock.file.is_open()) fail_from_errno("write", path);
   if (::flock(lock.file.number(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno == EWOULDBLOCK) {

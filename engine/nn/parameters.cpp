@@ -24,7 +24,7 @@ uint32_t stream_of_name(const std::string& name) {
   return ~crc;
 }
 
-void draw_values(const Parameters::Entry& entry, uint64_t seed, std::span<float> values) {
+void fill_initial_values(const Parameters::Entry& entry, uint64_t seed, std::span<float> values) {
   constexpr uint32_t kStepNeverReached = UINT32_MAX;
   const Random random = {seed, kStepNeverReached, stream_of_name(entry.name), 0};
   if (entry.init.kind == Init::normal) {
@@ -94,7 +94,8 @@ void Parameters::initialize(uint64_t seed) {
   std::vector<float> drawn(flat_size_);
 #pragma omp parallel for schedule(dynamic) num_threads(current_device()->threads)
   for (const Entry& entry : entries_) {
-    draw_values(entry, seed, std::span(drawn).subspan(entry.first, element_count(entry.shape)));
+    fill_initial_values(entry, seed,
+                        std::span(drawn).subspan(entry.first, element_count(entry.shape)));
   }
   assign(drawn);
 }

@@ -151,7 +151,7 @@ class TrialOnNoise final : public LaunchTrial {
   }
 
  private:
-  // Zero is a sound index, clock or mask.
+  // Zero is a valid index, clock or mask.
   void fill(const LaunchOperand& operand, uint32_t seed) const {
     if (!is_float(operand.type)) return device.zero(operand.address, operand.bytes);
     fill_with_noise(device, {operand.address, operand.type}, operand.count(), seed);

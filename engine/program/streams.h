@@ -17,7 +17,7 @@ struct StreamPlan {
   // For each launch, the last launch that may start while it is still running.
   std::vector<int> runs_until;
   // An order for one thread that puts off every side launch for as long as `waits` allows. The CPU
-  // uses it when it rehearses a GPU, so that a missing wait gives a wrong result there too.
+  // uses it when it emulates a GPU, so that a missing wait gives a wrong result there too.
   std::vector<int> latest_order;
 };
 

@@ -15,8 +15,8 @@ void share_failure(ProcessGroup& group, const std::function<void()>& work) {
   const int64_t failed = group.maximum(cause.empty() ? -1 : group.rank());
   if (failed < 0) return;
   if (group.rank() != failed) cause.clear();
-  const std::vector<char> heard = gather_values(group, std::vector(cause.begin(), cause.end()));
-  throw SharedFailure(group.broadcast({heard.begin(), heard.end()}));
+  const std::vector<char> causes = gather_values(group, std::vector(cause.begin(), cause.end()));
+  throw SharedFailure(group.broadcast({causes.begin(), causes.end()}));
 }
 
 }  // namespace ddpm

@@ -28,7 +28,7 @@ constexpr int kStreamCount = 4;
 
 // Choices that change speed but not, beyond rounding, results.
 struct Tuning {
-  // Take the kernels and rewrites that suit a GPU. Set on the CPU, it rehearses a GPU's program.
+  // Take the kernels and rewrites that suit a GPU. Set on the CPU, it emulates a GPU's program.
   bool for_gpu = false;
   // Let the side and all-reduce streams run beside the main one.
   bool overlap = true;
@@ -75,7 +75,7 @@ class Device {
   virtual Memory allocate_staging(size_t bytes) = 0;
   // What can still be allocated. On the CPU it respects the control group's limit.
   virtual size_t free_bytes() const = 0;
-  // The most that this process has held at once, libraries included.
+  // The most that this process has had allocated at once, libraries included.
   virtual size_t peak_bytes() const = 0;
 
   // These two follow the current stream's work and return when the bytes have arrived.
@@ -115,7 +115,7 @@ class Device {
   Tuning tuning;
   int threads = 1;                         // of the host, for CPU kernels
   int multiprocessors = 132;               // the CPU keeps these two at an H200's values,
-  size_t shared_memory_bytes = 227 << 10;  // so that it rehearses that card's geometry
+  size_t shared_memory_bytes = 227 << 10;  // so that it emulates that card's geometry
   int capability = 0;                      // 90 for 9.0; 0 on the CPU
   size_t memory_bytes = 0;                 // of a GPU, free or not
   // Set around a launch for which programmatic dependent launch was timed as faster.

@@ -11,7 +11,7 @@
 
 namespace ddpm {
 
-// What a tool that hears launches has counted, by name.
+// What a launch observer has counted, by name.
 using LaunchCounters = std::map<std::string, double>;
 
 template <class Args>

@@ -13,7 +13,7 @@ std::string layout_key(const MatrixLayout& layout) {
 }
 
 // `rows` and `columns` are those of the matrix as the product uses it.
-bool layout_holds(const MatrixLayout& layout, int64_t rows, int64_t columns) {
+bool layout_fits(const MatrixLayout& layout, int64_t rows, int64_t columns) {
   return layout.row_stride >= (layout.transposed ? rows : columns) && layout.batch_stride >= 0;
 }
 
@@ -101,9 +101,9 @@ void check_problem(const MatmulProblem& problem) {
   DDPM_REQUIRE(problem.join == 0 || (problem.join > 0 && problem.join < problem.k &&
                                      problem.batch == 1 && !problem.a.transposed),
                "{}: only the columns of one untransposed matrix can be joined", problem.key());
-  DDPM_REQUIRE(layout_holds(problem.a, problem.m, problem.join > 0 ? problem.join : problem.k) &&
-                   layout_holds(problem.b, problem.k, problem.n) &&
-                   layout_holds(problem.c, problem.m, problem.n),
+  DDPM_REQUIRE(layout_fits(problem.a, problem.m, problem.join > 0 ? problem.join : problem.k) &&
+                   layout_fits(problem.b, problem.k, problem.n) &&
+                   layout_fits(problem.c, problem.m, problem.n),
                "{}: a stride is negative or shorter than a row", problem.key());
   DDPM_REQUIRE(!problem.c.transposed && (problem.batch == 1 || problem.c.batch_stride > 0),
                "{}: c cannot be transposed or shared by the batch", problem.key());

@@ -61,9 +61,9 @@ int reserve_blas_buffers(int threads, bool was_asked_for) {
       threads, threads == 1 ? "" : "s",
       ceil_div(workers * (kBuffer + kStack) + kSpare - *room - pooled * kBuffer, 1 << 20),
       fitting > 0 ? ", or use " + option_name("threads", std::to_string(fitting)) : "");
-  std::vector<void*> held(workers);
-  for (void*& buffer : held) buffer = blas_memory_alloc(0);
-  for (void* buffer : held) blas_memory_free(buffer);
+  std::vector<void*> buffers(workers);
+  for (void*& buffer : buffers) buffer = blas_memory_alloc(0);
+  for (void* buffer : buffers) blas_memory_free(buffer);
   pooled = std::max<int64_t>(pooled, workers);
   return threads;
 }

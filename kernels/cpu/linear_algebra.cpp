@@ -4,8 +4,8 @@
 
 #include "kernels/core/check.h"
 
-// OpenBLAS holds LAPACK, but has no header for it. The last two are the lengths of the first two.
-// NOLINTNEXTLINE(readability-identifier-naming)
+// OpenBLAS includes LAPACK, but has no header for it. The last two are the lengths of the first
+// two. NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" void dsyev_(const char* job, const char* triangle, const blasint* side, double* matrix,
                        const blasint* leading, double* values, double* work,
                        const blasint* work_size, blasint* status, size_t, size_t);

@@ -32,7 +32,7 @@ void for_each_task(int threads, int64_t tasks, const Run& run) {
   // The team keeps its full size, since OpenMP ends and restarts threads when that changes.
 #pragma omp parallel num_threads(threads) if (workers > 1)
   {
-    omp_set_num_threads(1);  // holds inside this region, and stops OpenBLAS from starting threads
+    omp_set_num_threads(1);  // applies inside this region, and stops OpenBLAS from starting threads
     const int team = lesser(workers, omp_get_num_threads());
     const int worker = omp_get_thread_num();
     if (worker < team) {

@@ -103,7 +103,7 @@ class TileCopy {
       for (int j = 0; j < kOwnChunks; ++j) {
         const Place from = source.at(row, source.column(first_column + own_chunk(j) * kChunk));
         if constexpr (kIsTuring) {
-          held_[i][j] = from.read_chunk();
+          staged_[i][j] = from.read_chunk();
         } else {
           copy_async(place(tile, i, j), from.address, from.is_inside);
         }
@@ -118,7 +118,7 @@ class TileCopy {
 #pragma unroll
       for (int i = 0; i < kOwnRows * kOwnChunks; ++i) {
         store_chunk(place(tile, i / kOwnChunks, i % kOwnChunks),
-                    held_[i / kOwnChunks][i % kOwnChunks]);
+                    staged_[i / kOwnChunks][i % kOwnChunks]);
       }
     }
   }
@@ -153,7 +153,7 @@ class TileCopy {
     }
   }
 
-  uint4 held_[kOwnRows][kOwnChunks];
+  uint4 staged_[kOwnRows][kOwnChunks];
   bool is_packed_ = kPacked;
 };
 

@@ -39,9 +39,9 @@ Row Autotuner::choose(const Case& work, const std::string& key) {
   return *choice;
 }
 
-// Bits that were judged right once are right again, whatever has changed since. So the reference is
-// worked out again only when they differ. A choice that is only less accurate stays, so that its
-// run keeps its bits.
+// Bits that passed the comparison once are right again, whatever has changed since. So the
+// reference is worked out again only when they differ. A choice that is only less accurate stays,
+// so that its run keeps its bits.
 std::optional<Row> Autotuner::retry(const Case& work, const std::string& key,
                                     const std::string& name) {
   if (name.empty()) return std::nullopt;
@@ -53,7 +53,7 @@ std::optional<Row> Autotuner::retry(const Case& work, const std::string& key,
   const std::vector<Row> rows = measure(device_, work, options);
   if (rows.empty()) return std::nullopt;
   warn_if_dropped(rows[0], key);
-  if (rows[0].verdict.kind == Verdict::kWrong) return std::nullopt;
+  if (rows[0].accuracy.kind == Accuracy::kWrong) return std::nullopt;
   if (rows[0].digest != options.known_digest) remember_digest(key, rows[0]);
   return rows[0];
 }
@@ -65,10 +65,10 @@ Row Autotuner::fastest(const Case& work, const std::string& key) {
                "there is no plan for '{}': the library lists no deterministic algorithm", key);
   for (const Row& row : rows) warn_if_dropped(row, key);
   const Row& best = *std::ranges::min_element(rows, &Row::is_better_than);
-  DDPM_REQUIRE(best.verdict.kind != Verdict::kWrong, "there is no plan for '{}': {}{}", key,
-               best.plan ? best.name() + " is wrong: " : "", best.verdict.reason);
-  if (best.verdict.kind == Verdict::kLessAccurate) {
-    warn_once(best, fmt::format("is the best for '{}', though {}", key, best.verdict.reason));
+  DDPM_REQUIRE(best.accuracy.kind != Accuracy::kWrong, "there is no plan for '{}': {}{}", key,
+               best.plan ? best.name() + " is wrong: " : "", best.accuracy.reason);
+  if (best.accuracy.kind == Accuracy::kLessAccurate) {
+    warn_once(best, fmt::format("is the best for '{}', though {}", key, best.accuracy.reason));
   }
   remember_digest(key, best);
   return best;
@@ -87,8 +87,8 @@ void Autotuner::warn_once(const Row& row, const std::string& text) {
 
 // A library often refuses a candidate that it has listed. That is no news.
 void Autotuner::warn_if_dropped(const Row& row, const std::string& key) {
-  if (!row.plan || row.verdict.kind != Verdict::kWrong) return;
-  warn_once(row, fmt::format("is dropped for '{}': {}", key, row.verdict.reason));
+  if (!row.plan || row.accuracy.kind != Accuracy::kWrong) return;
+  warn_once(row, fmt::format("is dropped for '{}': {}", key, row.accuracy.reason));
 }
 
 }  // namespace ddpm

@@ -66,21 +66,21 @@ Case Case::narrowed_to(const CaseVariant& variant) const {
 
 bool Row::is_better_than(const Row& other) const {
   const auto rank = [](const Row& row) {
-    return std::tuple(row.verdict.kind, !row.plan, row.milliseconds.value_or(INFINITY));
+    return std::tuple(row.accuracy.kind, !row.plan, row.milliseconds.value_or(INFINITY));
   };
   return rank(*this) < rank(other);
 }
 
 Row summary_of(const std::vector<Row>& rows, const CaseVariant& variant) {
-  Row best = {variant.name, variant.name, Verdict::wrong("it offers nothing")};
-  std::optional<Verdict> worst;
+  Row best = {variant.name, variant.name, Accuracy::wrong("it offers nothing")};
+  std::optional<Accuracy> worst;
   for (const Row& row : rows) {
     if (row.variant != variant.name) continue;
     if (!worst || row.is_better_than(best)) best = row;
     if (!worst) worst.emplace();
-    if (row.plan && !worst->is_worse_than(row.verdict)) worst = row.verdict;
+    if (row.plan && !worst->is_worse_than(row.accuracy)) worst = row.accuracy;
   }
-  if (best.plan && !variant.is_library) best.verdict = *worst;
+  if (best.plan && !variant.is_library) best.accuracy = *worst;
   return best;
 }
 

@@ -70,16 +70,16 @@ struct Case {
 // One candidate on one case.
 struct Row {
   std::string variant, candidate;
-  Verdict verdict = {};
+  Accuracy accuracy = {};
   std::optional<double> milliseconds = {};
-  LaunchCounters counters = {};      // where a tool that hears launches gives any
+  LaunchCounters counters = {};      // where a launch observer gives any
   uint64_t digest = 0;               // of its results' bits
   PlanPointer<Workspace> plan = {};  // null if it was refused, which counts as wrong
   bool uses_dependent_launch = false;
 
   // As a stored choice has it.
   std::string name() const { return candidate + (uses_dependent_launch ? " pdl" : ""); }
-  // By its verdict's kind, and then by its time.
+  // By its accuracy's kind, and then by its time.
   bool is_better_than(const Row& other) const;
 };
 
@@ -90,7 +90,7 @@ struct MeasureOptions {
   Timing timing = kTimed;
   bool checks = true;
   bool repeats = true;  // checks that a second run, as a graph, gives the same bits
-  // Only the row of this name. If it gives the bits that it gave before, it is not judged again.
+  // Only the row of this name. If it gives the bits that it gave before, it is not compared again.
   std::string only = {};
   std::optional<uint64_t> known_digest = {};
   // A library's first run on a stream may load code or allocate, which a capture would not allow.
@@ -101,7 +101,7 @@ struct MeasureOptions {
 // A row for each candidate. A candidate that leaves the device unusable throws BrokenDevice.
 std::vector<Row> measure(Device& device, const Case& work, const MeasureOptions& options = {});
 
-// The row that stands for a variant: its fastest right one, with the verdict of its worst. A
+// The row that stands for a variant: its fastest right one, with the accuracy of its worst. A
 // library's faulty candidates are never chosen, so they do not count against it.
 Row summary_of(const std::vector<Row>& rows, const CaseVariant& variant);
 

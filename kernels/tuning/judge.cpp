@@ -13,11 +13,11 @@ namespace {
 constexpr double kGrossError = 0.03;
 constexpr int64_t kFewestSamples = 64;  // fewer say little, and get the benefit of the doubt
 
-Verdict verdict_of(const Distance& distance, double limit) {
+Accuracy accuracy_of(const Distance& distance, double limit) {
   const double error = std::max(distance.overall(), distance.at_worst());
-  const auto kind = error <= limit         ? Verdict::kSound
-                    : error <= kGrossError ? Verdict::kLessAccurate
-                                           : Verdict::kWrong;
+  const auto kind = error <= limit         ? Accuracy::kAccurate
+                    : error <= kGrossError ? Accuracy::kLessAccurate
+                                           : Accuracy::kWrong;
   return {kind, error, limit,
           fmt::format("its error is {:.3g}%: {}", 100 * error, distance.worst_element())};
 }
@@ -40,11 +40,11 @@ void each_changed(const Reference& reference, const std::vector<std::byte>& actu
   }
 }
 
-Verdict judge_all(Device& device, const Reference& reference) {
+Accuracy compare_all(Device& device, const Reference& reference) {
   const DType type = reference.result.type;
   std::vector<std::byte> actual(reference.result.bytes);
   device.download(actual.data(), reference.result.address, actual.size());
-  Verdict verdict = {.limit = reference.limit};
+  Accuracy accuracy = {.limit = reference.limit};
   if (is_float(type)) {
     Distance distance(type, /*roundings=*/2);
     with_float_type(type, [&]<class Stored>(Stored) {
@@ -52,28 +52,28 @@ Verdict judge_all(Device& device, const Reference& reference) {
     });
     distance.expect_at_least(reference.least_size * std::sqrt(reference.result.count()),
                              reference.least_size);
-    verdict = verdict_of(distance, reference.limit);
+    accuracy = accuracy_of(distance, reference.limit);
   } else if (type == DType::u8) {
     // Structs of floats and counters. Each word is measured against itself. Read as a float, a
     // small integer is a denormal, which is in proportion to it.
     each_changed<float>(reference, actual, [&](float value, float expected, int64_t place) {
       Distance distance;
       distance.add(value, expected, place);
-      const Verdict of_word = verdict_of(distance, reference.limit);
-      if (of_word.is_worse_than(verdict)) verdict = of_word;
+      const Accuracy of_word = accuracy_of(distance, reference.limit);
+      if (of_word.is_worse_than(accuracy)) accuracy = of_word;
     });
   } else if (actual != reference.after) {
     const size_t at = std::ranges::mismatch(actual, reference.after).in1 - actual.begin();
-    verdict = Verdict::wrong(fmt::format("element {} differs", at / size_of(type)));
+    accuracy = Accuracy::wrong(fmt::format("element {} differs", at / size_of(type)));
   }
-  return verdict;
+  return accuracy;
 }
 
-Verdict judge_samples(Device& device, const Reference& reference) {
+Accuracy compare_samples(Device& device, const Reference& reference) {
   const Input result = {reference.result.address, reference.result.type};
   const int64_t finite = summarize(device, result, reference.result.count()).finite;
   if (finite != reference.written) {
-    return Verdict::wrong(fmt::format("it writes {} numbers, not {}", finite, reference.written));
+    return Accuracy::wrong(fmt::format("it writes {} numbers, not {}", finite, reference.written));
   }
   const std::vector<float> actual = gather(device, result, reference.places);
   Distance distance(result.type, reference.is_exact ? 1 : 2);
@@ -83,7 +83,7 @@ Verdict judge_samples(Device& device, const Reference& reference) {
   // The largest of that many values is at least twice the typical one.
   const double count = std::max<double>(actual.size(), kFewestSamples);
   distance.expect_at_least(reference.least_size * std::sqrt(count), 2 * reference.least_size);
-  return verdict_of(distance, reference.limit);
+  return accuracy_of(distance, reference.limit);
 }
 
 }  // namespace
@@ -136,13 +136,14 @@ double Distance::relative(double difference, double size) const {
   return difference == 0 ? 0 : difference / size;
 }
 
-bool Verdict::is_worse_than(const Verdict& other) const {
-  const auto share = [](const Verdict& of) { return of.error == 0 ? 0 : of.error / of.limit; };
+bool Accuracy::is_worse_than(const Accuracy& other) const {
+  const auto share = [](const Accuracy& of) { return of.error == 0 ? 0 : of.error / of.limit; };
   return std::pair(kind, share(*this)) > std::pair(other.kind, share(other));
 }
 
-Verdict judge(Device& device, const Reference& reference) {
-  return reference.places.empty() ? judge_all(device, reference) : judge_samples(device, reference);
+Accuracy compare_result(Device& device, const Reference& reference) {
+  return reference.places.empty() ? compare_all(device, reference)
+                                  : compare_samples(device, reference);
 }
 
 Reference sample_result(Device& device, const LaunchOperand& result) {

@@ -77,19 +77,19 @@ struct Reference {
   bool is_exact = true;  // false if the values were rounded to the result's type
 };
 
-struct Verdict {
-  enum Kind { kSound, kLessAccurate, kWrong };
-  Kind kind = kSound;
+struct Accuracy {
+  enum Kind { kAccurate, kLessAccurate, kWrong };
+  Kind kind = kAccurate;
   double error = 0, limit = 0;
   std::string reason = {};
 
-  static Verdict wrong(std::string reason) { return {kWrong, INFINITY, 0, std::move(reason)}; }
+  static Accuracy wrong(std::string reason) { return {kWrong, INFINITY, 0, std::move(reason)}; }
   // By its kind, and then by the share of its limit that it takes.
-  bool is_worse_than(const Verdict& other) const;
+  bool is_worse_than(const Accuracy& other) const;
 };
 
 // Of what the result now holds.
-Verdict judge(Device& device, const Reference& reference);
+Accuracy compare_result(Device& device, const Reference& reference);
 
 // A reference for other kernels, from what the result now holds: some of its values.
 Reference sample_result(Device& device, const LaunchOperand& result);

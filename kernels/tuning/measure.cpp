@@ -23,9 +23,9 @@ class Measurement {
       const size_t first = rows_.size();
       each_candidate(trial_->candidates(variant.name), [&](const Candidate<Workspace>& candidate) {
         const Row& row = add_row(variant, {variant.name, candidate.name}, candidate.build);
-        return row.verdict.kind == Verdict::kSound          ? Tried::counts
-               : row.verdict.kind == Verdict::kLessAccurate ? Tried::serves
-                                                            : Tried::fails;
+        return row.accuracy.kind == Accuracy::kAccurate       ? Tried::counts
+               : row.accuracy.kind == Accuracy::kLessAccurate ? Tried::serves
+                                                              : Tried::fails;
       });
       if (rows_.size() > first) add_dependent_launch(variant, first);
     }
@@ -56,7 +56,7 @@ class Measurement {
     if (!case_.is_autotuned || variant.is_library || variant.is_registered) return;
     const Row best =
         *std::min_element(rows_.begin() + first, rows_.end(), std::mem_fn(&Row::is_better_than));
-    if (best.verdict.kind != Verdict::kSound || best.milliseconds > out_of_reach()) return;
+    if (best.accuracy.kind != Accuracy::kAccurate || best.milliseconds > out_of_reach()) return;
     add_row(variant,
             {.variant = best.variant, .candidate = best.candidate, .uses_dependent_launch = true},
             [&] { return best.plan; });
@@ -66,7 +66,7 @@ class Measurement {
     const TrialNotes::Subject subject = {case_.shapes, row.name(), variant.is_library};
     TrialNotes* notes = options_.notes;
     try {
-      // A stored choice has finished before, so a kill during its trial is not held against it.
+      // A stored choice has finished before, so a kill during its trial does not count against it.
       const auto note = notes ? notes->begin(subject, /*has_run=*/!options_.only.empty()) : nullptr;
       const PlanPointer<Workspace> plan = build();
       DDPM_REQUIRE(plan->workspace_bytes() <= case_.workspace_limit,
@@ -79,9 +79,9 @@ class Measurement {
       throw;  // by a plan that this one is made of
     } catch (const Error& error) {
       require_working_device(subject);
-      row.verdict = Verdict::wrong(error.what());
+      row.accuracy = Accuracy::wrong(error.what());
     }
-    if (row.verdict.kind == Verdict::kSound) {
+    if (row.accuracy.kind == Accuracy::kAccurate) {
       best_time_ = std::min(best_time_, row.milliseconds.value_or(INFINITY));
     }
     return rows_.emplace_back(std::move(row));
@@ -121,7 +121,7 @@ class Measurement {
     if (!is_known && options_.checks && references_.empty()) references_ = trial_->references();
     if (!is_known) run_afresh();
     if (!is_known && options_.checks) check(row, run);
-    if (row.verdict.kind == Verdict::kWrong && options_.timing == MeasureOptions::kRaced) return;
+    if (row.accuracy.kind == Accuracy::kWrong && options_.timing == MeasureOptions::kRaced) return;
 
     if (options_.warms_up && variant.is_library && !variant.is_trusted) {
       on_each_stream(device_, [&] {
@@ -138,15 +138,15 @@ class Measurement {
 
   void check(Row& row, const std::function<void()>& run) {
     for (const Reference& reference : references_) {
-      Verdict verdict = judge(device_, reference);
-      if (!row.verdict.is_worse_than(verdict)) row.verdict = std::move(verdict);
+      Accuracy accuracy = compare_result(device_, reference);
+      if (!row.accuracy.is_worse_than(accuracy)) row.accuracy = std::move(accuracy);
     }
-    if (!options_.repeats || row.verdict.kind == Verdict::kWrong) return;
+    if (!options_.repeats || row.accuracy.kind == Accuracy::kWrong) return;
     row.digest = digest();
     trial_->reset();
     const std::function<void()> replay = device_.capture(run);
     replay();
-    if (digest() != row.digest) row.verdict = Verdict::wrong("two runs give different bits");
+    if (digest() != row.digest) row.accuracy = Accuracy::wrong("two runs give different bits");
   }
 
   uint64_t digest() const {

@@ -1,4 +1,4 @@
-// The one way for a tool, such as a checker or a profiler, to hear of every launch.
+// The one way for a tool, such as a checker or a profiler, to observe every launch.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,7 @@ struct LaunchOperand {
 };
 
 // It must call `start` once, which runs the kernel or queues it, and returns what it counted.
-// A graph's launches are heard when they are captured.
+// A graph's launches are observed when they are captured.
 using LaunchObserver =
     std::function<LaunchCounters(const std::string& kernel, const std::vector<LaunchOperand>&,
                                  const std::function<void()>& start)>;
@@ -28,7 +28,7 @@ using LaunchObserver =
 // For the whole process. Returns the observer that it replaces, which the new one may call.
 LaunchObserver set_launch_observer(LaunchObserver observer);
 
-// Calls `start` in the hearing of the observer, if there is one.
+// Calls `start` through the observer, if there is one.
 LaunchCounters observed(const std::string& kernel, const std::vector<LaunchOperand>& operands,
                         const std::function<void()>& start);
 

@@ -21,7 +21,7 @@ class TrialNotes {
     bool is_library;
   };
 
-  // Notes hold for one `machine`: its card, driver and libraries.
+  // Notes apply to one `machine`: its card, driver and libraries.
   TrialNotes(ChoiceCache cache, std::string machine)
       : cache_(std::move(cache)), machine_(std::move(machine)) {}
 

@@ -1,5 +1,5 @@
-// The trial of plans, and the list of cuBLAS's faults. The CPU's plans stand for sound ones: other
-// tests hold them to float64 loops.
+// The trial of plans, and the list of cuBLAS's faults. The CPU's plans stand for correct ones:
+// other tests hold them to float64 loops.
 #include <gmock/gmock.h>
 
 #include "kernels/cuda/cublas_faults.h"
@@ -13,9 +13,9 @@ class ProductCase : public ::testing::Test {
  protected:
   using Spoil = std::function<void(void* result)>;
 
-  // The verdict on the CPU's first variant, whose result is spoilt after each run.
+  // The accuracy of the CPU's first variant, whose result is spoilt after each run.
   template <class Problem>
-  Verdict judge(
+  Accuracy trial_of(
       const Problem& problem, const Spoil& spoil = [](void*) {}) const {
     LaunchObserver outer;
     outer = set_launch_observer([&](const std::string&, const auto& operands, const auto& start) {
@@ -27,7 +27,7 @@ class ProductCase : public ::testing::Test {
     const std::vector<Row> rows =
         measure(*cpu, work.narrowed_to(work.variants[0]), {MeasureOptions::kUntimed});
     set_launch_observer(outer);
-    return rows.at(0).verdict;
+    return rows.at(0).accuracy;
   }
 
   // Its rows have a gap of two elements.
@@ -67,8 +67,8 @@ TEST_F(ProductCase, PassesSoundConvolutionsOfEveryShape) {
     const auto extra = [&] { return pass == ConvPass::forward && between(0, 1) == 1; };
     const ConvProblem problem = {shape, pass, round % 2 == 0 ? DType::f32 : DType::bf16, extra(),
                                  extra()};
-    const Verdict verdict = judge(problem);
-    EXPECT_EQ(verdict.kind, Verdict::kSound) << problem.key() << ": " << verdict.reason;
+    const Accuracy accuracy = trial_of(problem);
+    EXPECT_EQ(accuracy.kind, Accuracy::kAccurate) << problem.key() << ": " << accuracy.reason;
   }
 }
 
@@ -91,25 +91,25 @@ TEST_F(ProductCase, PassesSoundProductsOfEveryLayout) {
                                    0.25F * static_cast<float>(between(1, 8)),
                                    between(0, 1) == 1,
                                    between(0, 1) == 1};
-    const Verdict verdict = judge(problem);
-    EXPECT_EQ(verdict.kind, Verdict::kSound) << problem.key() << ": " << verdict.reason;
+    const Accuracy accuracy = trial_of(problem);
+    EXPECT_EQ(accuracy.kind, Accuracy::kAccurate) << problem.key() << ": " << accuracy.reason;
   }
 }
 
 TEST_F(ProductCase, TellsSmallErrorsFromGrossOnes) {
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(2e-5F)).kind, Verdict::kSound);
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kLessAccurate);
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(0.04F)).kind, Verdict::kWrong);
-  EXPECT_EQ(judge(product_of(DType::bf16), scale_by<bf16>(4e-3F)).kind, Verdict::kLessAccurate);
+  EXPECT_EQ(trial_of(product_of(DType::f32), scale_by<float>(2e-5F)).kind, Accuracy::kAccurate);
+  EXPECT_EQ(trial_of(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Accuracy::kLessAccurate);
+  EXPECT_EQ(trial_of(product_of(DType::f32), scale_by<float>(0.04F)).kind, Accuracy::kWrong);
+  EXPECT_EQ(trial_of(product_of(DType::bf16), scale_by<bf16>(4e-3F)).kind, Accuracy::kLessAccurate);
   cpu->precision = Precision::tf32;
-  EXPECT_EQ(judge(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Verdict::kSound);
+  EXPECT_EQ(trial_of(product_of(DType::f32), scale_by<float>(4e-4F)).kind, Accuracy::kAccurate);
 }
 
 TEST_F(ProductCase, FindsOneBadElement) {
   const auto reason = [&](int place, const std::function<void(float&)>& change) {
-    const Verdict verdict = judge(
+    const Accuracy accuracy = trial_of(
         product_of(DType::f32), [&](void* result) { change(static_cast<float*>(result)[place]); });
-    return verdict.kind == Verdict::kWrong ? verdict.reason : "not wrong";
+    return accuracy.kind == Accuracy::kWrong ? accuracy.reason : "not wrong";
   };
   EXPECT_EQ(reason(5017, [](float& value) { value = NAN; }), "it writes 9799 numbers, not 9800");
   EXPECT_EQ(reason(98, [](float& gap) { gap = 0; }), "it writes 9801 numbers, not 9800");

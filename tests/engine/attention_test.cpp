@@ -95,7 +95,8 @@ TEST_P(Attention, MmaMatchesFloat64OverSeveralTilesOfKeys) {
     device->multiprocessors = tokens == 70 ? 2 : 1;
     for (const Row& row : measure(*device, work.narrowed_to(*work.find(variant)),
                                   {MeasureOptions::kUntimed, true, false})) {
-      EXPECT_EQ(row.verdict.kind, Verdict::kSound) << work.shapes << ": " << row.verdict.reason;
+      EXPECT_EQ(row.accuracy.kind, Accuracy::kAccurate)
+          << work.shapes << ": " << row.accuracy.reason;
     }
   }
 }

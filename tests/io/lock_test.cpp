@@ -59,7 +59,7 @@ TEST(WithoutFlock, AHolderOnAnotherMachineIsWaitedFor) {
       }
       std::filesystem::remove(folder / "x.lock.holder");
     });
-    const HeldLock lock = wait_for_lock(folder / "x.lock", [&] { has_waited = true; });
+    const FileLock lock = wait_for_lock(folder / "x.lock", [&] { has_waited = true; });
     EXPECT_TRUE(has_waited.exchange(true));
     holder.join();
   });

@@ -1,4 +1,5 @@
-// The simulator's only tie to the product: it hears each launch's operands, and returns its counts.
+// The simulator's only tie to the product: it observes each launch's operands, and returns its
+// counts.
 #include "kernels/tuning/observer.h"
 
 #include "tests/simulator/runtime/call.h"

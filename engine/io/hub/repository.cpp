@@ -120,7 +120,7 @@ void HubRepository::refuse_uncached(const std::string& cause) const {
 
 void HubRepository::fetch(const Path& file, const HubFile& found) const {
   const Path blob = folder_ / "blobs" / found.etag, link = folder_ / "snapshots" / commit_ / file;
-  const HeldLock lock = wait_for_lock(
+  const FileLock lock = wait_for_lock(
       client_.settings.cache / ".locks" / folder_.filename() / (found.etag + ".lock"),
       [&] { client_.on_notice("waiting for another process that is downloading " + shown(file)); });
   if (!is_in_cache(blob)) {

@@ -82,9 +82,9 @@ std::vector<Algorithm> offered_algorithms(const Product& product) {
   const int64_t sums = operation(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
   const bool tf32 = sums == CUBLAS_COMPUTE_32F_FAST_TF32 && !is_old;
   std::vector<Algorithm> all;
-  if (planted_flaw() != kSound) all.push_back({99, 1, {16, 1, 0, false, planted_flaw()}});
+  if (planted_flaw() != kNoFlaw) all.push_back({99, 1, {16, 1, 0, false, planted_flaw()}});
   if (card().capability == 90 && (tf32 || a.type)) {
-    all.push_back({66, 1, {3, 2, 1024, tf32, k / 3 % 8 == 0 ? kNoRemainder : kSound}});
+    all.push_back({66, 1, {3, 2, 1024, tf32, k / 3 % 8 == 0 ? kNoRemainder : kNoFlaw}});
   }
   // It keeps both parts of each sum there.
   all.insert(all.end(),

@@ -38,7 +38,7 @@ std::vector<Descriptor> list_configurations(const Descriptor& heuristics) {
     return found;
   }
   if (is_lopsided) return {};
-  if (planted_flaw() != kSound) offer(99, {16, 1, 0, false, planted_flaw()});
+  if (planted_flaw() != kNoFlaw) offer(99, {16, 1, 0, false, planted_flaw()});
   if (splits) offer(1, {1, 1, 0, false, kUnrepeatable}, {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC});
   if (splits && graph.type == kBf16 && capability < 90) offer(47, {24, 2, 0, false, kInaccurate});
   // Real engines often copy their operands to another layout first, in a workspace.

@@ -20,7 +20,7 @@ struct Strided {
 };
 
 enum Flaw {
-  kSound,
+  kNoFlaw,
   kInaccurate,      // it adds the parts of a sum in bf16
   kWrong,           // it leaves out the last part
   kUnrepeatable,    // one last bit depends on when it runs
@@ -30,7 +30,7 @@ enum Flaw {
   kCrash,           // it ends the process
   kNoRemainder,     // it leaves out what does not divide into the parts
 };
-// By DDPM_SIMULATED_FAULT. Unless it is kSound, each library's fastest candidate has this flaw.
+// By DDPM_SIMULATED_FAULT. Unless it is kNoFlaw, each library's fastest candidate has this flaw.
 Flaw planted_flaw();
 
 // As DDPM_SIMULATED_VERSION says, such as cudnn=90100, or else as the headers do.
@@ -41,7 +41,7 @@ struct Method {
   int64_t parts, slowness;
   uint64_t workspace = 0;
   bool uses_tf32 = false;
-  Flaw flaw = kSound;
+  Flaw flaw = kNoFlaw;
 
   void start(GlobalMemory& memory, uint64_t workspace_address) const;
   // c[m × n] = a[m × k] · b[k × n]. Either may be stored as its transpose.

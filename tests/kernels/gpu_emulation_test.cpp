@@ -1,4 +1,4 @@
-// The CPU, rehearsing a GPU's program, refuses the grids that the card would get wrong.
+// The CPU, emulating a GPU's program, refuses the grids that the card would get wrong.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -9,9 +9,9 @@
 namespace ddpm::test {
 namespace {
 
-class Rehearsal : public ::testing::Test {
+class GpuEmulation : public ::testing::Test {
  protected:
-  Rehearsal() { device->tuning.for_gpu = true; }
+  GpuEmulation() { device->tuning.for_gpu = true; }
 
   static auto refuses(const char* cause) {
     return ::testing::ThrowsMessage<Error>(::testing::HasSubstr(cause));
@@ -37,20 +37,20 @@ class Rehearsal : public ::testing::Test {
   const std::shared_ptr<Device> device = open_device({.name = "cpu", .threads = 2});
 };
 
-TEST_F(Rehearsal, AReductionNeedsWholeWarps) {
+TEST_F(GpuEmulation, AReductionNeedsWholeWarps) {
   EXPECT_EQ(count_threads(64), 64);
   EXPECT_THAT([&] { count_threads(48); }, refuses("whole warps of 32 threads, not 48"));
   device->tuning.for_gpu = false;
   EXPECT_EQ(count_threads(48), 48);
 }
 
-TEST_F(Rehearsal, PhasesTakeAnyNumberOfThreads) {
+TEST_F(GpuEmulation, PhasesTakeAnyNumberOfThreads) {
   int count = 0;
   for_each_block(*device, {1, 48}, [&](const Block& block) { block.phase([&](int) { ++count; }); });
   EXPECT_EQ(count, 48);
 }
 
-TEST_F(Rehearsal, SharedMemoryEndsAtTheCardsLimit) {
+TEST_F(GpuEmulation, SharedMemoryEndsAtTheCardsLimit) {
   EXPECT_EQ(use_shared_memory(226 << 10), 226U << 10);
   EXPECT_THAT([&] { use_shared_memory((226 << 10) + 1); }, refuses("231424 bytes of shared"));
   device->shared_memory_bytes = 64 << 10;
