@@ -48,7 +48,7 @@ Launch launch_of(const std::vector<TensorSum>& sums, StreamId stream) {
   return make_launch(kernels::sum_rows, arguments, stream);
 }
 
-struct HeldSums final : HeldLaunch {
+struct DeferredSums final : DeferredLaunch {
   std::vector<TensorSum> sums;
 
   std::vector<AffineTerm> terms;
@@ -62,8 +62,8 @@ struct HeldSums final : HeldLaunch {
 
   bool has_room_for(const TensorSum& next) const {
     int64_t lowest = INT64_MAX;
-    for (const TensorSum& held : sums) {
-      if (held.is_in_a_bucket()) lowest = std::min(lowest, held.bucket());
+    for (const TensorSum& sum : sums) {
+      if (sum.is_in_a_bucket()) lowest = std::min(lowest, sum.bucket());
     }
     const bool starts_a_bucket =
         next.is_in_a_bucket() && lowest != INT64_MAX && next.bucket() < lowest;
@@ -71,43 +71,44 @@ struct HeldSums final : HeldLaunch {
   }
 };
 
-bool holds_sums_back() { return current_device()->tuning.for_gpu && active_recording() != 0; }
+bool defers_sums() { return current_device()->tuning.for_gpu && active_recording() != 0; }
 
-// Those that are held, if they can take these touches too. Otherwise new ones.
-HeldSums& held_sums(const std::vector<Touch>& touches,
-                    const std::function<bool(const HeldSums&)>& can_take) {
-  const auto* held = dynamic_cast<HeldSums*>(held_launch().get());
-  if (held == nullptr || !can_take(*held)) {
-    release_held_launch();
-    held_launch() = std::make_unique<HeldSums>();
+// Those that are deferred, if they can take these touches too. Otherwise new ones.
+DeferredSums& deferred_sums(const std::vector<Touch>& touches,
+                            const std::function<bool(const DeferredSums&)>& can_take) {
+  const auto* deferred = dynamic_cast<DeferredSums*>(deferred_launch().get());
+  if (deferred == nullptr || !can_take(*deferred)) {
+    flush_deferred_launch();
+    deferred_launch() = std::make_unique<DeferredSums>();
   }
-  held_launch()->touches.insert(held_launch()->touches.end(), touches.begin(), touches.end());
-  return dynamic_cast<HeldSums&>(*held_launch());
+  deferred_launch()->touches.insert(deferred_launch()->touches.end(), touches.begin(),
+                                    touches.end());
+  return dynamic_cast<DeferredSums&>(*deferred_launch());
 }
 
-void hold_back(const TensorSum& sum) {
+void defer(const TensorSum& sum) {
   const std::vector<Touch> touches = touches_of(launch_of({sum}, StreamId::side));
-  const auto can_take = [&](const HeldSums& held) {
-    return held.has_room_for(sum) && !conflict(held.touches, touches);
+  const auto can_take = [&](const DeferredSums& deferred) {
+    return deferred.has_room_for(sum) && !conflict(deferred.touches, touches);
   };
-  held_sums(touches, can_take).sums.push_back(sum);
+  deferred_sums(touches, can_take).sums.push_back(sum);
 }
 
 }  // namespace
 
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
                         const GradientTarget& right_half, StreamId stream) {
-  // A sum that is held back shares its launch, so it may be longer before it is worth cutting up.
-  const bool is_held = stream == StreamId::side && holds_sums_back();
+  // A sum that is deferred shares its launch, so it may be longer before it is worth cutting up.
+  const bool is_deferred = stream == StreamId::side && defers_sums();
   const int64_t rows = x.count() / columns;
-  if (rows > (is_held ? 2048 : 1024)) {
+  if (rows > (is_deferred ? 2048 : 1024)) {
     const int parts = static_cast<int>(std::min<int64_t>(rows / 256, 256));
     const Tensor partial = Tensor::empty({parts, columns});
     submit(launch_of({{x, columns, parts, scale, GradientTarget{partial}}}, stream));
     return launch_column_sums(partial, columns, 1, out, right_half, stream);
   }
   const TensorSum sum = {x, columns, 1, scale, out, right_half};
-  if (is_held) return hold_back(sum);
+  if (is_deferred) return defer(sum);
   submit(launch_of({sum}, stream));
 }
 
@@ -115,11 +116,12 @@ void launch_after_sums(const std::vector<AffineTerm>& terms) {
   std::vector<Touch> touches;
   for (Launch& launch : affine_launches(terms, StreamId::side)) {
     std::ranges::copy(touches_of(launch), std::back_inserter(touches));
-    if (!holds_sums_back()) submit(std::move(launch));
+    if (!defers_sums()) submit(std::move(launch));
   }
-  if (!holds_sums_back()) return;
-  HeldSums& batch = held_sums(
-      touches, [&](const HeldSums& held) { return !conflict(held.touches_of_terms, touches); });
+  if (!defers_sums()) return;
+  DeferredSums& batch = deferred_sums(touches, [&](const DeferredSums& deferred) {
+    return !conflict(deferred.touches_of_terms, touches);
+  });
   batch.terms.insert(batch.terms.end(), terms.begin(), terms.end());
   batch.touches_of_terms.insert(batch.touches_of_terms.end(), touches.begin(), touches.end());
 }
@@ -131,7 +133,7 @@ void launch_part_sums(const Tensor& x, const Tensor& out) {
 }
 
 void launch_gradient_cast(const Tensor& gradient, const GradientTarget& out) {
-  if (holds_sums_back()) return hold_back({gradient, gradient.count(), 1, 1, out});
+  if (defers_sums()) return defer({gradient, gradient.count(), 1, 1, out});
   launch_combine(out.values, {.x = gradient, .y = out.accumulate ? out.values : Tensor{}},
                  StreamId::side);
 }

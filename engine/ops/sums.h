@@ -11,12 +11,12 @@ constexpr int64_t kBucketElements = 4 << 20;
 
 // Sums x, seen as rows of `columns`, into `out`; or into `out` and `right_half`, half each.
 //
-// In a GPU's program, short sums on the side stream are held back and launched together: once for
+// In a GPU's program, short sums on the side stream are deferred and launched together: once for
 // each bucket of the all-reduce, or sooner if another launch needs one of them.
 void launch_column_sums(const Tensor& x, int64_t columns, float scale, const GradientTarget& out,
                         const GradientTarget& right_half, StreamId stream);
 
-// On the side stream. They are held back with the sums, which they may read, and launched after
+// On the side stream. They are deferred with the sums, which they may read, and launched after
 // them.
 void launch_after_sums(const std::vector<AffineTerm>& terms);
 

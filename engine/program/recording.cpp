@@ -11,7 +11,7 @@ namespace ddpm {
 struct Recording {
   uint64_t id;
   std::vector<RecordedLaunch> launches;
-  std::unique_ptr<HeldLaunch> held = {};
+  std::unique_ptr<DeferredLaunch> deferred = {};
   std::shared_ptr<const Case> whole = {};
 };
 
@@ -72,7 +72,8 @@ void submit(Launch launch) {
   if (launch.info.shapes.empty()) launch.info.shapes = declared.shapes;
   if (!current_device()->tuning.overlap) launch.info.stream = StreamId::main;
 
-  if (held_launch() && conflict(held_launch()->touches, declared.touches)) release_held_launch();
+  if (deferred_launch() && conflict(deferred_launch()->touches, declared.touches))
+    flush_deferred_launch();
   if (const auto& whole = this_threads_recording->whole) launch.info.cases.push_back(whole);
   if (auto* planner = dynamic_cast<PlanningDevice*>(current_device().get())) {
     planner->launches.push_back(launch.info);
@@ -96,7 +97,7 @@ std::vector<RecordedLaunch> record_launches(const std::function<void()>& record)
   } const stop;
   this_threads_recording = &recording;
   record();
-  release_held_launch();
+  flush_deferred_launch();
   return std::move(recording.launches);
 }
 
@@ -107,13 +108,13 @@ std::vector<Touch> touches_of(const Launch& launch) {
   return declared.touches;
 }
 
-std::unique_ptr<HeldLaunch>& held_launch() { return this_threads_recording->held; }
+std::unique_ptr<DeferredLaunch>& deferred_launch() { return this_threads_recording->deferred; }
 
-void release_held_launch() {
-  const std::unique_ptr<HeldLaunch> held = std::move(held_launch());
-  if (!held) return;
+void flush_deferred_launch() {
+  const std::unique_ptr<DeferredLaunch> deferred = std::move(deferred_launch());
+  if (!deferred) return;
   auto whole = std::exchange(this_threads_recording->whole, nullptr);
-  for (Launch& launch : held->release()) submit(std::move(launch));
+  for (Launch& launch : deferred->release()) submit(std::move(launch));
   this_threads_recording->whole = std::move(whole);
 }
 

@@ -31,15 +31,15 @@ std::vector<Touch> touches_of(const Launch& launch);
 
 // Launches that are still being added to. They are recorded as soon as another conflicts with them,
 // or the recording ends.
-struct HeldLaunch {
-  virtual ~HeldLaunch() = default;
+struct DeferredLaunch {
+  virtual ~DeferredLaunch() = default;
   virtual std::vector<Launch> release() const = 0;
 
   std::vector<Touch> touches;
 };
 // Of the recording under way; it may be null.
-std::unique_ptr<HeldLaunch>& held_launch();
-void release_held_launch();
+std::unique_ptr<DeferredLaunch>& deferred_launch();
+void flush_deferred_launch();
 
 struct Recording;
 

@@ -1,4 +1,4 @@
-// Sums that are held back and launched together.
+// Sums that are deferred and launched together.
 #include <gmock/gmock.h>
 
 #include "engine/ops/launches.h"
@@ -7,9 +7,9 @@
 namespace ddpm::test {
 namespace {
 
-using HeldSums = WithDevice;
+using DeferredSums = WithDevice;
 
-TEST_P(HeldSums, ShareLaunchesAndAreThereWhenNeeded) {
+TEST_P(DeferredSums, ShareLaunchesAndAreThereWhenNeeded) {
   std::mt19937 generator(1);
   std::vector<Tensor> inputs, outputs;
   std::vector<std::vector<double>> expected;
@@ -40,7 +40,7 @@ TEST_P(HeldSums, ShareLaunchesAndAreThereWhenNeeded) {
   EXPECT_EQ(last.to_vector(), outputs.back().to_vector());
 }
 
-TEST_P(HeldSums, TwoIntoOnePlaceTakeTurns) {
+TEST_P(DeferredSums, TwoIntoOnePlaceTakeTurns) {
   const Tensor x = Tensor::from({1, 2, 3, 4}, {2, 2}), out = Tensor::zeros({2});
   Program program([&] {
     for (const bool again : {false, true})
@@ -51,7 +51,7 @@ TEST_P(HeldSums, TwoIntoOnePlaceTakeTurns) {
   EXPECT_THAT(out.to_vector(), ::testing::ElementsAre(8, 12));
 }
 
-DDPM_ON_EACH_DEVICE(HeldSums);
+DDPM_ON_EACH_DEVICE(DeferredSums);
 
 }  // namespace
 }  // namespace ddpm::test
