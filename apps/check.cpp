@@ -20,11 +20,11 @@ void add_table(Outcome& outcome, const std::string& precision,
                                       {"times", row.comparisons},
                                       {"error", row.error},
                                       {"limit", row.limit},
-                                      {"ok", row.holds()},
+                                      {"ok", row.passes()},
                                       {"note", row.note}});
     outcome.text += fmt::format("{:<22}{:<10}{:>6}{:>10.1e}{:>10.0e}  {}\n", row.name, row.variant,
                                 row.comparisons, row.error, row.limit,
-                                row.holds() ? "ok" : "FAILED " + row.note);
+                                row.passes() ? "ok" : "FAILED " + row.note);
   }
 }
 

@@ -18,7 +18,7 @@ struct Storage {
   bool starts_zeroed = false;
   uint64_t temporary_of = 0;  // the recording whose arena holds it; 0 for none
   Device::Memory memory;
-  bool is_steady = false;  // it changes only between a sampler's draws, as weights do
+  bool is_loop_invariant = false;  // it stays the same through a sampler's steps, as weights do
 
   // Of memory of its own, allocated on first use, so that it can still grow until then.
   std::byte* address();

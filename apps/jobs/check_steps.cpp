@@ -3,7 +3,7 @@
 #include <random>
 
 #include "apps/common/unet_trainee.h"
-#include "kernels/tuning/judge.h"
+#include "kernels/tuning/accuracy.h"
 #include "models/diffusion/labels.h"
 #include "models/training/step.h"
 

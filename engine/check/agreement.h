@@ -12,7 +12,7 @@ struct Agreement {
   std::string note = {};  // the launch that came out worst, or why nothing could be compared
   int comparisons = 1;
 
-  bool holds() const { return error <= limit; }
+  bool passes() const { return error <= limit; }
 };
 
 // Keeps one row for each name and variant: the comparison that used most of its limit.

@@ -44,11 +44,11 @@ void fill_initial_values(const Parameters::Entry& entry, uint64_t seed, std::spa
 }  // namespace
 
 Parameters::Parameters() : values_(Tensor::zeros({1})), gradients_(Tensor::zeros({1})) {
-  TensorInternals::storage(values_)->is_steady = true;
+  TensorInternals::storage(values_)->is_loop_invariant = true;
   const DType type = current_device()->activation_type();
   if (type == DType::f32) return;
   rounded_ = Tensor::zeros({1}, type);
-  TensorInternals::storage(rounded_)->is_steady = true;
+  TensorInternals::storage(rounded_)->is_loop_invariant = true;
 }
 
 Tensor Parameters::add(const std::string& name, Shape shape, Init init) {

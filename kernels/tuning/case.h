@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "kernels/core/products.h"
-#include "kernels/tuning/judge.h"
+#include "kernels/tuning/accuracy.h"
 
 namespace ddpm {
 

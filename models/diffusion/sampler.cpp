@@ -4,7 +4,7 @@
 
 #include "engine/autograd.h"
 #include "engine/ops/randomness.h"
-#include "engine/program/steady_work.h"
+#include "engine/program/loop_invariants.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "models/diffusion/edge_programs.h"
@@ -108,12 +108,12 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
   for (const kernels::ReverseRow& row : s.path.rows) timesteps.push_back(row.t);
   s.every_t = s.path.flow_times.empty() ? Tensor::from_ints(timesteps)
                                         : Tensor::from(s.path.flow_times, {steps()});
-  TensorInternals::storage(s.every_t)->is_steady = true;
+  TensorInternals::storage(s.every_t)->is_loop_invariant = true;
   s.row = Tensor::zeros({s.network_batch()}, DType::i32);
 
   std::vector<RecordedLaunch> step =
       record_launches([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
-  std::vector<RecordedLaunch> steady = take_steady_work(step);
+  std::vector<RecordedLaunch> steady = hoist_loop_invariants(step);
   s.program = ProgramInternals::make(std::move(step));
   if (!steady.empty()) s.once_a_draw = ProgramInternals::make(std::move(steady));
 }

@@ -60,10 +60,10 @@ class Lockstep : public WithDevice {
     return table;
   }
 
-  static std::vector<std::string> rows_that(bool hold, const std::vector<Agreement>& table) {
+  static std::vector<std::string> rows_that(bool pass, const std::vector<Agreement>& table) {
     std::vector<std::string> names;
     for (const Agreement& row : table) {
-      if (row.holds() == hold) names.push_back(row.name + "/" + row.variant);
+      if (row.passes() == pass) names.push_back(row.name + "/" + row.variant);
     }
     return names;
   }

@@ -73,7 +73,7 @@ class DeviceCheck : public WithDevice {
   static std::set<std::string> failed(const std::vector<Agreement>& table) {
     std::set<std::string> rows;
     for (const Agreement& row : table) {
-      if (!row.holds())
+      if (!row.passes())
         rows.insert(row.name + " " + row.variant + (row.note.empty() ? "" : ": " + row.note));
     }
     return rows;

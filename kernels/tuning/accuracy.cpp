@@ -1,4 +1,4 @@
-#include "kernels/tuning/judge.h"
+#include "kernels/tuning/accuracy.h"
 
 #include <fmt/core.h>
 

@@ -1,18 +1,18 @@
-#include "engine/program/steady_work.h"
+#include "engine/program/loop_invariants.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 namespace ddpm {
 
-std::vector<RecordedLaunch> take_steady_work(std::vector<RecordedLaunch>& launches) {
-  // What a launch that stays writes is not steady, which can keep earlier launches in as well.
+std::vector<RecordedLaunch> hoist_loop_invariants(std::vector<RecordedLaunch>& launches) {
+  // What a launch that stays writes is not invariant, which can keep earlier launches in as well.
   std::unordered_set<const Storage*> changing;
-  const auto is_steady = [&](const RecordedLaunch& launch) {
+  const auto is_invariant = [&](const RecordedLaunch& launch) {
     const auto allows = [&](const Touch& touch) {
       const bool is_temporary = touch.storage->temporary_of != 0;
       return !changing.contains(touch.storage) &&
-             (is_temporary || (touch.storage->is_steady && !touch.writes));
+             (is_temporary || (touch.storage->is_loop_invariant && !touch.writes));
     };
     return std::ranges::all_of(launch.touches, allows) &&
            std::ranges::count(launch.touches, false, &Touch::writes) > 0 &&
@@ -21,16 +21,16 @@ std::vector<RecordedLaunch> take_steady_work(std::vector<RecordedLaunch>& launch
   for (bool grew = true; grew;) {
     grew = false;
     for (const RecordedLaunch& launch : launches) {
-      if (is_steady(launch)) continue;
+      if (is_invariant(launch)) continue;
       for (const Touch& touch : launch.touches) {
         if (touch.writes) grew |= changing.insert(touch.storage).second;
       }
     }
   }
 
-  std::vector<RecordedLaunch> steady, rest;
+  std::vector<RecordedLaunch> invariant, rest;
   for (RecordedLaunch& launch : launches) {
-    (is_steady(launch) ? steady : rest).push_back(std::move(launch));
+    (is_invariant(launch) ? invariant : rest).push_back(std::move(launch));
   }
   for (const RecordedLaunch& launch : rest) {
     for (const Touch& touch : launch.touches) {
@@ -38,7 +38,7 @@ std::vector<RecordedLaunch> take_steady_work(std::vector<RecordedLaunch>& launch
     }
   }
   launches = std::move(rest);
-  return steady;
+  return invariant;
 }
 
 }  // namespace ddpm
