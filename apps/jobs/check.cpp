@@ -48,7 +48,7 @@ void run_part(const char* name, std::vector<Agreement>& table, const std::functi
 int CheckResult::failures() const {
   int count = 0;
   for (const auto& [precision, table] : tables) {
-    count += static_cast<int>(std::ranges::count(table, false, &Agreement::holds));
+    count += static_cast<int>(std::ranges::count(table, false, &Agreement::passes));
   }
   return count;
 }
