@@ -88,7 +88,7 @@ TEST_P(Programs, OnlyOverlapUsesTheSideStream) {
   for (const bool overlap : {true, false}) {
     device->tuning.overlap = overlap;
     const Program program([&] { net.loss(residual_net_input()).backward(); });
-    EXPECT_EQ(std::ranges::count(program.launches(), StreamId::side, &LaunchInfo::lane) > 0,
+    EXPECT_EQ(std::ranges::count(program.launches(), StreamId::side, &LaunchInfo::stream) > 0,
               overlap);
   }
 }
@@ -225,7 +225,8 @@ TEST(SumOverRanks, EachBucketFollowsItsLastWriterAndPrecedesItsReaders) {
     EXPECT_EQ(read_afterwards.to_vector(), expected);
 
     const std::vector<LaunchInfo> launches = program.launches();
-    const auto first_bucket = std::ranges::find(launches, StreamId::all_reduce, &LaunchInfo::lane);
+    const auto first_bucket =
+        std::ranges::find(launches, StreamId::all_reduce, &LaunchInfo::stream);
     EXPECT_EQ(
         std::ranges::count(first_bucket, launches.end(), "conv_weight_gradient", &LaunchInfo::name),
         ResidualNet::kBlocks - 1);
