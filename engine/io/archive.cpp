@@ -189,10 +189,10 @@ bool has_certain_backslash(const std::string& name) {
 
 class OpenArchive {
  public:
-  OpenArchive(const NamedFile& file, bool checks_tar) : file_(file) {
+  OpenArchive(const NamedFile& file, bool is_strict) : file_(file), is_strict_(is_strict) {
     const Utf8Locale locale;
     const std::string start = file_.text(0, 4);
-    checks_tar_ = checks_tar && !is_zip(start);
+    checks_tar_ = is_strict && !is_zip(start);
     if (checks_tar_ && !unpacked_.emplace(file).has_filter() && !is_gzip(start)) unpacked_.reset();
     handle_ = new_archive_handle(!unpacked_);
     archive_read_support_format_tar(handle_.get());
@@ -222,6 +222,10 @@ class OpenArchive {
       return nullptr;
     }
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) refuse();
+    // A zip holds each checksum twice. Other warnings are about the encoding of a name.
+    const char* warning = status == ARCHIVE_WARN ? archive_error_string(handle_.get()) : nullptr;
+    if (is_strict_ && warning && std::string_view(warning).starts_with("Inconsistent CRC"))
+      refuse();
     const char* stored_name = archive_entry_pathname(entry);
     if (stored_name == nullptr) refuse();
     name = stored_name;
@@ -295,7 +299,7 @@ class OpenArchive {
   }
 
   InputFile file_;
-  bool checks_tar_ = false;
+  bool is_strict_, checks_tar_ = false;
   std::optional<UnpackedTar> unpacked_;
   TarTail tail_;
   ArchiveFeed feed_{[this](std::span<std::byte> to) { return read_unpacked(to); }};
@@ -323,13 +327,13 @@ class ZipMemberStream : public ByteStream {
 
 std::vector<std::string> zip_member_names(const NamedFile& file) {
   std::vector<std::string> names;
-  for (OpenArchive zip(file, /*checks_tar=*/false); zip.next() != nullptr;)
+  for (OpenArchive zip(file, /*is_strict=*/true); zip.next() != nullptr;)
     names.push_back(zip.name);
   return names;
 }
 
 std::unique_ptr<ByteStream> open_zip_member(const NamedFile& file, const std::string& member) {
-  auto zip = std::make_unique<OpenArchive>(file, /*checks_tar=*/false);
+  auto zip = std::make_unique<OpenArchive>(file, /*is_strict=*/false);
   while (zip->next() != nullptr) {
     if (zip->name == member) return std::make_unique<ZipMemberStream>(std::move(zip));
   }
@@ -381,7 +385,7 @@ void list_archive(const NamedFile& file, bool is_strict,
 }
 
 ArchiveReader::ArchiveReader(const NamedFile& file)
-    : archive_(std::make_unique<OpenArchive>(file, /*checks_tar=*/false)) {}
+    : archive_(std::make_unique<OpenArchive>(file, /*is_strict=*/false)) {}
 
 uint64_t ArchiveReader::go_to(int32_t number) {
   while (archive_->number < number) {

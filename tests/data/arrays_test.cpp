@@ -216,8 +216,10 @@ TEST_F(NumpyData, AnArchiveGivesLabelsAndSplitsByTheirUsualNames) {
       "label 1 is -1");
   std::string zip = zip_file({{"arr_0.npy", images}});
   EXPECT_REFUSED(load("x.npz", zip.substr(0, zip.size() - 30)), "cut short");
-  zip[zip.find("PK\1\2") + 16] ^= 1;
-  EXPECT_REFUSED(load("x.npz", zip), "CRC");
+  for (const size_t checksum : {zip.find("PK\1\2") + 16, zip.find("PK\3\4") + 14}) {
+    zip[checksum] ^= 1;
+    EXPECT_REFUSED(load("x.npz", zip), "CRC");
+  }
 }
 
 TEST_F(NumpyData, ArraysInMemoryAreReadAsAnArchiveOfThemIs) {
