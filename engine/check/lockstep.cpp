@@ -63,7 +63,7 @@ void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
   for (size_t i = 0; i < launches.size(); ++i) {
     const LaunchInfo& launch = launches[i];
     try {
-      Snapshot expected = run_plainly(*cpu, launch, ProgramInternals::bound(*reference, i));
+      OperandSnapshot expected = run_plainly(*cpu, launch, ProgramInternals::bound(*reference, i));
       // The other kernels do in tf32 just as in fp32. Whole replays show whether bits repeat.
       if (is_product(launch) || device.precision != Precision::tf32) {
         add_rows(case_of(launch, ProgramInternals::bound(*tested, i), std::move(expected)),

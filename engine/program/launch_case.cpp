@@ -78,7 +78,7 @@ class LaunchTrial : public Trial {
 class TrialInPlace final : public LaunchTrial {
  public:
   TrialInPlace(Device& on, const LaunchInfo& launch, const BoundLaunch& bound,
-               std::shared_ptr<const Snapshot> snapshot)
+               std::shared_ptr<const OperandSnapshot> snapshot)
       : LaunchTrial(on, launch),
         compared_(compared_operands(bound)),
         snapshot_(std::move(snapshot)) {
@@ -107,7 +107,7 @@ class TrialInPlace final : public LaunchTrial {
 
  private:
   std::vector<LaunchOperand> compared_;
-  std::shared_ptr<const Snapshot> snapshot_;
+  std::shared_ptr<const OperandSnapshot> snapshot_;
 };
 
 class TrialOnNoise final : public LaunchTrial {
@@ -160,7 +160,7 @@ class TrialOnNoise final : public LaunchTrial {
 
 }  // namespace
 
-Snapshot run_plainly(Device& device, const LaunchInfo& launch, const BoundLaunch& bound) {
+OperandSnapshot run_plainly(Device& device, const LaunchInfo& launch, const BoundLaunch& bound) {
   for (const LaunchOperand& operand : bound.operands) {
     if (!operand.is_result() || !operand.is_new) continue;
     // All ones is NaN, which shows a value that a variant leaves unwritten.
@@ -175,14 +175,14 @@ Snapshot run_plainly(Device& device, const LaunchInfo& launch, const BoundLaunch
     }
     return contents;
   };
-  Snapshot snapshot = {download(false)};
+  OperandSnapshot snapshot = {download(false)};
   const ForcedVariant forced(device, launch.name, "plain");
   observed(launch.name, filled_operands(bound), [&] { bound.work(device); });
   snapshot.after = download(true);
   return snapshot;
 }
 
-Case case_of(const LaunchInfo& launch, const BoundLaunch& bound, Snapshot reference) {
+Case case_of(const LaunchInfo& launch, const BoundLaunch& bound, OperandSnapshot reference) {
   Case made = {.kernel = launch.name,
                .shapes = launch.shapes,
                .flops = launch.flops,
@@ -194,7 +194,7 @@ Case case_of(const LaunchInfo& launch, const BoundLaunch& bound, Snapshot refere
     made.variants.push_back({name});
   }
   made.prepare = [&device = *current_device(), launch, &bound,
-                  snapshot = std::make_shared<const Snapshot>(std::move(reference))] {
+                  snapshot = std::make_shared<const OperandSnapshot>(std::move(reference))] {
     return std::make_unique<TrialInPlace>(device, launch, bound, snapshot);
   };
   return made;

@@ -13,14 +13,14 @@ inline bool is_product(const LaunchInfo& launch) {
 
 // What one run found in a launch's operands, and what it left in those that it writes. Scratch
 // memory is left out, because each device has its own needs.
-struct Snapshot {
+struct OperandSnapshot {
   std::vector<std::vector<std::byte>> before, after;
 };
 // Runs the launch in its plain variant. Results that are new start as NaN.
-Snapshot run_plainly(Device& device, const LaunchInfo& launch, const BoundLaunch& bound);
+OperandSnapshot run_plainly(Device& device, const LaunchInfo& launch, const BoundLaunch& bound);
 
 // On the launch's own operands, which start as the snapshot's did. The case refers to `bound`.
-Case case_of(const LaunchInfo& launch, const BoundLaunch& bound, Snapshot reference);
+Case case_of(const LaunchInfo& launch, const BoundLaunch& bound, OperandSnapshot reference);
 
 // Times the variants of a launch on a GPU, and says which to take. It runs on noise, after
 // `set_up` has made the operands that noise cannot stand for. The first variant is the reference,
