@@ -22,6 +22,8 @@ struct Storage {
 
   // Of memory of its own, allocated on first use, so that it can still grow until then.
   std::byte* address();
+  // Or on the device that the current one only plans for.
+  bool is_on_current_device() const;
 };
 
 struct TensorInternals {

@@ -67,11 +67,11 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
       second_moments_(Tensor::zeros({parameters.flat_size()})),
       state_(zeroed_records<kernels::AdamState>(1)),
       changed_rate_(Tensor::from({-1}, {})) {
-  const auto& device = TensorInternals::storage(parameters.values())->device;
-  DDPM_REQUIRE(device == current_device(),
+  const auto storage = TensorInternals::storage(parameters.values());
+  DDPM_REQUIRE(storage->is_on_current_device(),
                "Adam: the parameters were made before the current device, {}, was set: they are on "
                "an earlier one, {}",
-               current_device()->name(), device->name());
+               current_device()->name(), storage->device->name());
   std::byte* to = TensorInternals::address(ema_);
   current_device()->copy(to, TensorInternals::address(parameters.values()), ema_.bytes());
   check_recipe(options);

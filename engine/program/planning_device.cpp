@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/storage.h"
 #include "kernels/core/check.h"
 
 namespace ddpm {
@@ -27,7 +28,7 @@ PlanningDevice::PlanningDevice() {
   capability = 90;
 }
 
-PlanningDevice::PlanningDevice(const std::shared_ptr<Device>& real) {
+PlanningDevice::PlanningDevice(const std::shared_ptr<Device>& real) : real_(real) {
   precision = real->precision;
   tuning = real->tuning;
   threads = real->threads;
@@ -35,6 +36,12 @@ PlanningDevice::PlanningDevice(const std::shared_ptr<Device>& real) {
   shared_memory_bytes = real->shared_memory_bytes;
   capability = real->capability;
   memory_bytes = real->memory_bytes;
+}
+
+bool Storage::is_on_current_device() const {
+  if (device == current_device()) return true;
+  const auto* planner = dynamic_cast<const PlanningDevice*>(current_device().get());
+  return planner != nullptr && planner->stands_for(*device);
 }
 
 void PlanningDevice::refuse() { fail("nothing can run on the planning device"); }

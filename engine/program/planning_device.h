@@ -15,8 +15,11 @@ class PlanningDevice final : public Device {
   // Plans as an H200 in bf16 would, less the workspaces that its libraries would ask for.
   PlanningDevice();
   // Plans as `real` would. On the CPU that includes the workspaces. See also
-  // `Libraries::assumes_most_memory`.
+  // `Libraries::assumes_most_memory`. Its programs may use tensors of `real`, and do not count
+  // them.
   explicit PlanningDevice(const std::shared_ptr<Device>& real);
+
+  bool stands_for(const Device& device) const { return &device == real_.get(); }
 
   // Those that cuDNN would be asked to plan.
   const std::vector<ConvProblem>& convolutions() const { return libraries_.convolutions; }
@@ -53,6 +56,7 @@ class PlanningDevice final : public Device {
     std::vector<ConvProblem> convolutions;
   };
 
+  std::shared_ptr<Device> real_;
   AbsentLibraries libraries_{*this};
   std::shared_ptr<size_t> held_bytes_ = std::make_shared<size_t>(0);
   size_t peak_bytes_ = 0;

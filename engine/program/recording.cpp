@@ -30,7 +30,7 @@ class Declarations : public Operands {
   void* use(const Tensor& tensor, Access access, size_t bytes_moved) override {
     if (!tensor) return nullptr;
     Storage& storage = *TensorInternals::storage(tensor);
-    DDPM_REQUIRE(storage.device == current_device(), "{}: a tensor is on {}, not on the current {}",
+    DDPM_REQUIRE(storage.is_on_current_device(), "{}: a tensor is on {}, not on the current {}",
                  info_.name, storage.device->name(), current_device()->name());
     DDPM_REQUIRE(storage.temporary_of == 0 || storage.temporary_of == active_recording(),
                  "{}: a tensor is a temporary of another program: call keep() on it there",
