@@ -1,26 +1,9 @@
-// The forward and loss kernels as launches on tensors, and the tables that they read. Training
-// and scoring share them.
+// The launches of objective.cpp, which scoring and the checks of a device share with it.
 #pragma once
 
-#include <functional>
-
-#include "kernels/diffusion/bound_term.h"
-#include "models/diffusion/objective.h"
+#include "models/diffusion/timestep_tables.h"
 
 namespace ddpm {
-
-Tensor forward_table(const Diffusion& diffusion);
-Tensor weight_table(const Diffusion& diffusion, const std::function<double(int)>& weight_at);
-Tensor bound_table(const Diffusion& diffusion, Variance variance, float square_weight);
-
-// For each t, the chance that it or a lower one is drawn, times 2³².
-Tensor chance_table(const Diffusion& diffusion, LogNormal log_sigma);
-// For each t, what a flow's network is told. Absent for any other diffusion.
-Tensor flow_time_table(const Diffusion& diffusion);
-// times[t], or t itself if there are no `times`.
-Tensor time_for_network(const Tensor& times, const Tensor& t);
-
-kernels::VarianceOutput variance_output(const Diffusion& diffusion, Variance variance);
 
 struct NoisedBatch {
   Tensor x_t, t, labels;

@@ -26,12 +26,12 @@ struct ObjectiveOptions {
 };
 
 // What the prediction's squared error at t is multiplied by, when the variance is fixed.
-double loss_weight(const Diffusion& diffusion, Loss loss, int t);
-double loss_weight(const Diffusion& diffusion, Loss loss, int t, const ObjectiveOptions& options);
+double loss_weight(const Diffusion& diffusion, Loss loss, int t,
+                   const ObjectiveOptions& options = ObjectiveOptions());
 
 // Refuses a loss that does not suit the diffusion's variance.
-void check_loss(const Diffusion& diffusion, Loss loss);
-void check_loss(const Diffusion& diffusion, Loss loss, const ObjectiveOptions& options);
+void check_loss(const Diffusion& diffusion, Loss loss,
+                const ObjectiveOptions& options = ObjectiveOptions());
 
 struct TrainingImages {
   // [count, height, width, channels]: u8 or u16 over their whole range, or f32, used as it is.
@@ -54,8 +54,8 @@ struct BatchOptions {
 
 class Objective {
  public:
-  explicit Objective(const Diffusion& diffusion, Loss loss = Loss::simple);
-  Objective(const Diffusion& diffusion, Loss loss, const ObjectiveOptions& options);
+  explicit Objective(const Diffusion& diffusion, Loss loss = Loss::simple,
+                     const ObjectiveOptions& options = ObjectiveOptions());
 
   // Draws a batch, t and ε for the clock's step, and returns the denoiser's loss as a scalar.
   Tensor operator()(const Denoiser& denoiser, const TrainingImages& images,
