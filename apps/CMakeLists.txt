@@ -1,8 +1,3 @@
-# What the commands do, apart from their flags. It is not installed.
-ddpm_add_layer(jobs USES ddpm_models FOLDERS apps/common apps/jobs)
-pkg_check_modules(ddpm_toml REQUIRED IMPORTED_TARGET GLOBAL tomlplusplus)
-ddpm_link_libraries(ddpm_jobs PkgConfig::ddpm_toml)
-
 find_package(CLI11 2 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 set(program_only main.cpp memory_check.cpp)
@@ -12,7 +7,7 @@ list(REMOVE_ITEM sources ${program_only})
 add_library(ddpm_commands OBJECT ${sources})
 add_library(ddpm_main OBJECT ${program_only})
 foreach(objects IN ITEMS ddpm_commands ddpm_main)
-  target_link_libraries(${objects} PUBLIC ddpm::jobs CLI11::CLI11)
+  target_link_libraries(${objects} PUBLIC ddpm::models CLI11::CLI11)
   # Only flags are parsed here, and CLI11 is slow to optimise.
   target_compile_options(${objects} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()

@@ -1,8 +1,8 @@
 // ddpm bench
 #include "apps/bench_kernels.h"
-#include "apps/jobs/benchmark.h"
+#include "models/architectures.h"
+#include "models/checks/benchmark.h"
 #include "models/diffusion/names.h"
-#include "models/presets.h"
 
 namespace ddpm::app {
 namespace {
@@ -76,11 +76,11 @@ Action define_bench(CLI::App& command) {
   BenchRequest& r = flags->request;
   command.add_option("workload", flags->workload, kWorkloads.list())->required();
   command.add_option("--model", r.model,
-                     kPresetNames + std::string(", a config.json or a model folder [cifar10]"));
+                     preset_names() + ", a config.json or a model folder [cifar10]");
   command.add_option("--batch", r.batch, "Images a step [the preset's]")
       ->transform(whole_number(1, 1 << 20));
   command.add_option("--recipe", r.recipe, "paper|fast: whose training step to take [paper]");
-  command.add_option("--size", r.size, "N or HxW [the model's]");
+  add_size_flag(command, r.size);
   command.add_option("--channels", r.channels, "Of the images [the model's]")
       ->transform(whole_number(1, 16384));
   command.add_option("--runs", r.runs, "Timed runs, of which the median is given [5]")

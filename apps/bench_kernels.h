@@ -2,7 +2,7 @@
 #pragma once
 
 #include "apps/command.h"
-#include "apps/jobs/benchmark.h"
+#include "models/checks/benchmark.h"
 
 namespace ddpm::app {
 

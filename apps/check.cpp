@@ -1,10 +1,10 @@
 // ddpm check
-#include "apps/jobs/check.h"
+#include "models/checks/check.h"
 
 #include "apps/command.h"
 #include "kernels/core/build_info.h"
+#include "models/architectures.h"
 #include "models/diffusion/names.h"
-#include "models/presets.h"
 
 namespace ddpm::app {
 namespace {
@@ -59,9 +59,9 @@ Outcome report_check(const CheckRequest& request, const CheckResult& result) {
 
 Action define_check(CLI::App& command) {
   const auto request = std::make_shared<CheckRequest>();
-  const auto device = std::make_shared<DeviceFlags>();
+  const auto device = std::make_shared<DeviceRequest>();
   command.add_option("--model", request->model,
-                     kPresetNames + std::string(", a config.json or a model folder [tiny]"));
+                     preset_names() + ", a config.json or a model folder [tiny]");
   command.add_option("--batch", request->batch, "Images a step [8]")
       ->transform(whole_number(1, 1 << 20));
   add_device_flags(command, *device, request->seed);

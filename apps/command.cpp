@@ -2,18 +2,15 @@
 
 #include <charconv>
 
-#include "apps/jobs/train_options.h"
+#include "models/training/option_table.h"
 
 namespace ddpm::app {
 
-std::string help_of(std::string_view name) {
-  std::string help;
-  each_option([&](const OptionInfo& info) { help = info.name == name ? info.help : help; });
-  return help;
-}
+std::string help_of(std::string_view key) { return find_train_option(key)->help; }
 
 std::string flag_for(std::string_view member, std::string_view value) {
-  std::string flag(member);
+  const auto option = std::ranges::find(train_options(), member, &TrainOption::name);
+  std::string flag = option == train_options().end() ? std::string(member) : option->key;
   std::ranges::replace(flag, '_', '-');
   if (value == "false") return "--no-" + flag;
   if (value.empty() || value == "true") return "--" + flag;
@@ -41,19 +38,25 @@ CLI::Validator whole_number(int64_t least, int64_t most) {
   return {check, ""};
 }
 
+void add_size_flag(CLI::App& command, std::optional<ImageShape>& size) {
+  command.add_option_function<std::string>(
+      "--size", [&size](const std::string& text) { size = parse_size(text); },
+      "N or HxW [the model's]");
+}
+
 void add_every_row_flag(CLI::App& command, std::optional<bool>& flag) {
   command.add_flag_function(
       "--every-row-a-class,!--no-every-row-a-class", [&flag](int64_t on) { flag = on > 0; },
-      kEveryRowHelp);
+      help_of("every-row-a-class"));
 }
 
-void add_variant_flag(CLI::App& command, DeviceFlags& flags) {
-  const auto take = [&flags](const std::vector<std::string>& requests) {
+void add_variant_flag(CLI::App& command, std::map<std::string, std::string>& variants) {
+  const auto take = [&variants](const std::vector<std::string>& requests) {
     for (const std::string& request : requests) {
       const size_t equals = request.find('=');
       DDPM_REQUIRE(equals != std::string::npos, "--variant is \"{}\", but must be KERNEL=VARIANT",
                    request);
-      flags.variants[request.substr(0, equals)] = request.substr(equals + 1);
+      variants[request.substr(0, equals)] = request.substr(equals + 1);
     }
   };
   command
@@ -63,24 +66,25 @@ void add_variant_flag(CLI::App& command, DeviceFlags& flags) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
-void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed) {
+void add_device_flags(CLI::App& command, DeviceRequest& device, uint64_t& seed) {
   command.add_option("--seed", seed, "Seed of the noise [0]")
       ->transform(whole_number(0, INT64_MAX));
-  command.add_option("--device", flags.device, help_of("device"));
-  command.add_option("--precision", flags.precision, help_of("precision"));
-  command.add_option("--threads", flags.threads, help_of("threads"))
+  command.add_option("--device", device.device, help_of("device"));
+  command.add_option("--precision", device.precision, help_of("precision"));
+  command.add_option("--threads", device.threads, help_of("threads"))
       ->transform(whole_number(1, 4096));
-  add_variant_flag(command, flags);
+  add_variant_flag(command, device.variants);
 }
 
-void add_data_flags(CLI::App& command, DataFlags& flags) {
-  command.add_option("--data", flags.path, help_of("data"))->required();
-  command.add_option("--size", flags.size, help_of("size"));
-  command.add_option("--data-layout", flags.layout, help_of("data-layout"));
-  command.add_option("--data-range", flags.range, help_of("data-range"));
-  command.add_option("--label-column", flags.label_column, help_of("label-column"));
-  command.add_option("--data-rules", flags.rules, help_of("data-rules"))
-      ->transform(whole_number(1, newest_data_rules));
+void add_data_flags(CLI::App& command, DataSource& data) {
+  command.add_option("--data", data.path, help_of("data"))->required();
+  command.add_option("--size", data.size, help_of("size"));
+  command.add_option("--data-layout", data.layout, help_of("data-layout"));
+  command.add_option("--data-range", data.range, help_of("data-range"));
+  command.add_option("--label-column", data.label_column, help_of("label-column"));
+  command.add_option("--data-rules", data.rules, help_of("data-rules"))
+      ->transform(whole_number(1, newest_data_rules))
+      ->group("");
 }
 
 }  // namespace ddpm::app

@@ -4,11 +4,11 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "apps/common/data_flags.h"
-#include "apps/common/device_flags.h"
-#include "apps/jobs/evaluate.h"
-#include "apps/jobs/sample.h"
-#include "apps/jobs/train.h"
+#include "engine/io/json.h"
+#include "kernels/core/option_name.h"
+#include "models/data/data_source.h"
+#include "models/diffusion/names.h"
+#include "models/job/device_request.h"
 
 namespace ddpm::app {
 
@@ -27,15 +27,6 @@ Action define_data(CLI::App& command);
 Action define_bench(CLI::App& command);
 Action define_check(CLI::App& command);
 
-// For the Python package, which reads its keywords with the same flags, but calls the jobs itself.
-void add_train_flags(CLI::App& command, TrainOptions& flags);
-void add_sample_flags(CLI::App& command, SampleRequest& r);
-void add_eval_flags(CLI::App& command, EvalRequest& r);
-// `opened` stands for the request's model, unless it is null.
-Outcome run_evaluation(const EvalRequest& request, PipelineFolder* opened, const Job& job);
-Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher);
-Json summary_json(const TrainingSummary& run);
-
 // The flag of a member that the library names in a message: an OptionSpelling.
 std::string flag_for(std::string_view member, std::string_view value);
 
@@ -45,16 +36,22 @@ void refuse_empty_values(CLI::App& command);
 // CLI11 alone would read 010 as eight, and wrap or saturate what does not fit.
 CLI::Validator whole_number(int64_t least, int64_t most);
 
-constexpr const char* kModelHelp =
-    "A model's folder, a run's, a checkpoint, or OWNER/NAME on the Hugging Face hub";
+// So that a flag is described once, in the table of training options.
+std::string help_of(std::string_view key);
 
-// So that a flag is described once, in the list of training options.
-std::string help_of(std::string_view name);
+// A flag whose value is one of these words.
+template <class Enum, size_t kCount>
+void add_choice(CLI::App& command, const std::string& flag, std::optional<Enum>& value,
+                const Names<Enum, kCount>& names, const std::string& help) {
+  command.add_option_function<std::string>(
+      flag, [&value, &names, flag](const std::string& word) { value = names.parse(word, flag); },
+      help);
+}
 
-void add_sampler_flags(CLI::App& command, SampleRequest& r);
+void add_size_flag(CLI::App& command, std::optional<ImageShape>& size);
 void add_every_row_flag(CLI::App& command, std::optional<bool>& flag);
-void add_variant_flag(CLI::App& command, DeviceFlags& flags);
-void add_device_flags(CLI::App& command, DeviceFlags& flags, uint64_t& seed);
-void add_data_flags(CLI::App& command, DataFlags& flags);
+void add_variant_flag(CLI::App& command, std::map<std::string, std::string>& variants);
+void add_device_flags(CLI::App& command, DeviceRequest& device, uint64_t& seed);
+void add_data_flags(CLI::App& command, DataSource& data);
 
 }  // namespace ddpm::app

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <string>
 
-#include "apps/common/job.h"
+#include "models/job/job.h"
 
 namespace ddpm::app {
 

@@ -1,10 +1,87 @@
 // ddpm data
+#include <algorithm>
+
 #include "apps/command.h"
-#include "apps/jobs/inspect_data.h"
+#include "apps/overwrites.h"
+#include "engine/io/images.h"
 #include "engine/io/text.h"
-#include "models/diffusion/names.h"
+#include "kernels/core/random.h"
+#include "models/data/subsets.h"
 
 namespace ddpm::app {
+namespace {
+
+struct DataInspection {
+  DataSource data;
+  DeviceRequest device;
+  uint64_t seed = 0;
+  std::optional<int64_t> count;
+  std::string split = "all";
+  std::optional<std::string> pick, out;
+  // Write each image as one path x0, …, x_T of the forward process, at eleven moments.
+  bool noised = false;
+  std::string schedule = "linear";
+  ScheduleOptions betas;
+};
+
+constexpr int kMoments = 11;
+
+// Each moment follows from the one before by a single long step.
+void write_forward_path(const Schedule& schedule, std::vector<float> x, Random random,
+                        ImageWriter& writer) {
+  writer.append(x);
+  std::vector<float> noise(x.size());
+  int earlier = -1;
+  for (int moment = 1; moment < kMoments; ++moment) {
+    const int t = moment * schedule.timesteps() / (kMoments - 1) - 1;
+    const double beta = schedule.beta(t, std::exchange(earlier, t));
+    random.step = moment;
+    random.fill_normal(noise);
+    for (size_t i = 0; i < x.size(); ++i)
+      x[i] = std::sqrt(1 - beta) * x[i] + std::sqrt(beta) * noise[i];
+    writer.append(x);
+  }
+}
+
+// Returns the images that were asked for.
+Dataset inspect_data(const DataInspection& request, const Job& job) {
+  DDPM_REQUIRE(request.out || !request.noised, "--noised needs --out");
+  ScheduleOptions betas = request.betas;
+  betas.kind = kSchedules.parse(request.schedule, "--schedule");
+  const Schedule schedule(betas);
+  if (request.noised) warn_of_schedule(schedule, job.notice);
+  set_current_device(open_device(
+      {.name = "cpu", .threads = static_cast<int>(request.device.threads.value_or(0))}));
+  Outputs outputs;
+  outputs.add("--out", request.out);
+  outputs.spare_data(request.data);
+  const bool is_grid = request.out && Path(*request.out).extension() == ".png";
+  const auto pick = [&](const Dataset& from, int64_t count) {
+    if (is_grid && !request.pick && count < from.count()) return from_each_class(from, count);
+    return pick_images(from, count, request.pick.value_or("first"), request.seed, job);
+  };
+  Dataset images = pick(choose_split(read_data(request.data, job), request.split),
+                        request.count.value_or(INT32_MAX));
+  if (!request.out || job.group.rank() != 0) return images;
+
+  const int64_t usual = request.noised ? 8 : is_grid ? 64 : images.count();
+  const Dataset drawn = pick(images, request.count.value_or(usual));
+  const int64_t count = drawn.count();
+  const auto writer =
+      open_image_writer(*request.out, images.shape, count * (request.noised ? kMoments : 1),
+                        request.noised ? kMoments : 0);
+  for (uint32_t i = 0; i < count; ++i) {
+    if (request.noised) {
+      write_forward_path(schedule, drawn.floats(i, 1), {request.seed, 0, 0, i}, *writer);
+    } else {
+      writer->append(drawn.floats(i, 1));
+    }
+  }
+  writer->finish();
+  return images;
+}
+
+}  // namespace
 
 Action define_data(CLI::App& command) {
   const auto request = std::make_shared<DataInspection>();

@@ -1,22 +1,27 @@
 // ddpm eval
-#include "apps/command.h"
-#include "apps/jobs/compare_samples.h"
-#include "models/diffusion/names.h"
+#include "apps/eval.h"
+
+#include "apps/overwrites.h"
+#include "apps/sample.h"
+#include "models/checkpoint/run_paths.h"
 
 namespace ddpm::app {
 namespace {
 
 std::string part_text(int64_t count, const ScoredPart& part, const EvalRequest& request) {
-  const char* where = part.split == "all"     ? "all of the data"
-                      : part.split == "train" ? "the training part"
-                      : part.trained_on == 0  ? "the held-out part"
-                                              : "the test part";
-  return count == part.split_count ? fmt::format("{} images ({})", count, where)
-                                   : fmt::format("{} images (picked {} from {}, {} images)", count,
-                                                 request.pick == "first"  ? "first"
-                                                 : request.pick == "even" ? "evenly"
-                                                                          : "at random",
-                                                 where, part.split_count);
+  const bool is_unseen = part.trained_on == 0;
+  const std::string where =
+      part.split == "all"
+          ? (is_unseen && count == part.split_count ? "all of the data, none of it trained on"
+                                                    : "all of the data")
+      : part.split == "train" ? "the training part"
+                              : (is_unseen ? "the held-out part" : "the test part");
+  if (count == part.split_count) return fmt::format("{} images ({})", count, where);
+  const char* how = request.pick == "first"  ? "first"
+                    : request.pick == "even" ? "evenly"
+                                             : "at random";
+  return fmt::format("{} images (picked {} from {}, {} images)", count, how, where,
+                     part.split_count);
 }
 
 Json part_json(const ScoredPart& part) {
@@ -25,8 +30,44 @@ Json part_json(const ScoredPart& part) {
           {"trained_on", part.trained_on ? Json(*part.trained_on) : Json()}};
 }
 
-Outcome distances(const EvalRequest& request, PipelineFolder* model, const Job& job) {
-  const Comparison c = compare_samples(request, model, job);
+// As the model's own was read. The model's run may lie inside it, and is no part of it.
+Data data_for(DataSource source, PipelineFolder& model, const Job& job) {
+  if (!model.files().folder().empty()) source.leave_out = run_around(model.files().folder()).root;
+  const ModelSpec& spec = model.spec();
+  return read_data(source, job, spec.network.image, spec.training.value_or(TrainingRecord()));
+}
+
+Comparison compare(const EvalFlags& flags, const EvalRequest& request, OpenedModel* opened,
+                   const Job& job) {
+  DDPM_REQUIRE(flags.model.name.has_value() != flags.samples.path.has_value(),
+               "--metric fd scores either --model or --samples: give one");
+  DDPM_REQUIRE(!flags.per_step, "--per-step belongs to --metric loss and bpd");
+  if (opened) {
+    const Model& model = opened->on(flags.device, job);
+    return compare_samples(model, data_for(flags.data, opened->folder, job), request, job);
+  }
+  DDPM_REQUIRE(!request.sampling.chooses_a_sampler() && !request.variance && !flags.model.weights &&
+                   !request.every_row_a_class,
+               "--samples are already drawn, so they take no --weights and no flag of a sampler");
+  start_device(flags.device, job);
+  DataSource given = flags.samples, real = flags.data;
+  given.size = real.size;
+  real.leave_out = *given.path;
+  const Dataset samples = read_samples(given, job);
+  const Data data = read_data(real, job, {samples.shape.height, samples.shape.width});
+  return compare_samples(samples, data, request, job);
+}
+
+Outcome distances(const EvalFlags& flags, OpenedModel* model, const Job& job) {
+  EvalRequest request = flags.request;
+  request.features = flags.features.value_or(request.features);
+  const Comparison c = compare(flags, request, model, job);
+  const std::string compute_precision = kPrecisions.of(current_device()->precision);
+  std::string sampling;
+  if (const auto& o = c.sampling) {
+    sampling = fmt::format("--sampler {} --steps {} --spacing {} --clip {}", kSamplers.of(o->kind),
+                           o->steps.value(), kSpacings.of(o->spacing), kClips.of(o->clip));
+  }
   job.notice(
       "distances compare only in the same features and at the same counts; papers use "
       "facebook/dinov2-large, 50,000 samples and all of the data");
@@ -39,10 +80,10 @@ Outcome distances(const EvalRequest& request, PipelineFolder* model, const Job& 
                {"data_count", c.data_count},
                {"precision_count", drawn_count},
                {"recall_count", real_count},
-               {"features", c.features},
-               {"compute_precision", kPrecisions.of(c.precision)}};
+               {"features", request.features},
+               {"compute_precision", compute_precision}};
   json.update(part_json(c.part));
-  if (!c.sampling.empty()) json["sampling"] = c.sampling;
+  if (!sampling.empty()) json["sampling"] = sampling;
   const bool took_fewer = drawn_count < c.count || real_count < c.data_count;
   return {
       json,
@@ -51,8 +92,8 @@ Outcome distances(const EvalRequest& request, PipelineFolder* model, const Job& 
           "against {}, in {}, in the features of {}\n",
           c.frechet, c.kernel, precision, recall,
           took_fewer ? fmt::format(" (those two of at most {} a side)", kMostPrecisionPoints) : "",
-          c.count, c.sampling.empty() ? "" : " (" + c.sampling + ")",
-          part_text(c.data_count, c.part, request), kPrecisions.of(c.precision), c.features)};
+          c.count, sampling.empty() ? "" : " (" + sampling + ")",
+          part_text(c.data_count, c.part, request), compute_precision, request.features)};
 }
 
 // One image has none.
@@ -62,8 +103,41 @@ std::string standard_error_text(const Score& score) {
              : fmt::format(", standard error {:.2g}", score.standard_error);
 }
 
-Outcome loss_or_bound(const EvalRequest& request, PipelineFolder& model, const Job& job) {
-  const auto [metric, variance, count, score, part, precision] = evaluate(request, model, job);
+// t counts from 1 here, as in the paper: the first row of the bound is the decoder's term.
+std::string per_step_csv(const std::string& metric, const Score& score) {
+  std::string text = fmt::format("t,{}\n", metric);
+  for (size_t t = 0; t < score.by_timestep.size(); ++t)
+    text += fmt::format("{},{:.9g}\n", t + 1, score.by_timestep[t]);
+  return text;
+}
+
+Evaluation score_model(const EvalFlags& flags, const EvalRequest& request, OpenedModel& opened,
+                       const Job& job) {
+  Outputs outputs;
+  outputs.add("--per-step", flags.per_step);
+  outputs.spare_data(flags.data);
+  outputs.spare_model(opened.folder);
+  std::optional<AtomicFile> per_step;
+  if (flags.per_step && job.group.rank() == 0) per_step.emplace(*flags.per_step);
+  DeviceRequest device = flags.device;
+  if (request.metric == Metric::bpd && !device.precision) device.precision = "fp32";
+  const Model& model = opened.on(device, job);
+  Evaluation result = evaluate(model, data_for(flags.data, opened.folder, job), request, job);
+  if (per_step) {
+    per_step->write(bytes_of(per_step_csv(flags.metric, result.score)));
+    per_step->commit();
+  }
+  return result;
+}
+
+Outcome loss_or_bound(const EvalFlags& flags, OpenedModel& model, const Job& job) {
+  constexpr Names<Metric, 3> kMetrics = {{"loss", "bpd", "fd"}};  // the last is only for the error
+  EvalRequest request = flags.request;
+  request.metric = kMetrics.parse(flags.metric, "--metric");
+  DDPM_REQUIRE(!flags.features && !request.sampling.chooses_a_sampler(),
+               "--features and the flags of a sampler belong to --metric fd");
+  const auto [score, variance, count, part] = score_model(flags, request, model, job);
+  const Precision precision = current_device()->precision;
   if (!part.trained_on) {
     job.notice(
         "this model does not list all that it was trained on, which may include these images");
@@ -77,7 +151,7 @@ Outcome loss_or_bound(const EvalRequest& request, PipelineFolder& model, const J
   json.update(part_json(part));
   const std::string setting = fmt::format("on {}, in {}{}", part_text(count, part, request),
                                           kPrecisions.of(precision), standard_error_text(score));
-  if (metric == Metric::loss) {
+  if (request.metric == Metric::loss) {
     job.notice(fmt::format(
         "the loss is the noise's error{}; --metric bpd compares across schedules", kLossCaveat));
     json["loss"] = score.total;
@@ -96,30 +170,31 @@ Outcome loss_or_bound(const EvalRequest& request, PipelineFolder& model, const J
 
 }  // namespace
 
-Outcome run_evaluation(const EvalRequest& request, PipelineFolder* opened, const Job& job) {
-  std::optional<PipelineFolder> own;
-  if (request.model && !opened)
-    opened = &own.emplace(open_model(*request.model, request.weights, job));
-  if (request.metric == "fd") return distances(request, opened, job);
-  DDPM_REQUIRE(!request.samples, "--samples belong to --metric fd");
+Outcome run_evaluation(const EvalFlags& flags, OpenedModel* opened, const Job& job) {
+  DDPM_REQUIRE(flags.samples.path || (!flags.samples.layout && !flags.samples.range),
+               "--samples-layout and --samples-range need --samples");
+  std::optional<OpenedModel> own;
+  if (flags.model.name && !opened) opened = &own.emplace(flags.model, job);
+  if (flags.metric == "fd") return distances(flags, opened, job);
+  DDPM_REQUIRE(!flags.samples.path, "--samples belong to --metric fd");
   if (!opened) throw CLI::RequiredError("--model");
-  return loss_or_bound(request, *opened, job);
+  return loss_or_bound(flags, *opened, job);
 }
 
-void add_eval_flags(CLI::App& command, EvalRequest& r) {
-  command.add_option("--model", r.model, kModelHelp);
-  command.add_option("--weights", r.weights, help_of("weights"));
-  command.add_option("--samples", r.samples,
+void add_eval_flags(CLI::App& command, EvalFlags& flags) {
+  EvalRequest& r = flags.request;
+  add_model_flags(command, flags.model);
+  command.add_option("--samples", flags.samples.path,
                      "For fd, instead of a model: images in any form that --data takes");
-  command.add_option("--samples-layout", r.samples_layout, "As --data-layout, for them");
-  command.add_option("--samples-range", r.samples_range,
+  command.add_option("--samples-layout", flags.samples.layout, "As --data-layout, for them");
+  command.add_option("--samples-range", flags.samples.range,
                      "As --data-range, for them [-1,1 for floats as [N,C,H,W]]");
-  add_data_flags(command, r.data);
+  add_data_flags(command, flags.data);
   command.get_option("--size")->description("Resize and crop images to N or HxW [the model's]");
-  command.add_option("--metric", r.metric,
+  command.add_option("--metric", flags.metric,
                      "loss (the noise's mean squared error), bpd (the bound) or fd (distances of "
                      "samples from the data) [loss]");
-  command.add_option("--features", r.features, help_of("features"));
+  command.add_option("--features", flags.features, help_of("features"));
   command.add_option(
       "--split", r.split,
       "all|train|test [the test images that the model was not trained on; for fd, all]");
@@ -131,26 +206,27 @@ void add_eval_flags(CLI::App& command, EvalRequest& r) {
   add_every_row_flag(command, r.every_row_a_class);
   command.add_option("--batch", r.batch, "Images at once [what fits, up to 250 on a GPU]")
       ->transform(whole_number(1, 1 << 20));
-  command.add_option("--variance", r.variance,
-                     "For bpd, or the ddpm sampler: " + kVariances.list() + " [the model's]");
-  command.add_option("--per-step", r.per_step, "Also write the metric at each t to this CSV file");
+  add_choice(command, "--variance", r.variance, kVariances,
+             "For bpd, or the ddpm sampler: " + kVariances.list() + " [the model's]");
+  command.add_option("--per-step", flags.per_step,
+                     "Also write the metric at each t to this CSV file");
   add_sampler_flags(command, r.sampling);
   command.get_option("--sampler")
       ->description("For fd: " + kSamplers.list() +
                     ", with the defaults below [20 trailing steps of ddim or euler]");
-  add_device_flags(command, r.device, r.seed);
+  add_device_flags(command, flags.device, r.seed);
   CLI::Option* precision = command.get_option("--precision");
   precision->description(precision->get_description() + "; fp32 for bpd");
 }
 
 Action define_eval(CLI::App& command) {
-  const auto request = std::make_shared<EvalRequest>();
-  add_eval_flags(command, *request);
+  const auto flags = std::make_shared<EvalFlags>();
+  add_eval_flags(command, *flags);
   command.footer(
       "Example:\n  ddpm eval --model run --data photos --metric bpd --count 256\n  ddpm eval "
       "--samples drawn.npz --data photos --size 32 --metric fd");
 
-  return [request](const Job& job) { return run_evaluation(*request, nullptr, job); };
+  return [flags](const Job& job) { return run_evaluation(*flags, nullptr, job); };
 }
 
 }  // namespace ddpm::app

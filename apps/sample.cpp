@@ -1,23 +1,45 @@
 // ddpm sample
-#include "apps/jobs/sample.h"
+#include "apps/sample.h"
 
-#include "apps/command.h"
-#include "models/diffusion/names.h"
+#include "apps/overwrites.h"
+#include "engine/io/text.h"
 
 namespace ddpm::app {
+namespace {
+
+void add_input(CLI::App& command, const char* flag, std::optional<ImageInput>& input,
+               const char* help) {
+  command.add_option_function<std::string>(
+      flag, [&input](const std::string& path) { input = ImageInput{path}; }, help);
+}
+
+void spare_inputs(const SampleFlags& flags, const SamplePlan& plan, PipelineFolder& model) {
+  const SampleRequest& request = flags.request;
+  Outputs outputs;
+  outputs.add("--out", flags.out);
+  outputs.add("--trajectory", request.trajectory);
+  if (request.init_noise) outputs.spare("--init-noise", request.init_noise->path);
+  if (request.image) outputs.spare("--image", request.image->path);
+  if (request.mask) outputs.spare("--mask", request.mask->path);
+  for (const Path& image : plan.given.images.files) outputs.spare("--image", image);
+  for (const Path& mask : plan.given.masks.files) outputs.spare("--mask", mask);
+  for (const ImageInput& end : request.interpolate) outputs.spare("--interpolate", end.path);
+  outputs.spare_model(model);
+}
+
+}  // namespace
 
 void add_sampler_flags(CLI::App& command, SampleRequest& r) {
-  command.add_option(
-      "--sampler", r.sampler,
-      kSamplers.list() + " [the model's, usually ddpm; dpm++ for under 100 --steps]");
+  add_choice(command, "--sampler", r.sampler, kSamplers,
+             kSamplers.list() + " [the model's, usually ddpm; dpm++ for under 100 --steps]");
   command
       .add_option("--steps", r.steps,
                   "From 1 to T [T for ddpm, 50 for ddim and euler, 20 for dpm++]")
       ->transform(whole_number(INT32_MIN, INT32_MAX));
-  command.add_option("--spacing", r.spacing,
-                     kSpacings.list() + " [the model's, or one that suits --steps]");
+  add_choice(command, "--spacing", r.spacing, kSpacings,
+             kSpacings.list() + " [the model's, or one that suits --steps]");
   command.add_option("--eta", r.eta, "ddim's fresh noise, from 0 to 1 [0]");
-  command.add_option("--clip", r.clip, kClips.list() + " [rederive if the model clips]");
+  add_choice(command, "--clip", r.clip, kClips, kClips.list() + " [rederive if the model clips]");
   command.add_option("--threshold", r.threshold,
                      "Clip dynamically, to this quantile, such as 0.995 [the model's]");
   command.add_option("--threshold-max", r.threshold_max, "The highest such threshold [no limit]");
@@ -25,28 +47,29 @@ void add_sampler_flags(CLI::App& command, SampleRequest& r) {
                      "Classifier-free guidance: unlabelled + W * (labelled - unlabelled) [1]");
 }
 
-void add_sample_flags(CLI::App& command, SampleRequest& r) {
-  command.add_option("--model", r.model, kModelHelp);
-  command.add_option("--weights", r.weights, help_of("weights"));
-  command.add_option("--out", r.out, "x.png (a grid), dir/ (numbered PNG files), x.npz or x.npy");
+void add_sample_flags(CLI::App& command, SampleFlags& flags) {
+  SampleRequest& r = flags.request;
+  add_model_flags(command, flags.model);
+  command.add_option("--out", flags.out,
+                     "x.png (a grid), dir/ (numbered PNG files), x.npz or x.npy");
   command.add_option("--count", r.count, "Images to draw [16, or one for each that is given]")
       ->transform(whole_number(1, INT32_MAX));
   command.add_option("--batch", r.batch, "Images at once [what fits, up to 256 on a GPU]")
       ->transform(whole_number(1, 1 << 20));
-  command.add_option("--size", r.size, "N or HxW [the model's]");
+  add_size_flag(command, r.size);
   add_sampler_flags(command, r);
-  command.add_option("--variance", r.variance, "ddpm's: " + kVariances.list() + " [the model's]");
+  add_choice(command, "--variance", r.variance, kVariances,
+             "ddpm's: " + kVariances.list() + " [the model's]");
   command.add_option("--label", r.label, "The class to draw, by name or number [no label]");
   command.add_flag("--each-label", r.each_label, "Draw every class in turn");
   add_every_row_flag(command, r.every_row_a_class);
-  command.add_option("--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
-  command.add_option("--image", r.image,
-                     "Start from this image, or each of this folder's or .npy's, with noise added");
+  add_input(command, "--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
+  add_input(command, "--image", r.image,
+            "Start from this image, or each of this folder's or .npy's, with noise added");
   command.add_option("--strength", r.strength,
                      "Share of the steps that --image goes back [0.5; 1 with --mask]");
-  command.add_option(
-      "--mask", r.mask,
-      "Redraw --image only where this is white, or 1 in an .npy; a folder pairs by name");
+  add_input(command, "--mask", r.mask,
+            "Redraw --image only where this is white, or 1 in an .npy; a folder pairs by name");
   command
       .add_option(
           "--resample", r.resample,
@@ -54,35 +77,66 @@ void add_sample_flags(CLI::App& command, SampleRequest& r) {
       ->transform(whole_number(1, 1000));
   command.add_option("--jump", r.jump, "Steps in such a run [a fifth of them, up to 10]")
       ->transform(whole_number(1, INT32_MAX));
+  const auto take_ends = [&r](const std::vector<std::string>& ends) {
+    for (const std::string& end : ends) r.interpolate.push_back({end});
+  };
   command
-      .add_option("--interpolate", r.interpolate,
-                  "Go from image A to image B in --count images [9]")
+      .add_option_function<std::vector<std::string>>(
+          "--interpolate", take_ends, "Go from image A to image B in --count images [9]")
       ->expected(2)
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   command.add_option("--trajectory", r.trajectory,
                      "Also write the denoising as a strip (.png) or an animation (.gif)");
-  add_device_flags(command, r.device, r.seed);
+  add_device_flags(command, flags.device, r.seed);
+}
+
+Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& job,
+                     const TakeImages& take) {
+  const ModelSpec spec = model.folder.spec();
+  DDPM_REQUIRE(
+      spec.autoencoder.empty() || !flags.out || lower_case(Path(*flags.out).extension()) == ".npy",
+      "{} draws latents, which only its autoencoder, {}, turns into pictures, and that is not run "
+      "here. --out x.npy writes the latents",
+      model.folder.name(), spec.autoencoder);
+  const SamplePlan plan = plan_sampling(flags.request, spec, job);
+  spare_inputs(flags, plan, model.folder);
+  warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
+  ImageLabels labels = {nullptr, spec.class_names};
+  if (flags.request.label || flags.request.each_label)
+    labels.of = [&](int64_t index) { return plan.label_of(index); };
+  std::unique_ptr<ImageWriter> writer;
+  if (job.group.rank() == 0 && flags.out)
+    writer = open_image_writer(*flags.out, plan.shape, plan.count, plan.grid_columns, labels);
+
+  ImageSampler sampler = ImageSampler::fitting(model.on(flags.device, job), plan, job);
+  sampler.draw_images(job, [&](std::span<const float> own) {
+    if (take) take(own);
+    const std::vector<float> all = gather_values(job.group, std::vector(own.begin(), own.end()));
+    if (writer) writer->append(all);
+  });
+  if (writer) writer->finish();
+  return {{{"count", plan.count},
+           {"channels", plan.shape.channels},
+           {"height", plan.shape.height},
+           {"width", plan.shape.width},
+           {"sampler", kSamplers.of(plan.options.kind)},
+           {"spacing", kSpacings.of(plan.options.spacing)},
+           {"steps", sampler.steps()},
+           {"out", flags.out.value_or("")}}};
 }
 
 Action define_sample(CLI::App& command) {
-  const auto request = std::make_shared<SampleRequest>();
-  add_sample_flags(command, *request);
+  const auto flags = std::make_shared<SampleFlags>();
+  add_sample_flags(command, *flags);
   for (const char* flag : {"--model", "--out"}) command.get_option(flag)->required();
   command.footer("Example:\n  ddpm sample --model run --steps 20 --count 64 --out grid.png");
 
-  return [request](const Job& job) {
-    PipelineFolder model = open_model(request->model, request->weights, job);
-    const SampleSummary drawn = sample(*request, model, job);
-    job.notice(fmt::format("wrote {} image{} to {}", drawn.count, drawn.count == 1 ? "" : "s",
-                           request->out));
-    return Outcome{{{"count", drawn.count},
-                    {"channels", drawn.shape.channels},
-                    {"height", drawn.shape.height},
-                    {"width", drawn.shape.width},
-                    {"sampler", drawn.sampler},
-                    {"spacing", drawn.spacing},
-                    {"steps", drawn.steps},
-                    {"out", request->out}}};
+  return [flags](const Job& job) {
+    OpenedModel model(flags->model, job);
+    Outcome outcome = run_sampling(*flags, model, job);
+    const int64_t count = outcome.json["count"];
+    job.notice(fmt::format("wrote {} image{} to {}", count, count == 1 ? "" : "s", *flags->out));
+    return outcome;
   };
 }
 

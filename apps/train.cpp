@@ -1,31 +1,42 @@
 // ddpm train
-#include "apps/jobs/train.h"
-#include "apps/command.h"
+#include "apps/train.h"
+
+#include "models/checkpoint/run_paths.h"
 
 namespace ddpm::app {
 namespace {
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
+CLI::Option* add_flag_of(CLI::App& command, const TrainOption& option, Settings& settings) {
+  const auto set = [&settings, &option](const auto& value) { settings[option.key] = value; };
+  const std::string flag = "--" + option.key;
+  switch (option.type) {
+    case TrainOption::Type::flag:
+      return command.add_flag_function(
+          fmt::format("{},!--no-{}", flag, option.key), [set](int64_t on) { set(on > 0); },
+          option.help);
+    case TrainOption::Type::integer:
+      return command.add_option_function<int64_t>(flag, set, option.help)
+          ->transform(whole_number(std::llround(option.least),
+                                   option.most < 0x1p63 ? std::llround(option.most) : INT64_MAX));
+    case TrainOption::Type::number:
+      return command.add_option_function<double>(flag, set, option.help);
+    default:
+      return command.add_option_function<std::string>(flag, set, option.help);
+  }
+}
+
 }  // namespace
 
-void add_train_flags(CLI::App& command, TrainOptions& flags) {
-  const auto add = [&]<class T>(const OptionInfo& info, std::optional<T>& field) {
-    if (!info.is_flag()) return;
-    if constexpr (std::is_same_v<T, bool>) {
-      command.add_flag_function(
-          fmt::format("--{0},!--no-{0}", info.name), [&field](int64_t on) { field = on > 0; },
-          info.help);
-    } else {
-      CLI::Option* option = command.add_option(fmt::format("--{}", info.name), field, info.help);
-      if (!std::is_same_v<T, int64_t>) return;
-      option->transform(whole_number(std::llround(info.least),
-                                     info.most < 0x1p63 ? std::llround(info.most) : INT64_MAX));
-    }
-  };
-  each_option(add, flags);
-  add_variant_flag(command, flags.device);
-  command.add_option("--config", flags.config, "The same options from a TOML file; flags win");
+void add_train_flags(CLI::App& command, RunRequest& request) {
+  for (const TrainOption& option : train_options()) {
+    if (option.help.empty()) continue;
+    CLI::Option* flag = add_flag_of(command, option, request.settings);
+    if (!option.is_listed) flag->group("");
+  }
+  add_variant_flag(command, request.variants);
+  command.add_option("--config", request.config, "The same options from a TOML file; flags win");
 }
 
 Json summary_json(const TrainingSummary& run) {
@@ -36,26 +47,34 @@ Json summary_json(const TrainingSummary& run) {
           {"images_per_second", or_null(run.images_per_second)}};
 }
 
-Outcome run_training(const TrainOptions& flags, const Job& job, const TrainWatcher& watcher) {
-  const TrainOptions file = flags.config ? read_options(*flags.config) : TrainOptions();
-  if (flags.recipe && file.recipe && flags.recipe != file.recipe && file.origin) {
-    job.notice(
-        fmt::format("--recipe sets only defaults, and {} spells out all those of the {} recipe: "
-                    "remove the keys that should change",
-                    *flags.config, *file.recipe));
-  }
-  const TrainOptions options = flags_over_file(flags, file);
-  const auto [run, parameters, model] = train_unet(options, job, watcher);
-  job.notice(run.finished ? fmt::format("the model is in {}", model.string())
+Outcome run_training(const RunRequest& request, const Job& job, const TrainWatcher& watcher) {
+  RunSetup setup = set_up_run(request, job);
+  TrainerOptions& options = setup.options;
+  options.on_notice = job.notice;
+  options.on_activity = job.progress;
+  options.on_progress = [&](const TrainingSummary& now) {
+    job.progress({"training", now.step, options.steps, static_cast<double>(options.batch),
+                  fmt::format("loss {:.4f}", now.loss.value_or(NAN)), /*is_in_a_run=*/true});
+    if (watcher.on_progress) watcher.on_progress(now);
+  };
+  options.should_stop = watcher.should_stop;
+  options.stop_on_signal = !watcher.should_stop;
+
+  const TrainingSummary run = train(setup.model, setup.data, options, job.group);
+
+  const std::string model = RunPaths{options.folder}.model();
+  job.notice(run.finished ? fmt::format("the model is in {}", model)
                           : fmt::format("saved at step {}: go on with --resume", run.step));
   Json json = summary_json(run);
-  json.update({{"finished", run.finished}, {"parameters", parameters}, {"model", model.string()}});
+  json.update({{"finished", run.finished},
+               {"parameters", setup.model.parameters().count()},
+               {"model", model}});
   // As a shell reports a signal, so that a script can tell a stop from the end.
   return {json, "", run.signal != 0 && !run.finished ? 128 + run.signal : 0};
 }
 
 Action define_train(CLI::App& command) {
-  const auto flags = std::make_shared<TrainOptions>();
+  const auto flags = std::make_shared<RunRequest>();
   add_train_flags(command, *flags);
   command.footer(
       "Example:\n  ddpm train --data photos --model small --size 32 --recipe fast --out run\n  "

@@ -12,6 +12,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ddpm_blas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(ddpm_archive REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(ddpm_icu REQUIRED IMPORTED_TARGET icu-uc)
+pkg_check_modules(ddpm_toml REQUIRED IMPORTED_TARGET tomlplusplus)
 
 # The optional libraries of ddpm::files. Each part that is found becomes the target ddpm::with_<part>.
 set(DDPM_FILE_PARTS VIPS CSV HUB)

@@ -24,8 +24,14 @@ set(DDPM_PUBLIC_HEADERS
     engine/program.h
     engine/tensor.h
     models/diffusion/denoiser.h
+    models/diffusion/likelihood.h
     models/diffusion/objective.h
     models/diffusion/sampler.h
     models/diffusion/schedule.h
+    models/job/job.h
     models/model.h
+    models/network/architecture.h
+    models/quality/distances.h
+    models/quality/evaluate.h
+    models/sampling/sample.h
     models/training/trainer.h)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace ddpm {
 
@@ -10,6 +11,14 @@ struct ImageShape {
 
   int64_t values() const { return int64_t{height} * width * channels; }
   bool operator==(const ImageShape&) const = default;
+};
+
+// Floats, with −1 for black and +1 for white.
+struct Images {
+  ImageShape shape;
+  std::vector<float> values = std::vector<float>();
+
+  int64_t count() const { return static_cast<int64_t>(values.size()) / shape.values(); }
 };
 
 }  // namespace ddpm

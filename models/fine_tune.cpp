@@ -1,8 +1,11 @@
 #include "models/fine_tune.h"
 
+#include <algorithm>
+
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 #include "kernels/core/random.h"
+#include "models/architectures.h"
 
 namespace ddpm {
 namespace {
@@ -45,33 +48,73 @@ void tell_of_classes(const std::vector<std::string>& names, const std::vector<in
                         fresh.empty() ? "" : "; new are " + excerpt(to_text(fresh), 400)));
 }
 
+// The rows for the model's classes and then for "no label", from the table that it had before.
+std::vector<float> changed_table(const std::vector<float>& table, const std::vector<float>& neutral,
+                                 const std::vector<int>& rows, int earlier_classes, uint64_t seed) {
+  const int64_t width = std::ssize(neutral);
+  std::vector<float> changed;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::vector<float> row =
+        rows[i] == kUnknownClass
+            ? new_row(neutral, seed, earlier_classes + i)
+            : std::vector(table.begin() + rows[i] * width, table.begin() + (rows[i] + 1) * width);
+    changed.insert(changed.end(), row.begin(), row.end());
+  }
+  changed.insert(changed.end(), neutral.begin(), neutral.end());
+  return changed;
+}
+
+const Parameters::Entry* entry_named(const Parameters& parameters, const std::string& name) {
+  const auto found = std::ranges::find(parameters.entries(), name, &Parameters::Entry::name);
+  return found == parameters.entries().end() ? nullptr : &*found;
+}
+
 }  // namespace
 
 void take_trained_weights(const Model& model, PipelineFolder& folder, const ModelSpec& before,
                           uint64_t seed, const OnNotice& on_notice) {
-  if (!model.spec().takes_labels() && !before.takes_labels())
-    return folder.assign_weights(model.parameters());
-  const std::vector<std::string>& names = model.spec().class_names;
-  const std::vector<int> rows = before.rows_of_classes(names);
-  if (model.spec().takes_labels()) {
-    tell_of_classes(names, rows, before, on_notice);
-  } else {
-    on_notice(fmt::format("labels: the new model takes none, and starts from {}",
-                          before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
+  const Model earlier(before);  // only for its layout
+  const std::vector<float> trained = folder.read_weights(earlier.parameters());
+  const auto values_of = [&](const Parameters::Entry& entry) {
+    const auto first = trained.begin() + entry.first;
+    return std::vector(first, first + element_count(entry.shape));
+  };
+  const Architecture& architecture = architecture_of(before.network);
+  const Parameters& parameters = model.parameters();
+  const auto* old_table = entry_named(earlier.parameters(), architecture.label_table);
+  const auto* new_table = entry_named(parameters, architecture.label_table);
+  DDPM_REQUIRE(old_table || new_table || model.spec().class_names == before.class_names,
+               "the classes of a {} cannot change, as it names no label_table", architecture.name);
+
+  std::vector<float> flat(parameters.flat_size());
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    if (&entry == new_table) continue;
+    const Parameters::Entry* same = entry_named(earlier.parameters(), entry.name);
+    DDPM_REQUIRE(same && same->shape == entry.shape,
+                 "on this data the network needs {} as {}, which {} does not have", entry.name,
+                 describe(entry.shape), printable(folder.name()));
+    std::ranges::copy(values_of(*same), &flat[entry.first]);
   }
-  folder.assign_weights(model.parameters(), [&](const std::vector<float>& table, int64_t width) {
-    const std::vector<float> neutral = neutral_row(table, width, before);
-    std::vector<float> changed;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const std::vector<float> row =
-          rows[i] == kUnknownClass
-              ? new_row(neutral, seed, before.class_count() + i)
-              : std::vector(table.begin() + rows[i] * width, table.begin() + (rows[i] + 1) * width);
-      changed.insert(changed.end(), row.begin(), row.end());
+  if (old_table || new_table) {
+    const std::vector<float> table = old_table ? values_of(*old_table) : std::vector<float>();
+    const std::vector<float> neutral =
+        neutral_row(table, (old_table ? old_table : new_table)->shape.back(), before);
+    if (new_table) {
+      const std::vector<std::string>& names = model.spec().class_names;
+      const std::vector<int> rows = before.rows_of_classes(names);
+      tell_of_classes(names, rows, before, on_notice);
+      std::ranges::copy(changed_table(table, neutral, rows, before.class_count(), seed),
+                        &flat[new_table->first]);
+    } else {
+      const Parameters::Entry* bias = entry_named(parameters, architecture.label_bias);
+      DDPM_REQUIRE(bias && element_count(bias->shape) == std::ssize(neutral),
+                   "a {} cannot drop its labels", architecture.name);
+      on_notice(fmt::format("labels: the new model takes none, and starts from {}",
+                            before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
+      for (size_t i = 0; i < neutral.size(); ++i) flat[bias->first + i] += neutral[i];
     }
-    changed.insert(changed.end(), neutral.begin(), neutral.end());  // for "no label"
-    return changed;
-  });
+  }
+  model.parameters().assign(flat);
 }
 
 }  // namespace ddpm

@@ -1,4 +1,4 @@
-// A U-Net with the diffusion that it serves, as a diffusers pipeline folder holds them.
+// A network with the diffusion that it serves, as a diffusers pipeline folder holds them.
 #pragma once
 
 #include <filesystem>
@@ -7,15 +7,27 @@
 #include <string>
 #include <vector>
 
-#include "engine/nn.h"
+#include "engine/data/dataset.h"
 #include "models/diffusion/sampler.h"
+#include "models/network/architecture.h"
 
 namespace ddpm {
 
 struct ModelSpec;
 
+// Call it before any model of that kind is made or loaded, and before other threads use the
+// library.
+void register_architecture(Architecture architecture);
+
 // Of a checkpoint: the moving average, or the weights that are being trained.
 enum class Weights { ema, raw };
+
+struct ModelOptions {
+  bool conditional = false;                           // whether it takes the data's labels
+  uint64_t seed = 0;                                  // of the weights that are new
+  std::optional<Diffusion> diffusion = std::nullopt;  // default: the preset's, or the model's
+  std::function<void(const std::string&)> on_notice = nullptr;
+};
 
 // It lives on the device that was current when it was made. Copies share the weights.
 class Model {
@@ -23,11 +35,14 @@ class Model {
   // From a pipeline folder, flat or nested, a training run's folder or checkpoint, or OWNER/NAME on
   // the Hugging Face hub. `on_notice` hears what is odd but stops nothing.
   static Model load(const std::filesystem::path& folder,
-                    const std::function<void(const std::string&)>& on_notice = {});
-  static Model load(const std::filesystem::path& folder,
-                    const std::function<void(const std::string&)>& on_notice, Weights weights);
-  // A preset (tiny, small, cifar10 or celebahq256) for images of this shape, freshly initialised.
+                    const std::function<void(const std::string&)>& on_notice = {},
+                    Weights weights = Weights::ema);
+  // A preset, such as tiny or cifar10, for images of this shape, freshly initialised.
   static Model from_preset(const std::string& name, ImageShape shape, uint64_t seed = 0);
+  // A model to train on these images. `name` is a preset or a config.json for a new one, or
+  // whatever `load` takes for one to fine-tune, whose classes keep their rows by name.
+  static Model for_data(const std::string& name, const Dataset& images,
+                        const ModelOptions& options = ModelOptions());
   // For the library's own use; the weights start at zero.
   explicit Model(const ModelSpec& spec);
 
@@ -49,8 +64,17 @@ class Model {
   const ModelSpec& spec() const;
 
  private:
+  friend struct ModelInternals;
   struct State;
+  explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<State> state_;
 };
+
+// The same folder, for a network that has no architecture. `load_model` takes whatever Model::load
+// does, but for the hub, and returns the diffusion.
+void save_model(const std::filesystem::path& folder, const Parameters& parameters,
+                const Diffusion& diffusion);
+Diffusion load_model(const std::filesystem::path& folder, Parameters& parameters);
 
 }  // namespace ddpm

@@ -6,9 +6,10 @@
 #include <numeric>
 
 #include "engine/io/text.h"
-#include "kernels/core/check.h"
-#include "models/training/checkpoint.h"
-#include "models/unet/config_json.h"
+#include "kernels/core/option_name.h"
+#include "models/architectures.h"
+#include "models/checkpoint/checkpoint.h"
+#include "models/migrations.h"
 
 namespace ddpm {
 namespace {
@@ -25,6 +26,29 @@ std::optional<int> whole_number_in(const std::string& name) {
 void ModelSpec::take_every_row_as_a_class() {
   is_last_row_a_class = true;
   is_last_row_guessed = knows_no_label = false;
+}
+
+void ModelSpec::settle_last_row(std::optional<bool> is_a_class, size_t data_classes,
+                                const OnNotice& on_notice) {
+  if (!is_last_row_guessed) {
+    DDPM_REQUIRE_OPTIONS(!is_a_class || *is_a_class == is_last_row_a_class,
+                         "`every_row_a_class` does not suit this model: {}",
+                         takes_labels() ? "its ddpm.json says otherwise" : "it has no label table");
+    return;
+  }
+  const size_t rows = no_label() + 1;
+  if (is_a_class.value_or(data_classes == rows)) {
+    take_every_row_as_a_class();
+    if (is_a_class) return;
+    on_notice(fmt::format(
+        "the data has {} classes, so all of the model's label rows are taken for classes", rows));
+  } else if (!is_a_class && data_classes != rows - 1) {
+    on_notice(option_message(
+        "the model does not say what its {} label rows are, so the last is taken for \"no label\"; "
+        "if it is a class, pass `every_row_a_class`",
+        rows));
+  }
+  is_last_row_guessed = false;
 }
 
 int ModelSpec::label_named(const std::string& name) const {
@@ -81,6 +105,29 @@ std::vector<int> ModelSpec::rows_of_classes(const std::vector<std::string>& name
   return rows;
 }
 
+void ModelSpec::fit_to_images(ImageShape shape) {
+  network.image = shape;
+  network.output_channels =
+      shape.channels * (scheduler.diffusion.variance == Variance::learned ? 2 : 1);
+  check_image_size(network, shape);
+}
+
+void ModelSpec::fit_to_classes(const std::vector<std::string>& names) {
+  DDPM_REQUIRE(names.size() < kMostClasses, "the data has {} classes; the limit is {}",
+               names.size(), kMostClasses - 1);
+  network.label_rows = names.empty() ? std::nullopt : std::optional<int>(names.size() + 1);
+  class_names = names;
+  is_last_row_a_class = is_last_row_guessed = false;
+  knows_no_label = true;
+}
+
+void ModelSpec::refuse_pictures_for_latents(const Dataset& images) const {
+  DDPM_REQUIRE(autoencoder.empty() || images.type == DType::f32,
+               "this model works on the latents of its autoencoder, {}, and this data is pictures: "
+               "encode them, and give the latents as a float .npy",
+               autoencoder);
+}
+
 Json label_notes_json(const ModelSpec& spec) {
   Json notes = {{"version", 1},
                 {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},
@@ -109,16 +156,16 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
 }
 
 Json model_spec_json(const ModelSpec& spec) {
-  return {{"unet", unet_config_json(spec.unet)},
+  return {{"network", network_config_json(spec.network)},
           {"scheduler", scheduler_config_json(spec.scheduler)},
           {"labels", label_notes_json(spec)}};
 }
 
 ModelSpec read_model_spec(const CheckpointFile& checkpoint, const OnNotice& on_notice) {
-  const Json& json = checkpoint.notes().model;
+  const Json json = migrated_model_notes(checkpoint.notes().model);
   const std::string& source = checkpoint.source();
   try {
-    ModelSpec spec = {read_unet_config(json.at("unet"), source, {}),
+    ModelSpec spec = {read_network_config(json.at("network"), source, {}),
                       read_scheduler_config(json.at("scheduler"), source, {})};
     const Json& notes = json.at("labels");
     read_label_notes(notes, source, spec);

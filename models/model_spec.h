@@ -4,10 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "models/data/training_record.h"
 #include "models/diffusion/scheduler_json.h"
-#include "models/training_record.h"
-#include "models/unet/blocks.h"
-#include "models/unet/config.h"
+#include "models/network/architecture.h"
 
 namespace ddpm {
 
@@ -16,12 +15,11 @@ class CheckpointFile;
 constexpr int kUnknownClass = -1;
 
 struct ModelSpec {
-  UNetConfig unet;
+  NetworkConfig network;
   SchedulerConfig scheduler;
   // One for each class; empty if the folder has none.
   std::vector<std::string> class_names;
   bool knows_no_label = true;  // false if it was trained without label dropout
-  Initialisation initialisation = Initialisation::pytorch;
   // Usually the label table's last row stands for "no label". diffusers' folders do not say.
   bool is_last_row_a_class = false, is_last_row_guessed = false;
   // What its outputs must go through to become pictures; empty if they are pictures.
@@ -29,14 +27,26 @@ struct ModelSpec {
   // Absent for the models of other programs, and of earlier releases.
   std::optional<TrainingRecord> training = std::nullopt;
 
-  bool takes_labels() const { return unet.classes.has_value(); }
-  int no_label() const { return unet.classes.value_or(1) - 1; }
+  bool takes_labels() const { return network.label_rows.has_value(); }
+  int no_label() const { return network.label_rows.value_or(1) - 1; }
   int class_count() const { return no_label() + (is_last_row_a_class ? 1 : 0); }
   void take_every_row_as_a_class();
+  // Where the folder does not say what the last row is: as the caller says, or else by the number
+  // of classes that the data has, if there is data. Failing both, it stays "no label", with a
+  // notice.
+  void settle_last_row(std::optional<bool> is_a_class, size_t data_classes,
+                       const OnNotice& on_notice);
   // A class's name, or else a row's number.
   int label_named(const std::string& name) const;
   // The row of each of some data's classes, or kUnknownClass.
   std::vector<int> rows_of_classes(const std::vector<std::string>& names) const;
+
+  // Sets the network's size and channels for these images and for its variance.
+  void fit_to_images(ImageShape shape);
+  // Gives it a row for each of these classes, and one for "no label". With none, it has no table.
+  void fit_to_classes(const std::vector<std::string>& names);
+  // A latent model's network works on an autoencoder's codes, and the autoencoder is not run here.
+  void refuse_pictures_for_latents(const Dataset& images) const;
 };
 
 // What diffusers has no key for, as the pipeline folder's ddpm.json.

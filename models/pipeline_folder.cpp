@@ -1,13 +1,13 @@
 #include "models/pipeline_folder.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
-#include "models/training/run_folder.h"
-#include "models/unet/config_json.h"
+#include "models/architectures.h"
+#include "models/migrations.h"
+#include "models/model_internals.h"
 
 namespace ddpm {
 namespace {
@@ -15,9 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kWeightsStem = "diffusion_pytorch_model";
-constexpr const char* kLabelTable = "class_embedding.weight";
-// A label's row is added to this layer's output.
-constexpr const char* kTimeBias = "time_embedding.linear_2.bias";
 constexpr const char* kTrainedImagesFile = "trained_images.safetensors";
 constexpr const char* kTrainedImagesKey = "ddpm_trained_images";  // in the weights' metadata
 
@@ -56,19 +53,6 @@ std::string autoencoder_in(const Path& index_path) {
   return "";
 }
 
-std::string current_tensor_name(std::string name) {
-  constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
-      {".query.", ".to_q."},
-      {".key.", ".to_k."},
-      {".value.", ".to_v."},
-      {".proj_attn.", ".to_out.0."}};
-  for (const auto& [before, now] : kRenamed) {
-    if (const size_t at = name.find(before); at != std::string::npos)
-      name.replace(at, before.size(), now);
-  }
-  return name;
-}
-
 // Or every reader would take them in place of the plain file.
 void remove_shards(const Path& network) {
   const Path index = network / *index_names("").begin();
@@ -96,15 +80,25 @@ bool names_checkpoint(const Path& name) {
   return fs::is_regular_file(name, missing) && lower_case(name.extension()) == ".safetensors";
 }
 
-PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notice,
-                               const OnDownload& on_download, Weights weights)
+PipelineFolder::PipelineFolder(const std::string& name, const Job& job, Weights weights,
+                               bool needs_architecture)
     : name_(name),
-      files_(names_checkpoint(name) ? folder_of(name).string() : name, on_notice, on_download),
-      on_notice_(on_notice ? on_notice : [](const std::string&) {}) {
-  if (names_checkpoint(name)) {
-    open_checkpoint(Path(name).filename(), weights);
-    return;
+      files_(names_checkpoint(name) ? folder_of(name).string() : name, job.notice,
+             job.on_download()),
+      on_notice_(job.notice) {
+  const auto checkpoint = names_checkpoint(name) ? std::optional<Path>(name) : std::nullopt;
+  if (checkpoint) {
+    open_checkpoint(checkpoint->filename(), weights);
+  } else {
+    open_folder(weights, needs_architecture);
   }
+  if (!needs_architecture) return;
+  require_architecture(spec_.network, printable(name));
+  if (!spec_.training && !files_.folder().empty())
+    spec_.training = record_from_run(files_.folder(), checkpoint, on_notice_);
+}
+
+void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
   if (weights == Weights::raw && !files_.folder().empty()) {
     if (const std::vector<Path> saved = RunPaths{files_.folder()}.checkpoints(); !saved.empty()) {
       on_notice_("taking the raw weights of " + shown(saved[0]));
@@ -116,11 +110,19 @@ PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notic
       !fs::exists(files_.folder() / "model_index.json")) {
     root_ = "model";
   }
-  const Path unet = find_network(weights);
-  spec_.unet = read_unet_config(read_json(unet), unet.string(), on_notice);
-  is_saved_by_ddpm_ = read_text(unet, max_json_bytes) == config_text(unet_config_json(spec_.unet));
+  if (const std::optional<Path> config = find_network(weights)) {
+    spec_.network = read_network_config(read_json(*config), config->string(), on_notice_);
+    if (needs_architecture) require_architecture(spec_.network, config->string());
+    is_saved_by_ddpm_ =
+        read_text(*config, max_json_bytes) == config_text(network_config_json(spec_.network));
+  } else if (!files_.folder().empty() && has_earlier_weights(files_.folder() / root_)) {
+    spec_.network.architecture = kBareDenoiser;
+    weight_files_ = {files_.find(root_ / kEarlierWeights).value()};
+  } else {
+    files_.refuse("holds no model: there is no config.json in it, or in a folder such as unet/");
+  }
   const Path scheduler = find_scheduler();
-  spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice);
+  spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice_);
   if (const auto notes = files_.find(root_ / "ddpm.json")) {
     read_notes(*notes);
   } else {
@@ -131,7 +133,7 @@ PipelineFolder::PipelineFolder(const std::string& name, const OnNotice& on_notic
     spec_.autoencoder = autoencoder_in(*index);
   }
   DDPM_REQUIRE(spec_.scheduler.diffusion.variance != Variance::learned ||
-                   spec_.unet.out_channels == 2 * spec_.unet.in_channels,
+                   spec_.network.output_channels == 2 * spec_.network.image.channels,
                "{} asks for a learned variance, but the network's out_channels is not twice its "
                "in_channels",
                scheduler.string());
@@ -156,16 +158,13 @@ void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
                "{} is not a checkpoint: for a model's weights, name the model's folder",
                shown(path));
   const auto checkpoint = std::make_shared<const CheckpointFile>(path);
-  DDPM_REQUIRE(checkpoint->notes().model.contains("unet"),
-               "{} holds a network that is not a U-Net: only the program that made it can run it",
-               shown(path));
   spec_ = read_model_spec(*checkpoint, on_notice_);
   weight_files_ = {path};
   opened_.emplace_back(checkpoint, &checkpoint->tensors());
   prefix_ = weights == Weights::ema ? "ema/" : "weights/";
 }
 
-Path PipelineFolder::find_network(Weights weights) {
+std::optional<Path> PipelineFolder::find_network(Weights weights) {
   std::optional<Path> averaged;
   if (!files_.folder().empty() && !files_.find(root_ / "model_index.json")) {
     network_ = root_ / "unet_ema";
@@ -175,7 +174,12 @@ Path PipelineFolder::find_network(Weights weights) {
     on_notice_(fmt::format("taking the EMA's weights, in {}", shown(averaged->parent_path())));
     return *averaged;
   }
-  for (const Path& folder : {root_ / "unet", root_}) {
+  std::vector<Path> folders;
+  for (const Architecture& known : architectures()) folders.push_back(root_ / known.component);
+  folders.push_back(root_);
+  // So that a network of another program is refused by its class.
+  if (!files_.folder().empty()) folders.push_back(root_ / Architecture().component);
+  for (const Path& folder : folders) {
     network_ = folder;
     const std::optional<Path> config = files_.find(folder / "config.json");
     if (!config) continue;
@@ -187,10 +191,7 @@ Path PipelineFolder::find_network(Weights weights) {
                  printable(files_.name()));
     return *config;
   }
-  if (!files_.folder().empty() && files_.find(root_ / "model.safetensors")) {
-    files_.refuse("holds a network that is not a U-Net: only the program that made it can run it");
-  }
-  files_.refuse("holds no model: there is no config.json in it or in unet/");
+  return std::nullopt;
 }
 
 // diffusers' training example keeps it above its checkpoints. The root moves up to it.
@@ -273,83 +274,56 @@ std::vector<Path> PipelineFolder::find_weights() {
   files_.refuse(fmt::format("holds no {}.safetensors", kWeightsStem));
 }
 
-void PipelineFolder::assign_weights(Parameters& parameters, const ChangeLabels& change_labels) {
-  const Layout& layout = parameters.entries();
-  struct Found {
-    size_t file;
-    std::string name;
-  };
-  const std::vector<Path>& paths = weight_files();
-  std::map<std::string, Shape> wanted;
-  for (const auto& entry : layout) wanted[entry.name] = shape_in_file(entry);
-  const int64_t width = spec_.unet.embedding_width();
-  const bool keeps_a_table = wanted.contains(kLabelTable);
-  if (change_labels) {
-    wanted[kLabelTable] = {spec_.unet.classes.value_or(0), width};
-    if (!spec_.takes_labels()) wanted.erase(kLabelTable);
-  }
-  std::map<std::string, Found> found;
-  for (size_t file = 0; file < paths.size(); ++file) {
-    const Path& path = paths[file];
-    for (const auto& [name, shape] : opened_[file]->shapes()) {
-      if (!name.starts_with(prefix_)) continue;
-      const auto entry = wanted.find(current_tensor_name(name.substr(prefix_.size())));
-      DDPM_REQUIRE(entry != wanted.end(),
-                   "{} holds the tensor {}, which its config.json has no place for", path.string(),
-                   name);
-      DDPM_REQUIRE(shape == entry->second, "{}: the tensor {} is {}, but config.json needs {}",
-                   path.string(), name, describe(shape), describe(entry->second));
-      DDPM_REQUIRE(found.emplace(entry->first, Found{file, name}).second,
-                   "{}: the tensor {} is there twice", path.string(), entry->first);
-    }
-  }
-  for (const auto& [name, shape] : wanted) {
-    DDPM_REQUIRE(found.contains(name), "the weights in {} lack the tensor {}", files_.name(), name);
-  }
-
-  const auto read = [&](const std::string& wanted_name) {
-    if (!found.contains(wanted_name)) return std::vector<float>();
-    const auto& [file, name] = found.at(wanted_name);
-    std::vector<float> values = opened_[file]->floats(name);
-    DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
-                 paths[file].string(), name);
-    return values;
-  };
-  const std::vector<float> labels =
-      change_labels ? change_labels(read(kLabelTable), width) : read(kLabelTable);
-  std::vector<float> flat(parameters.flat_size());
-  for (const auto& entry : layout) {
-    std::vector<float> values = entry.name == kLabelTable ? labels : read(entry.name);
-    if (entry.name == kTimeBias && change_labels && !keeps_a_table)
-      std::ranges::transform(values, labels, values.begin(), std::plus());
-    place_in_flat(entry, values, flat);
-  }
-  parameters.assign(flat);
+std::vector<float> PipelineFolder::read_weights(const Parameters& parameters) {
+  weight_files();
+  std::vector<const SafetensorsFile*> files(opened_.size());
+  std::ranges::transform(opened_, files.begin(), [](const auto& file) { return file.get(); });
+  const StoredWeights stored(files, prefix_, architecture_of(spec_.network).parameter_name);
+  std::vector<float> flat = stored.flat(parameters);
   files_.mark_whole();
+  return flat;
+}
+
+Model PipelineFolder::load() {
+  Model model(spec_);
+  model.parameters().assign(read_weights(model.parameters()));
+  ModelInternals::set_spec(model, spec_);
+  return model;
 }
 
 void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& layout,
                     std::span<const float> weights) {
-  for (const char* component : {"unet", "scheduler"}) make_folder(folder / component);
-  Metadata metadata = {{"format", "pt"}};
+  const Architecture& architecture = architecture_of(spec.network);
+  const Path network = folder / architecture.component;
+  for (const Architecture& other : architectures()) {
+    DDPM_REQUIRE(other.component == architecture.component ||
+                     !fs::exists(folder / other.component / "config.json"),
+                 "{} holds a diffusers pipeline of another kind of network, in {}/: choose another "
+                 "folder",
+                 shown(folder), other.component);
+  }
+  for (const Path& component : {network, folder / "scheduler"}) make_folder(component);
+  const bool replaces_earlier_weights = has_earlier_weights(folder);
+  Metadata metadata;
   if (spec.training && !spec.training->images.empty()) {
     write_safetensors(folder / kTrainedImagesFile, trained_image_tensors(*spec.training), {});
     metadata[kTrainedImagesKey] = kTrainedImagesFile;
   }
-  write_safetensors(folder / "unet" / (std::string(kWeightsStem) + ".safetensors"),
-                    to_lazy(layout, weights), metadata);
-  remove_shards(folder / "unet");
+  write_weights(network / (std::string(kWeightsStem) + ".safetensors"), layout, weights, metadata);
+  remove_shards(network);
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
   // On one line it is no longer than in a checkpoint, so it is within the limit of a JSON file.
   const int indent = spec.class_names.size() > 1000 ? -1 : 2;
   write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), indent) + "\n");
-  write_config(folder / "unet/config.json", unet_config_json(spec.unet));
+  write_config(network / "config.json", network_config_json(spec.network));
+  if (replaces_earlier_weights) fs::remove(folder / kEarlierWeights);
   const bool is_ddim = scheduler["_class_name"] == "DDIMScheduler";
-  write_config(folder / "model_index.json",
-               {{"_class_name", is_ddim ? "DDIMPipeline" : "DDPMPipeline"},
-                {"unet", Json::array({"diffusers", "UNet2DModel"})},
-                {"scheduler", Json::array({"diffusers", scheduler["_class_name"]})}});
+  write_config(
+      folder / "model_index.json",
+      {{"_class_name", is_ddim ? "DDIMPipeline" : "DDPMPipeline"},
+       {architecture.component, Json::array({architecture.library, spec.network.architecture})},
+       {"scheduler", Json::array({"diffusers", scheduler["_class_name"]})}});
 }
 
 }  // namespace ddpm

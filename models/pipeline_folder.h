@@ -1,4 +1,4 @@
-// Reading and writing diffusers' pipeline folders.
+// The one format of a model's folder: diffusers' pipeline.
 #pragma once
 
 #include <span>
@@ -18,32 +18,29 @@ class PipelineFolder {
  public:
   // `name` is a pipeline folder, flat or nested, a training run that holds one as model/, one of
   // its checkpoints, a checkpoint of diffusers' training example, or a model on the hub. Of a
-  // folder it reads no weights yet.
-  PipelineFolder(const std::string& name, const OnNotice& on_notice,
-                 const OnDownload& on_download = nullptr, Weights weights = Weights::ema);
+  // folder it reads no weights yet. A caller that has built the network needs no architecture.
+  PipelineFolder(const std::string& name, const Job& job, Weights weights = Weights::ema,
+                 bool needs_architecture = true);
 
   const std::string& name() const { return name_; }
   const ModelSpec& spec() const { return spec_; }
-  // For a run of an earlier release, whose model has none.
-  void set_training_record(TrainingRecord record) { spec_.training = std::move(record); }
   const ModelFiles& files() const { return files_; }
   // It downloads them if need be. If another program has saved them since the training record was
   // written, that record is then no longer complete.
   const std::vector<Path>& weight_files();
 
-  // Gives the rows of the label table that `parameters` should get, from those that the file has.
-  // For a network without labels it gives one row, which then holds for every image.
-  using ChangeLabels = std::function<std::vector<float>(const std::vector<float>&, int64_t width)>;
-  // Every name and shape is checked before anything is allocated. The files then stay open, so
-  // later calls give the same weights.
-  void assign_weights(Parameters& parameters, const ChangeLabels& change_labels = nullptr);
+  // The flat array of these parameters. The files stay open, so later calls give the same.
+  std::vector<float> read_weights(const Parameters& parameters);
+  // On the current device.
+  Model load();
 
  private:
+  void open_folder(Weights weights, bool needs_architecture);
   void open_checkpoint(const Path& file, Weights weights);
   void read_notes(const Path& path);
   std::vector<Path> find_variant(const std::string& variant);
   std::vector<Path> find_weights();
-  Path find_network(Weights weights);
+  std::optional<Path> find_network(Weights weights);
   Path find_scheduler();
 
   std::string name_;

@@ -1,4 +1,4 @@
-// A diffusion transformer (Peebles and Xie 2023), trained with the library's trainer.
+// A diffusion transformer (Peebles and Xie 2023), as an architecture from outside the library.
 //
 //   transformer DATA RUN STEPS        or, on two ranks:  mpirun -n 2 transformer DATA RUN STEPS
 //
@@ -8,12 +8,12 @@
 #include <iostream>
 
 #include "engine/io/files.h"
-#include "models/diffusion/sampler.h"
+#include "models/sampling/sample.h"
 #include "models/training/trainer.h"
 
 using namespace ddpm;
 
-constexpr int kPatch = 4, kWidth = 128, kHeads = 4, kDepth = 4;
+constexpr int kPatch = 4, kWidth = 128, kHeads = 4;
 constexpr LayerInit kGlorot = {LayerInit::glorot}, kZero = {LayerInit::glorot, 0};
 
 // Attention and then an MLP. t and the label scale and shift each one's input, and gate its
@@ -39,17 +39,18 @@ struct TransformerBlock {
 };
 
 struct Transformer {
-  Transformer(Parameters& parameters, ImageShape image, int classes)
-      : embed(parameters, "embed", kPatch * kPatch * image.channels, kWidth, kGlorot),
-        positions(parameters.add("positions",
-                                 {image.height / kPatch * image.width / kPatch, kWidth},
-                                 {Init::normal, 0.5})),
+  Transformer(Parameters& parameters, const NetworkConfig& config)
+      : embed(parameters, "embed", kPatch * kPatch * config.image.channels, kWidth, kGlorot),
+        positions(parameters.add(
+            "positions", {config.image.height / kPatch * config.image.width / kPatch, kWidth},
+            {Init::normal, 0.5})),
         time_in(parameters, "time_in", kWidth, kWidth),
         time_out(parameters, "time_out", kWidth, kWidth),
-        labels(parameters, "labels", classes + 1, kWidth),  // the last stands for no label
+        labels(parameters, "labels", config.label_rows.value(), kWidth),
         modulate(parameters, "modulate", kWidth, 2 * kWidth, kZero),
-        out(parameters, "out", kWidth, kPatch * kPatch * image.channels, kZero) {
-    for (int i = 0; i < kDepth; ++i) blocks.emplace_back(parameters, "blocks." + std::to_string(i));
+        out(parameters, "out", kWidth, kPatch * kPatch * config.output_channels, kZero) {
+    const int depth = config.integer("depth", 1, 100);
+    for (int i = 0; i < depth; ++i) blocks.emplace_back(parameters, "blocks." + std::to_string(i));
   }
 
   // The tokens have x's type, which is 16 bits wide on a GPU. The condition stays in fp32.
@@ -72,21 +73,29 @@ struct Transformer {
   std::vector<TransformerBlock> blocks;
 };
 
-// A column for each of the first ten classes, with classifier-free guidance.
-void draw(const Denoiser& network, const Diffusion& diffusion, ImageShape image, int classes,
-          const std::filesystem::path& file) {
-  const int columns = std::min(classes, 10), count = 6 * columns;
-  const SamplerOptions how = {.kind = SamplerKind::ddim,
-                              .steps = 30,
-                              .spacing = Spacing::trailing,
-                              .clip = Clip::rederive,
-                              .guidance = 2,
-                              .no_label = classes};
-  Sampler sampler(network, diffusion, image, count, how, /*with_labels=*/true);
-  std::vector<int32_t> labels(count);
-  for (int i = 0; i < count; ++i) labels[i] = i % columns;
-  sampler.set_labels(labels);
-  save_images(file, sampler.draw(), image, columns);
+Architecture transformer_architecture() {
+  return {.name = "ExampleTransformer",
+          .build = [](Parameters& parameters, const NetworkConfig& config) -> Denoiser {
+            return Transformer(parameters, config);
+          },
+          .presets = {Preset{"transformer", {.settings = R"({"depth": 4})"}}},
+          .side_multiple = [](const NetworkConfig& /*config*/) { return kPatch; },
+          .outer_layers = {"embed.", "positions", "labels.", "out."},
+          .label_table = "labels.weight"};
+}
+
+// The classes take turns, with classifier-free guidance.
+void draw(const Model& model, const std::filesystem::path& file, ProcessGroup& ranks) {
+  const int columns = std::min(static_cast<int>(model.class_names().size()), 10);
+  const SampleRequest request = {.count = 6 * columns,
+                                 .sampler = SamplerKind::ddim,
+                                 .steps = 30,
+                                 .spacing = Spacing::trailing,
+                                 .each_label = true,
+                                 .guidance = 2};
+  const Images images = sample(model, request, {ranks});
+  if (ranks.rank() != 0) return;
+  save_images(file, images.values, images.shape, columns);
   std::cerr << "drew " << file.string() << "\n";
 }
 
@@ -102,11 +111,10 @@ int main(int argc, char** argv) try {
   set_current_device(open_device({}, *ranks));
 
   const Data data = load_data({.path = argv[1], .threads = current_device()->threads});
-  const int classes = static_cast<int>(data.train.class_names.size());
-  Parameters parameters;
-  const Denoiser network = Transformer(parameters, data.train.shape, classes);
-  parameters.initialize(0);
+  register_architecture(transformer_architecture());
   const Diffusion diffusion = {Schedule({.kind = BetaSchedule::cosine}), Prediction::v};
+  const Model model =
+      Model::for_data("transformer", data.train, {.conditional = true, .diffusion = diffusion});
 
   // A few steps only show that it runs, and drawing would take far longer than they do.
   const bool draws = steps >= 100;
@@ -115,16 +123,14 @@ int main(int argc, char** argv) try {
       .resume = true,
       .steps = steps,
       .batch = 32,
-      .conditional = true,
       .learning_rate = 2e-3,
       // It does not depend on STEPS, so a run that is extended is the run that was asked for later.
       .rate_factor = [](int64_t step) { return std::sqrt(1000 / (1000.0 + step)); },
       .preview_every = draws ? 500 : 0,
       .eval_every = draws ? 500 : 0};
-  const TrainingSummary summary = train(network, parameters, diffusion, data, options, *ranks);
+  const TrainingSummary summary = train(model, data, options, *ranks);
   if (!summary.finished) return 128 + summary.signal;
-  if (draws && ranks->rank() == 0)
-    draw(network, diffusion, data.train.shape, classes, run / "samples.png");
+  if (draws) draw(model, run / "samples.png", *ranks);
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -2,6 +2,7 @@
 // read by the program's own parsers. Images cross as f32 [count, height, width, channels].
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -12,9 +13,10 @@
 #include <atomic>
 #include <mutex>
 
-#include "apps/command.h"
 #include "apps/console.h"
-#include "apps/jobs/stored_run.h"
+#include "apps/eval.h"
+#include "apps/sample.h"
+#include "apps/train.h"
 #include "engine/autograd.h"
 #include "engine/data/cache_folder.h"
 #include "engine/io/files.h"
@@ -22,6 +24,7 @@
 #include "engine/storage.h"
 #include "kernels/core/build_info.h"
 #include "kernels/core/option_name.h"
+#include "models/checkpoint/run_paths.h"
 #include "models/training/stop_signals.h"
 
 namespace ddpm::app {
@@ -32,6 +35,12 @@ namespace nb = nanobind;
 // As bytes, since a path need not be UTF-8.
 using Words = std::vector<nb::bytes>;
 using ImagesIn = nb::ndarray<const float, nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+// These go by the names that the words give in place of paths.
+using NamedImages = std::map<std::string, ImagesIn>;
+// NumPy's name of the type, the shape, and the bytes in C order.
+using RawArray = std::tuple<std::string, std::vector<int64_t>,
+                            nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
+using NamedArrays = std::map<std::string, RawArray>;
 using ImagesOut = nb::ndarray<nb::numpy, float>;
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -130,9 +139,8 @@ class Call {
  private:
   struct Stopped {};
 
-  std::unique_ptr<ProcessGroup> group_ = single_process();
   Console console_;
-  Job job_ = Job{*group_};
+  Job job_;
   std::exception_ptr raised_;
   std::optional<StopSignals> signals_;
   std::chrono::steady_clock::time_point next_look_;
@@ -142,7 +150,7 @@ class Call {
 std::tuple<std::string, int> train_with(const Words& words, const nb::callable& callback,
                                         bool quiet) {
   CLI::App command;
-  TrainOptions flags;
+  RunRequest flags;
   add_train_flags(command, flags);
   parse(command, words);
   Call call(quiet);
@@ -160,62 +168,84 @@ std::tuple<std::string, int> train_with(const Words& words, const nb::callable& 
   return {to_text(outcome.json), call.signal()};
 }
 
-// Data that came as an array leaves nothing in the cache.
-EvalRequest eval_request_from(const Words& words, bool is_array) {
+EvalFlags eval_flags_from(const Words& words, const NamedArrays& arrays) {
   CLI::App command;
-  EvalRequest request;
-  add_eval_flags(command, request);
+  EvalFlags flags;
+  add_eval_flags(command, flags);
   parse(command, words);
-  request.data.use_cache = !is_array;
-  return request;
+  const auto given = [&](const char* name) -> std::optional<GivenArray> {
+    if (!arrays.contains(name)) return std::nullopt;
+    const auto& [dtype, shape, bytes] = arrays.at(name);
+    return GivenArray{dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))};
+  };
+  if (const auto images = given("data")) flags.data.arrays = {*images, given("labels")};
+  if (const auto images = given("samples")) flags.samples.arrays = {*images};
+  flags.data.use_cache = !flags.data.arrays;  // nor are its features kept
+  return flags;
 }
 
-std::string evaluate_with(const Words& words, bool is_array, bool quiet) {
-  const EvalRequest request = eval_request_from(words, is_array);
+SampleFlags sample_flags_from(const Words& words, const NamedImages& arrays) {
+  CLI::App command;
+  SampleFlags flags;
+  add_sample_flags(command, flags);
+  parse(command, words);
+  const auto fill = [&](ImageInput& input) {
+    const auto found = arrays.find(input.path.filename());
+    if (found == arrays.end()) return;
+    const ImagesIn& images = found->second;
+    input = {found->first,
+             Images{shape_of(images), {images.data(), images.data() + images.size()}}};
+  };
+  SampleRequest& request = flags.request;
+  for (auto* input : {&request.init_noise, &request.image, &request.mask}) {
+    if (*input) fill(**input);
+  }
+  std::ranges::for_each(request.interpolate, fill);
+  return flags;
+}
+
+std::string evaluate_with(const Words& words, const NamedArrays& arrays, bool quiet) {
+  const EvalFlags flags = eval_flags_from(words, arrays);
   Outcome outcome;
-  Call(quiet).run([&](const Job& job) { outcome = run_evaluation(request, nullptr, job); });
+  Call(quiet).run([&](const Job& job) { outcome = run_evaluation(flags, nullptr, job); });
   return to_text(outcome.json);
 }
 
 class LoadedModel {
  public:
   LoadedModel(const Words& words, bool quiet) {
-    const SampleRequest request = request_from(words);
+    const SampleFlags flags = sample_flags_from(words, {});
+    device_ = flags.device;
     Call(quiet, /*starts_threads=*/false).run([&](const Job& job) {
-      folder_.emplace(open_model(request.model, request.weights, job));
-      start_device(request.device, job);
-      device_ = current_device();
-      if (device_->is_cuda() || device_->precision != Precision::fp32) engine_process = ::getpid();
-      folder_->weight_files();  // which the spec's record must be about
-      model_.emplace(folder_->spec());
-      folder_->assign_weights(model_->parameters());
+      const Model& model = opened_.emplace(flags.model, job).on(device_, job);
+      const Device& device = *current_device();
+      if (device.is_cuda() || device.precision != Precision::fp32) engine_process = ::getpid();
+      const ImageShape shape = model.image_shape();
+      facts_ = to_text({{"image_shape", {shape.channels, shape.height, shape.width}},
+                        {"class_names", model.class_names()},
+                        {"parameters", model.parameters().count()},
+                        {"scheduler", scheduler_config_json(spec().scheduler)}});
     });
   }
 
-  std::string facts() const {
-    const ImageShape shape = model_->image_shape();
-    return to_text({{"image_shape", {shape.channels, shape.height, shape.width}},
-                    {"class_names", model_->class_names()},
-                    {"parameters", model_->parameters().count()},
-                    {"scheduler", scheduler_config_json(model_->spec().scheduler)}});
-  }
+  std::string facts() const { return facts_; }
 
-  ImagesOut sample(const Words& words, bool quiet) {
-    const SampleRequest request = request_from(words);
+  ImagesOut sample(const Words& words, const NamedImages& arrays, bool quiet) {
+    const SampleFlags flags = sample_flags_from(words, arrays);
     std::vector<float> all;
-    ImageShape shape;
+    Json drawn;
     use(quiet, [&](const Job& job) {
-      shape = ddpm::sample(request, *folder_, job, [&](std::span<const float> images) {
+      drawn = run_sampling(flags, *opened_, job, [&](std::span<const float> images) {
                 all.insert(all.end(), images.begin(), images.end());
-              }).shape;
+              }).json;
     });
-    return to_numpy(std::move(all), shape);
+    return to_numpy(std::move(all), {drawn["height"], drawn["width"], drawn["channels"]});
   }
 
-  std::string evaluate(const Words& words, bool is_array, bool quiet) {
-    const EvalRequest request = eval_request_from(words, is_array);
+  std::string evaluate(const Words& words, const NamedArrays& arrays, bool quiet) {
+    const EvalFlags flags = eval_flags_from(words, arrays);
     Outcome outcome;
-    use(quiet, [&](const Job& job) { outcome = run_evaluation(request, &*folder_, job); });
+    use(quiet, [&](const Job& job) { outcome = run_evaluation(flags, &*opened_, job); });
     return to_text(outcome.json);
   }
 
@@ -223,50 +253,44 @@ class LoadedModel {
                     const std::vector<std::string>& labels) {
     ImageShape shape = shape_of(x);
     const auto count = static_cast<int64_t>(x.shape(0));
-    const ModelSpec& spec = model_->spec();
-    DDPM_REQUIRE(shape.channels == spec.unet.in_channels,
+    const NetworkConfig& network = spec().network;
+    DDPM_REQUIRE(shape.channels == network.image.channels,
                  "x has {} channels as [N, C, H, W], but the model takes {}", shape.channels,
-                 spec.unet.in_channels);
+                 network.image.channels);
     std::vector<float> output;
-    use(true, [&](const Job& /*job*/) {
+    use(true, [&](const Job& job) {
+      const Model& model = opened_->on(device_, job);
       const NoGrad no_grad;
       const Tensor images = Tensor::empty({count, shape.height, shape.width, shape.channels});
       images.upload(x.data());
-      output = model_->denoiser()({images, timesteps(t), label_rows(labels, count)}).to_vector();
+      output = model.denoiser()({images, timesteps(t), label_rows(labels, count)}).to_vector();
     });
-    shape.channels = spec.unet.out_channels;
+    shape.channels = network.output_channels;
     return to_numpy(std::move(output), shape);
   }
 
   void save(const nb::bytes& folder) {
     const Path path = text_of(folder);
-    use(true, [&](const Job& /*job*/) {
+    use(true, [&](const Job& job) {
       const RunPaths run = std::filesystem::exists(path) ? run_around(path) : RunPaths{path};
       DDPM_REQUIRE(!run.holds_run(), "{} belongs to a training run: save to another folder",
                    shown(path));
-      model_->save(path);
+      opened_->on(device_, job).save(path);
     });
   }
 
  private:
-  static SampleRequest request_from(const Words& words) {
-    CLI::App command;
-    SampleRequest request;
-    add_sample_flags(command, request);
-    parse(command, words);
-    return request;
-  }
+  const ModelSpec& spec() const { return opened_->folder.spec(); }
 
   void use(bool quiet, const std::function<void(const Job&)>& work) {
     Call(quiet).run([&](const Job& job) {
       const std::lock_guard lock(mutex_);  // only without the GIL, or two threads could deadlock
-      set_current_device(device_);
       work(job);
     });
   }
 
   Tensor timesteps(const std::vector<double>& t) const {
-    const Schedule& schedule = model_->diffusion().schedule;
+    const Schedule& schedule = spec().scheduler.diffusion.schedule;
     const int most = schedule.timesteps() - (schedule.is_flow() ? 0 : 1);
     for (const double one : t) {
       DDPM_REQUIRE(one >= 0 && one <= most && (schedule.is_flow() || one == std::floor(one)),
@@ -279,19 +303,18 @@ class LoadedModel {
   }
 
   Tensor label_rows(const std::vector<std::string>& names, int64_t count) const {
-    const ModelSpec& spec = model_->spec();
-    if (names.empty() && !spec.takes_labels()) return {};
-    DDPM_REQUIRE(!names.empty() || spec.knows_no_label,
+    if (names.empty() && !spec().takes_labels()) return {};
+    DDPM_REQUIRE(!names.empty() || spec().knows_no_label,
                  "this model has no trained row for \"no label\", so it needs a label");
-    std::vector<int32_t> rows(count, spec.no_label());
-    for (size_t i = 0; i < names.size(); ++i) rows.at(i) = spec.label_named(names[i]);
+    std::vector<int32_t> rows(count, spec().no_label());
+    for (size_t i = 0; i < names.size(); ++i) rows.at(i) = spec().label_named(names[i]);
     return Tensor::from_ints(rows);
   }
 
   std::mutex mutex_;
-  std::optional<PipelineFolder> folder_;
-  std::shared_ptr<Device> device_;
-  std::optional<Model> model_;
+  std::optional<OpenedModel> opened_;
+  DeviceRequest device_;  // that it was loaded for
+  std::string facts_;
 };
 
 // Each flag's name, whether it takes a value, and its help.

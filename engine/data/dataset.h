@@ -99,7 +99,7 @@ struct DataRequest {
   // it may be called for as long as the data is in use.
   std::function<void(const std::string&)> on_repair = nullptr;
   // Read as an .npz of `images` and `labels` would be. `path` then only names them in messages,
-  // and nothing is cached. The pixels are copied, but Dataset::request still points to the bytes.
+  // and nothing is cached. They must outlive the data, which a model may read again in its own way.
   std::optional<GivenArrays> arrays = std::nullopt;
   // Messages put it before `layout` and `range`, for a caller that has several of each.
   std::string option_prefix = std::string();

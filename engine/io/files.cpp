@@ -11,7 +11,7 @@ void save_parameters(const Path& file, const Parameters& parameters) {
 }
 
 void load_parameters(const Path& file, Parameters& parameters) {
-  parameters.assign(read_weights(SafetensorsFile(file), parameters, "", shown(file)));
+  parameters.assign(StoredWeights(SafetensorsFile(file)).flat(parameters));
 }
 
 void save_images(const Path& path, const std::vector<float>& images, ImageShape shape,

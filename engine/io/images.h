@@ -12,13 +12,6 @@
 
 namespace ddpm {
 
-struct Images {
-  ImageShape shape;
-  std::vector<float> values;
-
-  int64_t count() const { return static_cast<int64_t>(values.size()) / shape.values(); }
-};
-
 // 8-bit pixels, round(255·clamp(x/2 + 0.5, 0, 1)), grey or RGB.
 struct Picture {
   ImageShape shape;

@@ -19,6 +19,7 @@ class SafetensorsFile {
  public:
   explicit SafetensorsFile(const Path& path);
 
+  const Path& path() const { return file_.path(); }
   const Metadata& metadata() const;
   // Every tensor's shape, by name.
   const std::map<std::string, std::vector<int64_t>>& shapes() const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "engine/io/array.h"
 #include "engine/io/text.h"
@@ -60,36 +59,68 @@ void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_f
   }
 }
 
-void write_weights(const Path& path, const Layout& layout, std::span<const float> flat) {
+void write_weights(const Path& path, const Layout& layout, std::span<const float> flat,
+                   Metadata metadata) {
   for (const auto& entry : layout) {
     DDPM_REQUIRE(all_finite(flat.subspan(entry.first, element_count(entry.shape))),
                  "{} was not written: {} holds NaN or infinite values", shown(path), entry.name);
   }
-  write_safetensors(path, to_lazy(layout, flat), {{"format", "pt"}});
+  metadata["format"] = "pt";
+  write_safetensors(path, to_lazy(layout, flat), metadata);
 }
 
-std::vector<float> read_weights(const SafetensorsFile& file, const Parameters& parameters,
-                                const std::string& prefix, const std::string& source) {
-  std::set<std::string> wanted;
+StoredWeights::StoredWeights(const std::vector<const SafetensorsFile*>& files,
+                             const std::string& prefix, const Rename& rename)
+    : source_(shown(files.size() == 1 ? files[0]->path() : files.at(0)->path().parent_path())) {
+  for (const SafetensorsFile* file : files) {
+    for (const auto& [stored, shape] : file->shapes()) {
+      if (!stored.starts_with(prefix)) continue;
+      std::string name = stored.substr(prefix.size());
+      if (rename) name = rename(name);
+      DDPM_REQUIRE(places_.emplace(name, Place{file, stored}).second,
+                   "{}: the tensor {} is there twice", shown(file->path()), excerpt(name, 200));
+    }
+  }
+}
+
+const StoredWeights::Place& StoredWeights::find(const std::string& name) const {
+  DDPM_REQUIRE(places_.contains(name), "{} lacks the tensor {}", source_, name);
+  return places_.at(name);
+}
+
+const StoredWeights::Place& StoredWeights::find(const std::string& name,
+                                                const Shape& wanted) const {
+  const Place& place = find(name);
+  DDPM_REQUIRE(shape(name) == wanted, "{}: the tensor {} is {}, but the network needs {}",
+               shown(place.file->path()), name, describe(shape(name)), describe(wanted));
+  return place;
+}
+
+const Shape& StoredWeights::shape(const std::string& name) const {
+  const Place& place = find(name);
+  return place.file->shapes().at(place.name);
+}
+
+std::vector<float> StoredWeights::read(const std::string& name, const Shape& wanted) const {
+  const Place& place = find(name, wanted);
+  std::vector<float> values = place.file->floats(place.name);
+  DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
+               shown(place.file->path()), name);
+  return values;
+}
+
+std::vector<float> StoredWeights::flat(const Parameters& parameters) const {
+  std::map<std::string, Place> unused = places_;
   for (const auto& entry : parameters.entries()) {
-    const auto found = file.shapes().find(*wanted.insert(prefix + entry.name).first);
-    DDPM_REQUIRE(found != file.shapes().end(), "{} lacks the network's parameter {}", source,
-                 entry.name);
-    DDPM_REQUIRE(found->second == shape_in_file(entry), "{}: {} is {}, but the network needs {}",
-                 source, entry.name, describe(found->second), describe(shape_in_file(entry)));
+    find(entry.name, shape_in_file(entry));
+    unused.erase(entry.name);
   }
-  for (const auto& [name, shape] : file.shapes()) {
-    DDPM_REQUIRE(!name.starts_with(prefix) || wanted.contains(name),
-                 "{} holds {}, which is no parameter of the network", source,
-                 excerpt(name.substr(prefix.size())));
-  }
-  std::vector<float> flat(parameters.flat_size());
-  for (const auto& entry : parameters.entries()) {
-    const std::vector<float> values = file.floats(prefix + entry.name);
-    DDPM_REQUIRE(all_finite(values), "{}: {} holds NaN or infinite values", source, entry.name);
-    place_in_flat(entry, values, flat);
-  }
-  return flat;
+  DDPM_REQUIRE(unused.empty(), "{} holds the tensor {}, which is no parameter of the network",
+               shown(unused.begin()->second.file->path()), excerpt(unused.begin()->first, 200));
+  std::vector<float> values(parameters.flat_size());
+  for (const auto& entry : parameters.entries())
+    place_in_flat(entry, read(entry.name, shape_in_file(entry)), values);
+  return values;
 }
 
 bool all_finite(std::span<const float> values) {

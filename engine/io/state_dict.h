@@ -2,6 +2,8 @@
 // for filters, [out, in, height, width], where the engine has [out, height, width, in].
 #pragma once
 
+#include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,12 +29,39 @@ void place_in_flat(const Parameters::Entry& entry, std::span<const float> from_f
                    std::span<float> flat);
 
 // A file of these weights alone, which PyTorch can load. Refuses values that are not finite.
-void write_weights(const Path& path, const Layout& layout, std::span<const float> flat);
+void write_weights(const Path& path, const Layout& layout, std::span<const float> flat,
+                   Metadata metadata = {});
 
-// The flat array of the file's tensors that start with `prefix`. They must be just the parameters,
-// in their shapes, and finite. `source` names the file in errors.
-std::vector<float> read_weights(const SafetensorsFile& file, const Parameters& parameters,
-                                const std::string& prefix, const std::string& source);
+// The tensors of one file, or of several shards, that start with a prefix. The files must outlive
+// it.
+class StoredWeights {
+ public:
+  // From the name in a file, less the prefix, to the parameter's.
+  using Rename = std::function<std::string(std::string)>;
+
+  explicit StoredWeights(const SafetensorsFile& file, const std::string& prefix = "")
+      : StoredWeights({&file}, prefix, nullptr) {}
+  StoredWeights(const std::vector<const SafetensorsFile*>& files, const std::string& prefix,
+                const Rename& rename);
+
+  // These refuse a tensor that is missing, has another shape, or is not finite.
+  const Shape& shape(const std::string& name) const;
+  std::vector<float> read(const std::string& name, const Shape& wanted) const;
+  // The parameters' flat array. It also refuses a tensor that is no parameter. Every name and shape
+  // is checked before anything is allocated.
+  std::vector<float> flat(const Parameters& parameters) const;
+
+ private:
+  struct Place {
+    const SafetensorsFile* file;
+    std::string name;
+  };
+  const Place& find(const std::string& name) const;
+  const Place& find(const std::string& name, const Shape& wanted) const;
+
+  std::string source_;
+  std::map<std::string, Place> places_;
+};
 
 bool all_finite(std::span<const float> values);
 

@@ -76,39 +76,27 @@ std::vector<float> Dinov2Folder::weights_for(const Parameters& parameters) const
   const SafetensorsFile file(weights_);
   // A classifier's file holds the same network under this name.
   const std::string prefix = file.shapes().contains("dinov2.layernorm.weight") ? "dinov2." : "";
-  const auto shape_of = [&](const std::string& name) {
-    DDPM_REQUIRE(file.shapes().contains(prefix + name), "{} lacks the tensor {}", shown(weights_),
-                 name);
-    return file.shapes().at(prefix + name);
-  };
-  const auto read = [&](const std::string& name, const Shape& shape) {
-    DDPM_REQUIRE(shape_of(name) == shape, "{}: the tensor {} is {}, but config.json needs {}",
-                 shown(weights_), name, describe(shape_of(name)), describe(shape));
-    std::vector<float> values = file.floats(prefix + name);
-    DDPM_REQUIRE(all_finite(values), "{}: the tensor {} holds NaN or infinite values",
-                 shown(weights_), name);
-    return values;
-  };
+  const StoredWeights stored(file, prefix);
   // Every shape is checked before the whole is allocated.
   std::vector<std::vector<float>> tensors;
   const int64_t width = config_.width;
   for (const Parameters::Entry& entry : parameters.entries()) {
     const std::string& name = entry.name;
     if (name.ends_with("position_embeddings")) {
-      const int64_t rows = element_count(shape_of(name)) / width;
+      const int64_t rows = element_count(stored.shape(name)) / width;
       const int side = std::max(static_cast<int>(std::sqrt(rows)), 1);
-      auto& positions = tensors.emplace_back(
-          resized_positions(read(name, {1, 1 + int64_t{side} * side, width}), side, config_));
-      const std::vector<float> token = read("embeddings.cls_token", {1, 1, width});
+      auto& positions = tensors.emplace_back(resized_positions(
+          stored.read(name, {1, 1 + int64_t{side} * side, width}), side, config_));
+      const std::vector<float> token = stored.read("embeddings.cls_token", {1, 1, width});
       for (int c = 0; c < width; ++c) positions[c] += token[c];
       continue;
     }
-    std::vector<float>& values = tensors.emplace_back(read(name, shape_in_file(entry)));
+    std::vector<float>& values = tensors.emplace_back(stored.read(name, shape_in_file(entry)));
     for (const auto& [layer, scale] : {std::pair{"attention.output.dense", "layer_scale1.lambda1"},
                                        std::pair{"mlp.fc2", "layer_scale2.lambda1"}}) {
       const size_t at = name.find(layer);
       if (at == std::string::npos) continue;
-      const std::vector<float> factors = read(name.substr(0, at) + scale, {width});
+      const std::vector<float> factors = stored.read(name.substr(0, at) + scale, {width});
       for (size_t i = 0; i < values.size(); ++i) values[i] *= factors[i * width / values.size()];
     }
   }

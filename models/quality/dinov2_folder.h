@@ -6,8 +6,6 @@
 
 namespace ddpm {
 
-constexpr const char* kUsualFeatures = "facebook/dinov2-small";
-
 class Dinov2Folder {
  public:
   Dinov2Folder(const std::string& name, const OnNotice& on_notice,

@@ -7,6 +7,9 @@
 
 namespace ddpm {
 
+// A DINOv2 by its name on the hub.
+constexpr const char* kUsualFeatures = "facebook/dinov2-small";
+
 struct Features {
   int width = 0;
   std::vector<float> values = std::vector<float>();  // a row for each image

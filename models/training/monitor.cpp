@@ -4,6 +4,7 @@
 
 #include "engine/program/combine.h"
 #include "engine/storage.h"
+#include "models/data/subsets.h"
 #include "models/diffusion/labels.h"
 #include "models/diffusion/reverse_table.h"
 
@@ -27,39 +28,69 @@ void copy_bits(const Tensor& to, const Tensor& from) {
   current_device()->copy(TensorInternals::address(to), TensorInternals::address(from), to.bytes());
 }
 
+SamplePlan quick_plan(const Model& model, ImageShape shape, int64_t count, uint64_t seed) {
+  SamplePlan plan = {quick_sampling(model.diffusion(), model.sampler_defaults()), shape, count};
+  plan.options.seed = seed;
+  return plan;
+}
+
+// With labels, each column is a class.
+SamplePlan preview_plan(const Model& model, ImageShape shape, uint64_t seed) {
+  SamplePlan plan = quick_plan(model, shape, kPreviewImages, seed);
+  const int classes = std::min(model.spec().no_label(), kPreviewImages);
+  if (classes == 0) return plan;
+  plan.count = round_up(kPreviewImages, classes);
+  plan.labels = labels_in_turn(0, classes, classes);
+  plan.grid_columns = classes;
+  return plan;
+}
+
 }  // namespace
 
-Monitor::Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks,
+Monitor::Monitor(const Model& model, const Data& data, const TrainerOptions& options, int ranks,
                  const std::optional<Dinov2Folder>& features)
-    : parameters_(trainee.parameters),
+    : parameters_(&model.parameters()),
       trained_(Tensor::empty({parameters_->flat_size()})),
-      shape_(data.train.shape),
-      classes_(std::min(trainee.classes.value_or(0), kPreviewImages)),
-      probe_(trainee.denoiser, trainee.diffusion, in_memory(data.train.head(kProbeImages)),
+      probe_(model.denoiser(), model.diffusion(), in_memory(data.train.head(kProbeImages)),
              {.batch = std::min(options.batch / ranks / options.accumulate, kProbeImages),
               .seed = options.seed,
-              .with_labels = trainee.classes.has_value()}) {
+              .with_labels = model.spec().takes_labels()}) {
   probe_.program().prepare();
   // What fits in training with gradients fits here without.
   const int batch = options.batch / ranks / options.accumulate;
-  preview_batch_ = std::min(batch, kPreviewImages);
-  const bool with_labels = trainee.classes.has_value();
   if (data.test && options.eval_every > 0) {
-    scorer_.emplace(
-        trainee.denoiser, trainee.diffusion, *data.test,
-        ScoringOptions{
-            .batch = std::min(batch, 64), .seed = options.seed, .with_labels = with_labels});
+    scorer_.emplace(model.denoiser(), model.diffusion(), *data.test,
+                    ScoringOptions{.batch = std::min(batch, 64),
+                                   .seed = options.seed,
+                                   .with_labels = model.spec().takes_labels()});
     scorer_->program().prepare();
   }
   if (options.preview_every > 0) {
-    SamplerOptions sampling = quick_sampling(trainee.diffusion, trainee.sampling);
-    sampling.seed = options.seed;
-    sampler_.emplace(trainee.denoiser, trainee.diffusion, shape_, preview_batch_, sampling,
-                     with_labels);
-    sampler_->program().prepare();
+    preview_sampler_.emplace(model, preview_plan(model, data.train.shape, options.seed),
+                             std::min(batch, kPreviewImages));
   }
-  if (features) judge_.emplace(trainee, data, options, features->config(), batch);
+  if (features) plan_distance(model, data, options, features->config(), batch);
   TensorInternals::address(trained_);  // so that a memory plan counts it
+}
+
+// It gives what `compare_samples` does: against all of the data, as is the field's convention.
+void Monitor::plan_distance(const Model& model, const Data& data, const TrainerOptions& options,
+                            const Dinov2Config& network, int batch) {
+  const int64_t count = options.fd_count.value_or(usual_distance_count());
+  const Dataset real = pick_images(data.all.count() > 0 ? data.all : data.train, count, "random",
+                                   options.seed, Job());
+  SamplePlan plan = quick_plan(model, real.shape, count, options.seed);
+  if (model.spec().takes_labels()) {
+    const Dataset& labelled = real.labels.empty() ? data.train : real;
+    plan.labels = labels_in_shares(label_counts(labelled, model.spec().no_label()), count);
+  }
+  batch = static_cast<int>(std::min<int64_t>(batch, count));
+  scored_sampler_.emplace(model, plan, batch);
+  frechet_.emplace(real, network, std::min(batch, usual_feature_batch()));
+}
+
+void Monitor::load_features(const Dinov2Folder& features, const OnNotice& on_notice) {
+  frechet_->load(features, scored_samples(), on_notice);
 }
 
 void Monitor::with_weights(const Tensor& weights, const std::function<void()>& work) const {
@@ -79,31 +110,17 @@ void Monitor::with_weights(const Tensor& weights, const std::function<void()>& w
 
 double Monitor::quick_loss() { return probe_.loss(kProbeImages, *single_process()).total; }
 
-double Monitor::held_out_loss(ProcessGroup& group, const OnProgress& on_progress) {
-  return scorer_->loss(kHeldOutDraws, group, on_progress).total;
+double Monitor::held_out_loss(const Job& job) {
+  return scorer_->loss(kHeldOutDraws, job.group, job.counting("scoring")).total;
 }
 
-// With labels, each column is a class.
-int Monitor::preview_count() const {
-  return classes_ > 0 ? round_up(kPreviewImages, classes_) : kPreviewImages;
+double Monitor::frechet_distance(const Job& job) {
+  return frechet_->distance_of(frechet_->features_of(*scored_sampler_, job, "Frechet distance"),
+                               job);
 }
 
-int64_t Monitor::preview_passes() const {
-  return int64_t{round_up(preview_count(), preview_batch_)} * sampler_->steps();
-}
-
-Picture Monitor::preview(const OnProgress& on_progress) {
-  Images images = {shape_};
-  const int64_t steps = sampler_->steps();
-  for (int first = 0; first < preview_count(); first += preview_batch_) {
-    if (classes_ > 0) sampler_->set_labels(labels_in_turn(first, preview_batch_, classes_));
-    const std::vector<float> drawn = sampler_->draw(first, [&](int step) {
-      on_progress(first / preview_batch_ * steps + step, preview_passes() / preview_batch_);
-    });
-    images.values.insert(images.values.end(), drawn.begin(), drawn.end());
-  }
-  images.values.resize(preview_count() * images.shape.values());
-  return make_grid(images, classes_);
+Picture Monitor::preview(const Job& job) {
+  return make_grid(preview_sampler_->images(job, "preview"), preview_sampler_->plan().grid_columns);
 }
 
 }  // namespace ddpm

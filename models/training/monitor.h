@@ -6,43 +6,45 @@
 
 #include "engine/io/images.h"
 #include "models/diffusion/likelihood.h"
-#include "models/training/judge.h"
+#include "models/quality/frechet_scorer.h"
+#include "models/training/trainer.h"
 
 namespace ddpm {
 
 class Monitor {
  public:
-  // It is called after every pass of the network, and may throw to stop the work.
-  using OnProgress = std::function<void(int64_t done, int64_t total)>;
-
   // `features` are those of the distance, if the options ask for one.
-  Monitor(const Trainee& trainee, const Data& data, const TrainerOptions& options, int ranks,
+  Monitor(const Model& model, const Data& data, const TrainerOptions& options, int ranks,
           const std::optional<Dinov2Folder>& features);
+  // It has only planned that network: this brings its weights.
+  void load_features(const Dinov2Folder& features, const OnNotice& on_notice);
 
   // Lends the network other weights, such as the EMA, and puts its own back to the bit.
   void with_weights(const Tensor& weights, const std::function<void()>& work) const;
 
   bool can_score() const { return scorer_.has_value(); }
-  // Collective; the figure is on rank 0.
-  double held_out_loss(ProcessGroup& group, const OnProgress& on_progress);
-  std::optional<Judge>& judge() { return judge_; }
-  Picture preview(const OnProgress& on_progress);
+  // Of each distance; 0 if none is taken.
+  int64_t scored_samples() const { return scored_sampler_ ? scored_sampler_->plan().count : 0; }
+  // These two are collective, and the figure is on rank 0. The job's progress is shown after every
+  // pass of the network, and may throw to stop the work.
+  double held_out_loss(const Job& job);
+  double frechet_distance(const Job& job);
+  Picture preview(const Job& job);
   // How often a preview takes one image through the network.
-  int64_t preview_passes() const;
+  int64_t preview_passes() const { return preview_sampler_->passes(); }
   // On a few training images, which it keeps in memory: enough to tell weights that have diverged.
   double quick_loss();
 
  private:
-  int preview_count() const;
+  void plan_distance(const Model& model, const Data& data, const TrainerOptions& options,
+                     const Dinov2Config& network, int batch);
 
   Parameters* parameters_;
   Tensor trained_;  // where the weights that are being trained wait meanwhile
-  ImageShape shape_;
-  int classes_, preview_batch_;
   Scorer probe_;
   std::optional<Scorer> scorer_;
-  std::optional<Sampler> sampler_;
-  std::optional<Judge> judge_;
+  std::optional<ImageSampler> preview_sampler_, scored_sampler_;
+  std::optional<FrechetScorer> frechet_;
 };
 
 }  // namespace ddpm

@@ -5,6 +5,7 @@
 
 #include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
+#include "models/pipeline_folder.h"
 #include "models/training/stop_signals.h"
 
 namespace ddpm {
@@ -29,8 +30,8 @@ Reporter::Reporter(const TrainerOptions& options, const RunContents& contents, c
       is_any_rank_stopped_(
           [this] { return run_.group.maximum(is_asked_to_stop_() ? 1 : 0) == 1; }) {
   summary.step = steps.step();
-  if (monitor.judge())
-    best_.emplace(run.paths, options.features, monitor.judge()->count(), steps.step() > 0);
+  if (monitor.scored_samples() > 0)
+    best_.emplace(run.paths, options.features, monitor.scored_samples(), steps.step() > 0);
 }
 
 void Reporter::notice(const std::string& message) const {
@@ -97,12 +98,13 @@ bool Reporter::report(DueReports due) {
   return is_done;
 }
 
-Monitor::OnProgress Reporter::showing(const char* activity,
-                                      const std::function<bool()>& is_stopped) const {
-  return [this, activity, &is_stopped](int64_t done, int64_t total) {
-    if (is_writer() && contents_.on_activity) contents_.on_activity(activity, done, total);
-    if (done < total && is_stopped()) throw ReportStopped();
+Job Reporter::stoppable_job(ProcessGroup& group, const std::function<bool()>& is_stopped) const {
+  const auto show = [this, &is_stopped](Progress progress) {
+    progress.is_in_a_run = true;
+    if (is_writer() && options_.on_activity) options_.on_activity(progress);
+    if (progress.done < progress.total && is_stopped()) throw ReportStopped();
   };
+  return {group, [this](const std::string& message) { notice(message); }, show};
 }
 
 // Does `work` with the EMA. False if it was stopped; a failure is only a warning.
@@ -126,8 +128,7 @@ bool Reporter::attempt(const char* what, bool is_collective, const std::function
 bool Reporter::score_loss() {
   if (is_any_rank_stopped_()) return false;
   const bool is_done = attempt("this score", true, [&] {
-    summary.held_out_loss =
-        monitor_.held_out_loss(run_.group, showing("scoring", is_any_rank_stopped_));
+    summary.held_out_loss = monitor_.held_out_loss(stoppable_job(run_.group, is_any_rank_stopped_));
   });
   if (!log_ || !summary.held_out_loss) return is_done;
   log_->score(summary.step, "held_out_loss", *summary.held_out_loss);
@@ -139,9 +140,8 @@ bool Reporter::score_loss() {
 
 bool Reporter::score_distance() {
   if (is_any_rank_stopped_()) return false;
-  const Monitor::OnProgress on_progress = showing("Frechet distance", is_any_rank_stopped_);
   const bool is_done = attempt("this distance", true, [&] {
-    summary.fd = monitor_.judge()->distance(run_.group, on_progress);
+    summary.fd = monitor_.frechet_distance(stoppable_job(run_.group, is_any_rank_stopped_));
   });
   if (!log_ || !summary.fd) return is_done;
   log_->score(summary.step, "fd", *summary.fd);
@@ -158,7 +158,8 @@ void Reporter::keep_if_best(double distance) {
     best_->replace(
         summary.step, distance,
         [&](const Path& folder) {
-          contents_.write_model(folder, steps_.parameters().entries(), steps_.ema().to_vector());
+          write_pipeline(folder, contents_.spec, steps_.parameters().entries(),
+                         steps_.ema().to_vector());
         },
         options_.on_notice);
   });
@@ -166,7 +167,7 @@ void Reporter::keep_if_best(double distance) {
 
 bool Reporter::draw_preview(const std::function<bool()>& is_stopped) {
   return attempt("this preview", false, [&] {
-    log_->preview(summary.step, monitor_.preview(showing("preview", is_stopped)));
+    log_->preview(summary.step, monitor_.preview(stoppable_job(this_process_alone(), is_stopped)));
   });
 }
 

@@ -6,8 +6,9 @@
 
 #include "models/training/best_model.h"
 #include "models/training/monitor.h"
-#include "models/training/run.h"
+#include "models/training/run_contents.h"
 #include "models/training/run_log.h"
+#include "models/training/step.h"
 
 namespace ddpm {
 
@@ -42,7 +43,7 @@ class Reporter {
  private:
   bool is_writer() const { return run_.group.rank() == 0; }
   void notice(const std::string& message) const;
-  Monitor::OnProgress showing(const char* activity, const std::function<bool()>& is_stopped) const;
+  Job stoppable_job(ProcessGroup& group, const std::function<bool()>& is_stopped) const;
   bool attempt(const char* what, bool is_collective, const std::function<void()>& work);
   bool score_loss();
   bool score_distance();

@@ -3,34 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
-#include <map>
 
 #include "engine/io/tensorboard.h"
-#include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
+#include "models/pipeline_folder.h"
 
 namespace ddpm {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The files that `path_at` names, by their step, newest first. A user's own files do not match.
-std::map<int64_t, Path, std::greater<>> files_by_step(const RunPaths& paths,
-                                                      Path (RunPaths::*path_at)(int64_t) const) {
-  std::map<int64_t, Path, std::greater<>> files;
-  const Path folder = (paths.*path_at)(0).parent_path();
-  std::error_code error;
-  const fs::directory_iterator entries(folder, error);
-  DDPM_REQUIRE(!error || !fs::is_directory(folder), "cannot list {}: {}", shown(folder),
-               error.message());
-  for (const auto& entry : entries) {
-    const std::string name = entry.path().filename().string();
-    int64_t step = 0;
-    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
-    if ((paths.*path_at)(step) == entry.path()) files[step] = entry.path();
-  }
-  return files;
-}
 
 // Through a descriptor of its own, so that the trainer can go on writing to the file.
 void sync_file(const Path& path) {
@@ -53,7 +34,7 @@ std::string sync_logs(const RunPaths& paths) {
 // Never a later one, whatever has been put beside the run's own.
 void keep_newest_checkpoints(const RunPaths& paths, const Snapshot& saved, int keep) {
   int kept = 0;
-  for (const auto& [step, path] : files_by_step(paths, &RunPaths::checkpoint)) {
+  for (const auto& [step, path] : paths.by_step(&RunPaths::checkpoint)) {
     const bool is_spared = std::ranges::count(saved.notes.kept_steps, step) > 0;
     if (step <= saved.state.step && !is_spared && ++kept > keep) fs::remove(path);
   }
@@ -68,7 +49,7 @@ void write_snapshot(const RunPaths& paths, const Path& options, const Snapshot& 
   make_folder(checkpoint.parent_path());
   sync_folder(paths.root);
   write_checkpoint(checkpoint, saved.notes, saved.state, saved.layout);
-  saved.write_model(paths.model(), saved.layout, saved.state.ema);
+  write_pipeline(paths.model(), saved.spec, saved.layout, saved.state.ema);
   keep_newest_checkpoints(paths, saved, saved.keep);
 }
 
@@ -114,50 +95,6 @@ bool holds_only_inputs(const RunPaths& paths, const std::vector<Path>& inputs) {
 
 }  // namespace
 
-Path RunPaths::options() const {
-  return fs::exists(spare_options()) ? spare_options() : usual_options();
-}
-
-bool RunPaths::holds_run() const {
-  return !checkpoints().empty() || fs::exists(spare_options()) ||
-         (fs::exists(usual_options()) && (fs::exists(checkpoint(0).parent_path()) ||
-                                          fs::exists(metrics()) || fs::exists(model())));
-}
-
-Path RunPaths::checkpoint(int64_t step) const {
-  return root / "checkpoints" / fmt::format("step-{:08}.safetensors", step);
-}
-
-Path RunPaths::preview(int64_t step) const {
-  return root / "previews" / fmt::format("step-{:08}.png", step);
-}
-
-std::vector<Path> RunPaths::checkpoints() const {
-  std::vector<Path> paths;
-  for (const auto& [step, path] : files_by_step(*this, &RunPaths::checkpoint))
-    paths.push_back(path);
-  return paths;
-}
-
-std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths) {
-  std::string damage;
-  for (const Path& path : paths.checkpoints()) {
-    try {
-      CheckpointFile checkpoint(path);
-      if (damage.empty()) return checkpoint;
-    } catch (const Error& error) {
-      if (damage.empty()) damage = error.what();
-      continue;
-    }
-    fail(
-        "{}. The newest good checkpoint is {}: move the newer ones out of its folder to resume "
-        "from it",
-        damage, path.string());
-  }
-  DDPM_REQUIRE(damage.empty(), "{}. There is no older good checkpoint", damage);
-  return std::nullopt;
-}
-
 Path move_best_aside(const RunPaths& paths) {
   Path aside = paths.root / "earlier-best";
   for (int number = 2; fs::exists(aside); ++number)
@@ -166,28 +103,27 @@ Path move_best_aside(const RunPaths& paths) {
   return aside;
 }
 
-RunFolder::RunFolder(RunPaths paths, bool resume, const OptionNames& names,
-                     const std::vector<Path>& inputs)
-    : paths_(std::move(paths)), names_(names), made_folder_(!fs::exists(paths_.root)) {
+RunFolder::RunFolder(RunPaths paths, bool resume, const std::vector<Path>& inputs)
+    : paths_(std::move(paths)), made_folder_(!fs::exists(paths_.root)) {
   const std::string name = paths_.root.string();
   make_folder(paths_.root);
   lock_.emplace(paths_.root);
   const bool is_run = paths_.holds_run();
-  DDPM_REQUIRE(resume || !is_run,
-               "{} already holds a run: add {} to go on with it, or choose another {}", name,
-               names.resume, names.folder);
+  DDPM_REQUIRE_OPTIONS(
+      resume || !is_run,
+      "{} already holds a run: add `resume` to go on with it, or choose another `folder`", name);
   remove_unfinished_files(paths_.root);
   // A run that was killed at once has left only its options.
   std::vector<Path> allowed = inputs;
   if (resume) allowed.push_back(paths_.usual_options());
   options_ =
       !is_run && fs::exists(paths_.usual_options()) ? paths_.spare_options() : paths_.options();
-  DDPM_REQUIRE(is_run || holds_only_inputs(paths_, allowed),
-               "{} is not empty and holds no run: choose another {}", name, names.folder);
-  DDPM_REQUIRE(!paths_.checkpoints().empty() || !fs::exists(paths_.model()),
-               "{0} holds a model but no checkpoint to resume from: fine-tune it with {1} {0} "
-               "and another {2}",
-               name, names.fine_tune, names.folder);
+  DDPM_REQUIRE_OPTIONS(is_run || holds_only_inputs(paths_, allowed),
+                       "{} is not empty and holds no run: choose another `folder`", name);
+  DDPM_REQUIRE_OPTIONS(!paths_.checkpoints().empty() || !fs::exists(paths_.model()),
+                       "{0} holds a model but no checkpoint to resume from: fine-tune it with "
+                       "`model = {0}` and another `folder`",
+                       name);
 }
 
 RunFolder::~RunFolder() {
@@ -205,7 +141,7 @@ void RunFolder::begin(int64_t step, OnNotice on_notice) {
       !fs::create_directory(previews, said_by_the_log) && !said_by_the_log) {
     remove_unfinished_files(previews);
   }
-  for (const auto& [shown_step, path] : files_by_step(paths_, &RunPaths::preview)) {
+  for (const auto& [shown_step, path] : paths_.by_step(&RunPaths::preview)) {
     if (shown_step > step) fs::remove(path, said_by_the_log);
   }
   if (step == 0 && fs::exists(paths_.best())) {
@@ -222,7 +158,7 @@ void RunFolder::save(const std::shared_ptr<const Snapshot>& snapshot) {
     DDPM_REQUIRE(all_finite(state.weights) && all_finite(state.ema) &&
                      all_finite(state.first_moments) && all_finite(state.second_moments),
                  "step {} was not saved, because a weight or a moment has overflowed: lower {}",
-                 state.step, names_.learning_rate);
+                 state.step, option_name("learning_rate"));
     return write_snapshot_with_retries(paths_, options_, *snapshot);
   };
   try {
@@ -235,7 +171,7 @@ void RunFolder::save(const std::shared_ptr<const Snapshot>& snapshot) {
 
 void RunFolder::complete_save(const Snapshot& snapshot) const {
   remove_unfinished_files(paths_.checkpoint(0).parent_path());
-  snapshot.write_model(paths_.model(), snapshot.layout, snapshot.state.ema);
+  write_pipeline(paths_.model(), snapshot.spec, snapshot.layout, snapshot.state.ema);
   keep_newest_checkpoints(paths_, snapshot, snapshot.keep);
 }
 
@@ -247,6 +183,18 @@ void RunFolder::check_save() {
 void RunFolder::finish_save() {
   if (!saving_.valid()) return;
   if (const std::string warning = saving_.get(); !warning.empty()) on_notice_(warning);
+}
+
+OpenRun::OpenRun(const Path& root, bool resume, const std::vector<Path>& inputs,
+                 ProcessGroup& ranks)
+    : paths{root}, group(ranks) {
+  if (group.rank() == 0) folder.emplace(paths, resume, inputs);
+  group.maximum(0);  // the others read the folder only once rank 0 holds it
+  if (resume) checkpoint = read_newest_checkpoint(paths);
+  const int64_t step = checkpoint ? checkpoint->step() : 0;
+  DDPM_REQUIRE(group.maximum(step) == step,
+               "the ranks found different checkpoints: {} must be on a file system that they share",
+               root.string());
 }
 
 }  // namespace ddpm

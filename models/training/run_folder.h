@@ -1,4 +1,4 @@
-// The folder of a training run: what lies where, and saving into it without losing anything.
+// The folder of a training run: holding it, and saving into it without losing anything.
 #pragma once
 
 #include <future>
@@ -6,45 +6,21 @@
 #include <vector>
 
 #include "engine/io/config_reader.h"
-#include "models/training/checkpoint.h"
+#include "kernels/cluster/process_group.h"
+#include "models/checkpoint/run_paths.h"
+#include "models/model_spec.h"
 
 namespace ddpm {
 
-struct RunPaths {
-  Path root;
-
-  // Where a user's own options.toml lay in the folder first, the run's lie beside it.
-  Path usual_options() const { return root / "options.toml"; }
-  Path spare_options() const { return root / "resolved-options.toml"; }
-  Path options() const;
-  // Whether a run has begun here.
-  bool holds_run() const;
-  Path model() const { return root / "model"; }
-  Path best() const { return root / "best"; }
-  Path metrics() const { return root / "metrics.jsonl"; }
-  Path events() const { return root / "events.out.tfevents.0.ddpm"; }
-  Path checkpoint(int64_t step) const;
-  Path preview(int64_t step) const;
-
-  // Newest first.
-  std::vector<Path> checkpoints() const;
-};
-
-// The newest checkpoint, if there is any. A damaged one is refused, naming the newest good one.
-std::optional<CheckpointFile> read_newest_checkpoint(const RunPaths& paths);
-
 // Renames best/, whose score no longer compares, and returns the new name.
 Path move_best_aside(const RunPaths& paths);
-
-// Fills RUN/model from flat weights. It is called on another thread.
-using WriteModel = std::function<void(const Path&, const Layout&, std::span<const float>)>;
 
 // What a save writes. A run makes one and fills it again, so that saving needs little memory.
 struct Snapshot {
   CheckpointNotes notes;
   TrainingState state;
   Layout layout;
-  WriteModel write_model;
+  ModelSpec spec;
   int keep;
 };
 
@@ -53,7 +29,7 @@ class RunFolder {
  public:
   // Refuses a folder with anything in it but the run's `inputs`, unless it is a run and is to be
   // resumed. It writes nothing, and a folder that it had to make goes again if nothing is written.
-  RunFolder(RunPaths paths, bool resume, const OptionNames& names, const std::vector<Path>& inputs);
+  RunFolder(RunPaths paths, bool resume, const std::vector<Path>& inputs);
   ~RunFolder();
 
   // Clears away what a killed run left after `step`.
@@ -72,12 +48,22 @@ class RunFolder {
 
  private:
   RunPaths paths_;
-  OptionNames names_;
   bool made_folder_;
   std::optional<FolderLock> lock_;
   Path options_;
   OnNotice on_notice_;
   std::future<std::string> saving_;  // gives a warning, or nothing
+};
+
+// A run's folder, held against other processes, and its newest checkpoint. Every rank makes one.
+struct OpenRun {
+  // A new run's folder may hold its `inputs`.
+  OpenRun(const Path& root, bool resume, const std::vector<Path>& inputs, ProcessGroup& ranks);
+
+  RunPaths paths;
+  ProcessGroup& group;
+  std::optional<RunFolder> folder;  // only on rank 0, which alone writes
+  std::optional<CheckpointFile> checkpoint;
 };
 
 }  // namespace ddpm

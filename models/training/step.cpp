@@ -5,7 +5,8 @@
 #include "engine/ops/launches.h"
 #include "engine/optim/all_reduce.h"
 #include "kernels/cluster/shared_failure.h"
-#include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
+#include "models/model_spec.h"
 
 namespace ddpm {
 namespace {
@@ -35,13 +36,14 @@ AdamOptions adam_options(const TrainerOptions& options) {
 
 }  // namespace
 
-void check_batch_split(const TrainerOptions& options, int ranks, const OptionNames& names) {
+void check_batch_split(const TrainerOptions& options, int ranks) {
   const int parts = ranks * options.accumulate;
-  DDPM_REQUIRE(options.batch % parts == 0,
-               "a batch of {} cannot be shared equally by {} rank{} with {} {}: {} must be a "
-               "multiple of {}, such as {}",
-               options.batch, ranks, ranks == 1 ? "" : "s", names.accumulate, options.accumulate,
-               names.batch, parts, round_up(options.batch, parts));
+  DDPM_REQUIRE_OPTIONS(options.batch % parts == 0,
+                       "a batch of {} cannot be shared equally by {} rank{} with `accumulate = "
+                       "{}`: `batch` must be a "
+                       "multiple of {}, such as {}",
+                       options.batch, ranks, ranks == 1 ? "" : "s", options.accumulate, parts,
+                       round_up(options.batch, parts));
 }
 
 Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion) {
@@ -49,14 +51,14 @@ Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion) {
                                                                        : Loss::simple);
 }
 
-TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions options,
+TrainingStep::TrainingStep(Model model, const Dataset& data, TrainerOptions options,
                            ProcessGroup& group)
-    : trainee_(std::move(trainee)),
+    : model_(std::move(model)),
       options_(std::move(options)),
       adam_(parameters(), adam_options(options_)),
       randomness_(options_.seed),
       share_(share_of_rank(options_, group)),
-      feed_(data, share_, trainee_.classes.has_value(), options_.stream.value_or(false)),
+      feed_(data, share_, model_.spec().takes_labels(), options_.stream.value_or(false)),
       program_([&] { record(group); }),
       others_(group.size() > 1 && (options_.stream.value_or(false) || options_.rate_factor)
                   ? &group
@@ -64,20 +66,21 @@ TrainingStep::TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions 
 
 void TrainingStep::record(ProcessGroup& group) {
   parameters().zero_grad();  // or every replay would add to what an earlier backward pass left
-  const Objective objective(trainee_.diffusion, loss_for(options_, trainee_.diffusion),
+  const Objective objective(model_.diffusion(), loss_for(options_, model_.diffusion()),
                             options_.objective);
   const Tensor total_loss = Tensor::zeros({});
   const int part = share_.count / options_.accumulate;
   for (int first = 0; first < share_.count; first += part) {
-    const BatchOptions batch = {
-        .batch = part,
-        .global_batch = options_.batch,
-        .shuffle = !options_.stream.value_or(false),
-        .first_image = first,
-        .flip = options_.flip,
-        .label_dropout = trainee_.classes ? static_cast<float>(options_.label_dropout) : 0,
-        .no_label = trainee_.classes.value_or(0)};
-    const Tensor loss = objective(trainee_.denoiser, feed_.images(), batch,
+    const BatchOptions batch = {.batch = part,
+                                .global_batch = options_.batch,
+                                .shuffle = !options_.stream.value_or(false),
+                                .first_image = first,
+                                .flip = options_.flip,
+                                .label_dropout = model_.spec().takes_labels()
+                                                     ? static_cast<float>(options_.label_dropout)
+                                                     : 0,
+                                .no_label = model_.spec().no_label()};
+    const Tensor loss = objective(model_.denoiser(), feed_.images(), batch,
                                   randomness_.skip_images(share_.first + first));
     launch_combine(total_loss, {.x = loss, .y = first > 0 ? total_loss : Tensor{}});
     if (const Tensor scale = adam_.loss_scale()) {
@@ -162,7 +165,7 @@ void TrainingStep::read_state(TrainingState& state) const {
 }
 
 void TrainingStep::restore(const TrainingState& state) {
-  trainee_.parameters->assign(state.weights);
+  model_.parameters().assign(state.weights);
   adam_.ema().upload(state.ema.data());
   adam_.first_moments().upload(state.first_moments.data());
   adam_.second_moments().upload(state.second_moments.data());

@@ -6,24 +6,14 @@
 #include "engine/adam.h"
 #include "engine/optim/step_log.h"
 #include "engine/program.h"
+#include "models/checkpoint/checkpoint.h"
 #include "models/training/image_feed.h"
-#include "models/training/option_names.h"
-#include "models/training/trainee.h"
 #include "models/training/trainer.h"
 
 namespace ddpm {
 
-// With the options and the data, all that the next step depends on. The arrays are flat.
-struct TrainingState {
-  int64_t step = 0;     // steps taken
-  int64_t updates = 0;  // of those, the ones that were finite
-  std::vector<float> weights, ema, first_moments, second_moments;
-  std::optional<kernels::LossScale> loss_scale = {};  // in fp16
-  int64_t position = 0;                               // images taken
-};
-
 // Refuses a batch that the ranks and the parts of an accumulation cannot share equally.
-void check_batch_split(const TrainerOptions& options, int ranks, const OptionNames& names = {});
+void check_batch_split(const TrainerOptions& options, int ranks);
 
 // The options' own, or the one that suits the variance.
 Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion);
@@ -33,7 +23,7 @@ class TrainingStep {
   // Give the network its first weights before this: the EMA starts from them. It only records the
   // step. All ranks must then call `program().prepare()` together, since NCCL's capture waits for
   // every one of them.
-  TrainingStep(Trainee trainee, const Dataset& data, TrainerOptions options, ProcessGroup& group);
+  TrainingStep(Model model, const Dataset& data, TrainerOptions options, ProcessGroup& group);
 
   // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.
   std::vector<kernels::StepRecord> take_steps(int count);
@@ -48,7 +38,7 @@ class TrainingStep {
   void read_state(TrainingState& state) const;
   void restore(const TrainingState& state);
 
-  const Parameters& parameters() const { return *trainee_.parameters; }
+  const Parameters& parameters() const { return model_.parameters(); }
   const Tensor& ema() const { return adam_.ema(); }
   Program& program() { return program_; }
 
@@ -57,7 +47,7 @@ class TrainingStep {
   void prepare_step();
   void run_step();
 
-  Trainee trainee_;
+  Model model_;
   TrainerOptions options_;
   Adam adam_;
   Randomness randomness_;

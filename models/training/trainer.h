@@ -1,5 +1,4 @@
-// Training any denoiser. docs/library.md goes through it, and apps/examples/transformer.cpp uses
-// it.
+// Training a model, or any denoiser. docs/library.md goes through it.
 #pragma once
 
 #include <filesystem>
@@ -11,6 +10,9 @@
 #include "engine/data/dataset.h"
 #include "kernels/cluster/process_group.h"
 #include "models/diffusion/objective.h"
+#include "models/job/job.h"
+#include "models/model.h"
+#include "models/quality/distances.h"
 
 namespace ddpm {
 
@@ -40,7 +42,7 @@ struct TrainerOptions {
   std::optional<Loss> loss = {};  // default: simple, or hybrid with a learned variance
   bool flip = false;              // mirror half of the images
   // The denoiser gets the data's labels. For classifier-free guidance, a share of them is replaced
-  // by the number of classes, so its table needs one row more than that.
+  // by the number of classes, so its table needs one row more than that. A Model sets this itself.
   bool conditional = false;
   double label_dropout = 0.1;
 
@@ -51,7 +53,7 @@ struct TrainerOptions {
   double max_norm = 1;  // of the gradient; 0 for no clipping
   double ema_decay = 0.9999;
   int accumulate = 1;  // take each batch in this many parts, in less memory
-  // Feed batches from the host. Default: unless the data fits in a quarter of a GPU's free memory.
+  // Feed batches from the host. Default: unless the data fits on a GPU beside the model.
   std::optional<bool> stream = {};
 
   // In steps, and also at the end. 0 for none but the last checkpoint.
@@ -79,24 +81,29 @@ struct TrainerOptions {
   // lowest is kept as best/. The default count is 1,000 samples on the CPU and 10,000 on a GPU.
   int64_t fd_every = 0;
   std::optional<int64_t> fd_count = {};
-  std::string features = "facebook/dinov2-small";  // a DINOv2's folder, or its name on the hub
+  std::string features = kUsualFeatures;  // a DINOv2's folder, or its name on the hub
+
+  // Only rank 0 calls it: the progress of scores, previews and downloads.
+  std::function<void(const Progress&)> on_activity = {};
+  // Files and folders that a new run's folder may already hold, such as its data.
+  std::vector<std::filesystem::path> inputs = std::vector<std::filesystem::path>();
+  // How the model was made and the data read, as lines of TOML with the keys of a config file. The
+  // run stores them with the options above.
+  std::string notes = std::string();
 };
 
-// Trains on the current device, from the values that `parameters` have or from a checkpoint, and
-// leaves their EMA in them. The folder gets checkpoints, logs, previews, and the EMA as model/.
-// Whatever is thrown during training, sound weights are saved first.
-// The denoiser is only recorded, a few times, so it must do the same whenever it is called.
-TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
-                      const Data& data, const TrainerOptions& options);
-// On every rank of a job, with the same arguments and first values. Each takes its share of a
+// Trains on the current device, from the model's weights or from a checkpoint, and leaves their EMA
+// in the model. The folder gets checkpoints, logs, previews, and the EMA as model/. A batch that
+// would not fit in memory is refused. Whatever is thrown during training, sound weights are saved
+// first. Of several ranks, all call it with the same arguments, and each takes its share of a
 // batch.
-TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
-                      const Data& data, const TrainerOptions& options, ProcessGroup& ranks);
+TrainingSummary train(const Model& model, const Data& data, const TrainerOptions& options,
+                      ProcessGroup& ranks = this_process_alone());
 
-// A folder of parameters and the diffusion that they were trained for. `load_model` also takes the
-// folder of a run, or one of its checkpoints for its EMA, and returns the diffusion.
-void save_model(const std::filesystem::path& folder, const Parameters& parameters,
-                const Diffusion& diffusion);
-Diffusion load_model(const std::filesystem::path& folder, Parameters& parameters);
+// The same for a network that needs no architecture. The denoiser is only recorded, several times,
+// so it must do the same whenever it is called.
+TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Diffusion& diffusion,
+                      const Data& data, const TrainerOptions& options,
+                      ProcessGroup& ranks = this_process_alone());
 
 }  // namespace ddpm

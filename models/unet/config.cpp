@@ -1,7 +1,6 @@
 #include "models/unet/config.h"
 
 #include "kernels/core/check.h"
-#include "kernels/core/portable.h"
 
 namespace ddpm {
 
@@ -31,17 +30,6 @@ void UNetConfig::check() const {
                "out_channels is {}, but a denoiser needs in_channels ({}) or, with a learned "
                "variance, twice that",
                out_channels, in_channels);
-}
-
-void UNetConfig::check_image_size(int image_height, int image_width) const {
-  const int multiple = 1 << (levels.size() - 1);
-  if (image_height % multiple == 0 && image_width % multiple == 0) return;
-  const int fit_height = round_up(image_height, multiple),
-            fit_width = round_up(image_width, multiple);
-  fail("the sides of {}x{} images must divide by {} for a network of {} levels: use --size {}",
-       image_height, image_width, multiple, levels.size(),
-       fit_height == fit_width ? fmt::format("{}", fit_height)
-                               : fmt::format("{}x{}", fit_height, fit_width));
 }
 
 }  // namespace ddpm

@@ -4,8 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "engine/image_shape.h"
-
 namespace ddpm {
 
 struct UNetLevel {
@@ -17,7 +15,6 @@ struct UNetLevel {
 std::vector<UNetLevel> default_unet_levels();
 
 struct UNetConfig {
-  int height = 0, width = 0;  // of the images that it was trained on; 0 if unknown
   int in_channels = 3, out_channels = 3;
   bool center_input = false;
 
@@ -40,12 +37,11 @@ struct UNetConfig {
   double norm_epsilon = 1e-5;
   double dropout = 0;
 
-  ImageShape image_shape() const { return {height, width, in_channels}; }
+  // Images are halved at every level but the last.
+  int side_multiple() const { return 1 << (levels.size() - 1); }
   int embedding_width() const { return time_width.value_or(4 * levels[0].width); }
   // Refuses a network that cannot be built.
   void check() const;
-  // Refuses images that cannot be halved at every level, and suggests a size that can.
-  void check_image_size(int image_height, int image_width) const;
 };
 
 }  // namespace ddpm

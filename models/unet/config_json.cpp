@@ -1,17 +1,12 @@
 #include "models/unet/config_json.h"
 
 #include "kernels/core/check.h"
+#include "models/network/network_config.h"
 
 namespace ddpm {
 namespace {
 
-void read_sample_size(ConfigReader& in, UNetConfig& config) {
-  const Json* size = in.find("sample_size");
-  if (!size || size->is_null()) return;
-  const bool is_pair = size->is_array() && size->size() == 2;
-  config.height = in.as_integer("sample_size", is_pair ? (*size)[0] : *size, 1, kMostWidth);
-  config.width = in.as_integer("sample_size", is_pair ? (*size)[1] : *size, 1, kMostWidth);
-}
+constexpr int kMostLevels = 12, kMostLayers = 32;
 
 // For each block of one side of the U, in the file's order.
 std::vector<bool> read_attention(ConfigReader& in, const std::string& key, const std::string& plain,
@@ -62,6 +57,7 @@ UNetConfig read_unet_config(const Json& json, const std::string& source,
   if (const Json* type = in.find("class_embed_type"); type && !type->is_null()) {
     in.refuse("class_embed_type", *type, "null, the only kind supported");
   }
+  in.find("sample_size");          // any size will do
   in.find("num_train_timesteps");  // only sizes a learned time embedding
   // diffusers' training saves these with the EMA.
   for (const char* key : {"decay", "min_decay", "optimization_step", "update_after_step",
@@ -70,7 +66,6 @@ UNetConfig read_unet_config(const Json& json, const std::string& source,
   }
 
   UNetConfig c;
-  read_sample_size(in, c);
   read_levels(in, c);
   c.in_channels = in.integer("in_channels", c.in_channels, 1, kMostWidth);
   c.out_channels = in.integer("out_channels", c.out_channels, 1, 2 * kMostWidth);
@@ -112,9 +107,6 @@ Json unet_config_json(const UNetConfig& c) {
   }
   Json json;
   json["_class_name"] = "UNet2DModel";
-  json["sample_size"] = c.height == 0         ? Json()
-                        : c.height == c.width ? Json(c.height)
-                                              : Json{c.height, c.width};
   json["in_channels"] = c.in_channels;
   json["out_channels"] = c.out_channels;
   json["center_input_sample"] = c.center_input;

@@ -6,9 +6,6 @@
 
 namespace ddpm {
 
-// Limits, far above real networks, so that a wrong number is refused before it is allocated.
-constexpr int kMostLevels = 12, kMostLayers = 32, kMostWidth = 16384, kMostClasses = 1 << 20;
-
 UNetConfig read_unet_config(const Json& json, const std::string& source, const OnNotice& on_notice);
 Json unet_config_json(const UNetConfig& config);
 

@@ -1,6 +1,7 @@
 #include "models/unet/unet.h"
 
 #include "kernels/core/check.h"
+#include "models/network/network_config.h"
 
 namespace ddpm {
 namespace {
@@ -10,7 +11,8 @@ constexpr int64_t kMostTabulatedValues = 16 << 20;  // a thousand steps of the l
 }  // namespace
 
 Tensor UNet::operator()(const DenoiserInput& input) const {
-  config_.check_image_size(static_cast<int>(input.x.dim(1)), static_cast<int>(input.x.dim(2)));
+  check_image_sides(config_.side_multiple(), static_cast<int>(input.x.dim(1)),
+                    static_cast<int>(input.x.dim(2)));
   Conditioning conditioning = {project_time(input), input.randomness};
   if (current_device()->tuning.for_gpu) {
     conditioning.merged = merge_projections(single_heads_, current_device()->activation_type());

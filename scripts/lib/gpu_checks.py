@@ -15,7 +15,7 @@ from lib.report import CommandFailed, Report
 ROOT = Path(__file__).resolve().parents[2]
 MEMORY_BOUND = "noise_add eps_mse reverse_step group_norm group_norm_backward adam_ema".split()
 WEIGHTS = "model/unet/diffusion_pytorch_model.safetensors"
-DEVICE_TESTS = ("backends", "kernels", "engine", "models", "jobs")
+DEVICE_TESTS = ("backends", "kernels", "engine", "models")
 
 # memcheck reports reads in cuBLAS that never happen. Our kernels have ddpm in their mangled names.
 # initcheck watches every kernel, since ours read what the libraries' write.

@@ -53,11 +53,11 @@ TEST_F(Examples, TheTransformerOnTwoRanksGivesOneRanksResult) {
 
 TEST_F(Examples, TheProgramAndTheTransformerLeaveEachOthersRunsAlone) {
   run_transformer("own 1");
-  expect_refusal("train --out own --resume", "another program's network");
-  expect_refusal("sample --model own --out x.png", "not a U-Net");
+  expect_refusal("train --out own --resume", "started by another program");
+  expect_refusal("sample --model own --out x.png", "ExampleTransformer");
   train("--steps 1 --out unet");
   EXPECT_THAT(shell("'" + located(DDPM_EXAMPLES_DIR "/transformer") + "' data unet 2").err,
-              HasSubstr("is a run of `ddpm train`"));
+              HasSubstr("resuming cannot change"));
 }
 
 }  // namespace

@@ -69,7 +69,8 @@ TEST_F(MemoryOfData, HeldOutImagesAreKnownByTheirContent) {
 
   put_array("other.npy", numbers(1000, 1120));
   EXPECT_EQ(scored("--model moved --data other.npy"), counts(120, 0));
-  EXPECT_EQ(scored("--model moved --data other.npy --split test"), counts(6, 0));
+  EXPECT_EQ(scored("--model moved --data other.npy --split test"), counts(120, 0));
+  EXPECT_THAT(run("eval --model moved --data other.npy").out, HasSubstr("none of it trained on"));
   put_array("seen.npy", {0, 1});
   EXPECT_EQ(scored("--model moved --data seen.npy"), counts(2, 2));
   expect_refusal("eval --model moved --data seen.npy --split test", "trained on all 2");

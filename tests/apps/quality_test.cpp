@@ -164,7 +164,7 @@ TEST_F(Quality, WhatHasNoMeaningIsRefused) {
   expect_refusal(eval + "--model run", "belong to --metric fd");
   expect_refusal("eval --metric fd --data data --model run --features run/model/unet",
                  "model_type");
-  expect_refusal("train --data data --out other --fd-count 20", "need --fd-every");
+  expect_refusal("train --data data --out other --fd-count 20", "needs --fd-every");
 }
 
 }  // namespace

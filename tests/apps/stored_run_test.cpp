@@ -27,7 +27,7 @@ TEST_F(StoredRun, AnotherRunsCheckpointIsRefusedByItsDifference) {
 TEST_F(StoredRun, OneMessageNamesEveryForbiddenChange) {
   train("--steps 1 --out run");
   expect_refusal("train --out run --resume --no-flip --seed 3 --predict v",
-                 "--flip, --predict, --seed out");
+                 "--flip, --predict, --seed unchanged");
 }
 
 TEST_F(StoredRun, LinesOfItsLogThatAreNoStepsAreKept) {

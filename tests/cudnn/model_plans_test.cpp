@@ -9,7 +9,7 @@
 #include "kernels/core/problems.h"
 #include "kernels/cuda/offline_plans.h"
 #include "models/model.h"
-#include "models/presets.h"
+#include "models/training/recipes.h"
 #include "tests/cudnn/cards.h"
 
 namespace ddpm::test {
@@ -22,7 +22,7 @@ std::map<std::string, ConvProblem> convolutions_of_preset(const std::string& nam
   planner->precision = precision;
   planner->tuning.variants["conv"] = "cudnn";
   const DeviceScope scope(planner);
-  const Preset preset = find_preset(name).value();
+  const ModelSource preset = find_model(name, Job());
   const Model model(preset.spec);
   const ImageShape shape = model.image_shape();
   const auto denoise = [&](int batch) {
@@ -30,7 +30,9 @@ std::map<std::string, ConvProblem> convolutions_of_preset(const std::string& nam
     return model.denoiser()({x, Tensor::zeros({batch}, DType::i32)});
   };
   const Program program([&] {
-    sum(denoise(name == "celebahq256" ? 8 : preset.recipe.batch)).backward();
+    sum(denoise(name == "celebahq256" ? 8
+                                      : with_recipe(Settings::object(), preset).value("batch", 0)))
+        .backward();
     const NoGrad no_grad;
     denoise(1);
     denoise(name == "celebahq256" ? 16 : 256);

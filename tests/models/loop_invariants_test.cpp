@@ -2,24 +2,26 @@
 #include <gmock/gmock.h>
 
 #include "models/model.h"
-#include "models/presets.h"
+#include "models/model_source.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::test {
 namespace {
 
-class SteadyWork : public WithDevice {
+class LoopInvariants : public WithDevice {
  protected:
   // Just enough pixels for a GPU to fold the upsampling.
   static constexpr ImageShape kShape = {16, 16, 1};
   static constexpr int kBatch = 32;
 
   static Model micro_model(bool with_labels) {
-    ModelSpec spec = find_preset("tiny")->spec;
-    spec.unet.levels = {{8, false, false}, {8, false, false}};
-    spec.unet.groups = 2;
-    if (with_labels) spec.unet.classes = 3;
-    fit_to_images(spec, kShape);
+    ModelSpec spec = find_model("tiny", Job()).spec;
+    spec.network.settings = R"({"block_out_channels": [8, 8], "norm_num_groups": 2,
+        "layers_per_block": 1, "attention_head_dim": null,
+        "down_block_types": ["DownBlock2D", "DownBlock2D"],
+        "up_block_types": ["UpBlock2D", "UpBlock2D"]})";
+    if (with_labels) spec.network.label_rows = 3;
+    spec.fit_to_images(kShape);
     Model model(spec);
     model.parameters().initialize(1);
     return model;
@@ -35,7 +37,7 @@ class SteadyWork : public WithDevice {
   }
 };
 
-TEST_P(SteadyWork, NewWeightsShowInTheNextDraw) {
+TEST_P(LoopInvariants, NewWeightsShowInTheNextDraw) {
   for (const bool with_labels : {false, true}) {
     const Model model = micro_model(with_labels);
     Sampler sampler = sampler_of(model.denoiser(), with_labels);
@@ -49,7 +51,7 @@ TEST_P(SteadyWork, NewWeightsShowInTheNextDraw) {
   }
 }
 
-TEST_P(SteadyWork, ADenoiserThatChangesTheTimestepsIsNotGivenTheTable) {
+TEST_P(LoopInvariants, ADenoiserThatChangesTheTimestepsIsNotGivenTheTable) {
   const Model model = micro_model(false);
   const Tensor sevens = Tensor::from_ints(std::vector<int32_t>(kBatch, 7));
   const auto at_seven = [&](const Denoiser& inner) {
@@ -62,7 +64,7 @@ TEST_P(SteadyWork, ADenoiserThatChangesTheTimestepsIsNotGivenTheTable) {
   EXPECT_EQ(at_seven(model.denoiser()), at_seven(unaided(model)));
 }
 
-TEST_P(SteadyWork, WorkOnOtherTensorsStaysInTheStep) {
+TEST_P(LoopInvariants, WorkOnOtherTensorsStaysInTheStep) {
   const Tensor knob = Tensor::zeros({kBatch, kShape.height, kShape.width, 1});
   Sampler sampler = sampler_of([&](const DenoiserInput&) { return 2 * knob; });
   const std::vector<float> ones(knob.count(), 1.0F), untouched = sampler.draw();
@@ -70,7 +72,7 @@ TEST_P(SteadyWork, WorkOnOtherTensorsStaysInTheStep) {
             1e-4);
 }
 
-DDPM_ON_EACH_DEVICE(SteadyWork);
+DDPM_ON_EACH_DEVICE(LoopInvariants);
 
 }  // namespace
 }  // namespace ddpm::test

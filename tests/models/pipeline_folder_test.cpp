@@ -9,7 +9,7 @@
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "models/model.h"
-#include "models/presets.h"
+#include "models/model_source.h"
 #include "models/unet/config_json.h"
 #include "tests/support/files.h"
 #include "tests/support/paths.h"
@@ -168,7 +168,7 @@ TEST_F(ModelFolder, WeightsThatWereTrainedFurtherHaveAnIncompleteRecord) {
 
 TEST(LabelRows, GoByNameInEitherUnicodeFormOrElseByValue) {
   ModelSpec spec;
-  spec.unet.classes = 4;
+  spec.network.label_rows = 4;
   EXPECT_EQ(spec.rows_of_classes({"1", "10", "2"}), (std::vector{0, 2, 1}));
   EXPECT_EQ(spec.rows_of_classes({"2", "x"}), (std::vector{2, kUnknownClass}));
   spec.class_names = {"1", "2", "10"};  // as an earlier release read 01 and 02
@@ -193,11 +193,11 @@ TEST(SchedulerJson, NamesDdimOnlyWhereDiffusersCanRunIt) {
 
 TEST_F(ModelFolder, ABadTensorIsNamed) {
   change_weights([](NamedTensors& t) { t.erase(named(t, "conv_out.bias")); });
-  EXPECT_REFUSED(load(), "lack the tensor conv_out.bias");
+  EXPECT_REFUSED(load(), "lacks the tensor conv_out.bias");
   change_weights([](NamedTensors& t) { t.push_back({"extra.weight", {1}, {0}}); });
   EXPECT_REFUSED(load(), "holds the tensor extra.weight");
   change_weights([](NamedTensors& t) { named(t, "conv_in.weight")->shape = {8, 3, 3, 1}; });
-  EXPECT_REFUSED(load(), "conv_in.weight is [8, 3, 3, 1], but config.json needs [8, 1, 3, 3]");
+  EXPECT_REFUSED(load(), "conv_in.weight is [8, 3, 3, 1], but the network needs [8, 1, 3, 3]");
   change_weights([](NamedTensors& t) {
     t.push_back({"mid_block.attentions.0.key.bias", {16}, std::vector<float>(16)});
   });
@@ -276,14 +276,14 @@ TEST(UNetConfigJson, AbsentKeysTakeDiffusersDefaults) {
 TEST(UNetPresets, HaveThePublishedSizes) {
   const DeviceScope scope(std::make_shared<PlanningDevice>());
   const auto count = [](const char* name) {
-    return Model(find_preset(name).value().spec).parameters().count();
+    return Model(find_model(name, Job()).spec).parameters().count();
   };
   EXPECT_EQ(count("tiny"), 1'062'497);
   EXPECT_EQ(count("small"), 6'469'889);
   EXPECT_EQ(count("cifar10"), 35'746'307);
   EXPECT_EQ(count("celebahq256"), 113'673'219);
   EXPECT_REFUSED(Model::from_preset("huge", {32, 32, 3}), "use tiny|small|cifar10|celebahq256");
-  EXPECT_REFUSED(Model::from_preset("cifar10", {28, 28, 1}), "--size 32");
+  EXPECT_REFUSED(Model::from_preset("cifar10", {28, 28, 1}), "`size = 32`");
 }
 
 void expect_uniform_within(const NamedFloats& tensor, double limit) {
@@ -302,9 +302,11 @@ void expect_uniform_within(const NamedFloats& tensor, double limit) {
 // Calls `expect(weight, bias, fan_in, fan_out)` for each layer that is not a norm.
 template <class Expect>
 void each_initialised_layer(const char* preset, Expect expect) {
-  ModelSpec spec = find_preset(preset).value().spec;
-  for (UNetLevel& level : spec.unet.levels) level.width /= 4;
-  spec.unet.groups = 8;
+  ModelSpec spec = find_model(preset, Job()).spec;
+  Json settings = Json::parse(spec.network.settings);
+  for (Json& width : settings["block_out_channels"]) width = width.get<int>() / 4;
+  settings["norm_num_groups"] = 8;
+  spec.network.settings = settings.dump();
   const Model model(spec);
   model.parameters().initialize(1);
   const auto tensors =

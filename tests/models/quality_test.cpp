@@ -1,7 +1,7 @@
 // DINOv2's features and the distances in them. tests/peer/make_recipe_goldens.py has the network.
 #include <numeric>
 
-#include "models/quality/compared_sets.h"
+#include "models/data/subsets.h"
 #include "models/quality/features.h"
 #include "tests/support/files.h"
 #include "tests/support/paths.h"
@@ -70,9 +70,11 @@ TEST(ComparedSets, ARandomPartIsFairWhateverTheOrder) {
     images.labels.clear();
     for (int i = 0; i < 2000; ++i) images.labels.push_back(i / run % 2);
     for (int seed = 0; seed < 10; ++seed)
-      EXPECT_NEAR(label_counts(random_part(images, 1000, seed), 2)[0], 500, 45);  // four deviations
+      EXPECT_NEAR(label_counts(pick_images(images, 1000, "random", seed, Job()), 2)[0], 500,
+                  45);  // four deviations
   }
-  EXPECT_NE(random_part(images, 1000, 0).labels, random_part(images, 1000, 1).labels);
+  EXPECT_NE(pick_images(images, 1000, "random", 0, Job()).labels,
+            pick_images(images, 1000, "random", 1, Job()).labels);
 }
 
 TEST(ComparedSets, LabelsComeInTheSharesAskedFor) {

@@ -10,6 +10,7 @@
 #include "engine/io/images.h"
 #include "engine/io/json.h"
 #include "models/model.h"
+#include "tests/models/dark_and_bright.h"
 #include "tests/support/files.h"
 #include "tests/support/paths.h"
 #include "tests/support/tensors.h"
@@ -40,17 +41,6 @@ struct PatchMlp {
   Embedding labels{parameters, "labels", 3, 48};
   Linear in, out;
 };
-
-// Class 0 is dark, and class 1 bright.
-Data dark_and_bright(int count = 40) {
-  std::vector<std::byte> pixels(count * 64);
-  for (size_t i = 0; i < pixels.size(); ++i)
-    pixels[i] = static_cast<std::byte>(40 + i / 64 % 2 * 160 + i * i % 17);
-  Dataset images({8, 8, 1}, DType::u8, std::move(pixels));
-  for (int i = 0; i < count; ++i) images.labels.push_back(i % 2);
-  images.class_names = {"dark", "bright"};
-  return {images, images, images.head(8)};
-}
 
 class OwnNetwork : public WithDevice {
  protected:
@@ -202,12 +192,16 @@ TEST_P(OwnNetwork, AVersion1RunResumesAndItsModelLoads) {
   const std::vector<float> resumed = train_in("run");
   EXPECT_EQ(logged("run", "loss").size(), 3U);
   EXPECT_LT(relative_error(resumed, train_in("unbroken")), 1e-5);
+  load_model(folder / "run", network.parameters);
+  EXPECT_EQ(network.values(), resumed);
+  EXPECT_FALSE(std::filesystem::exists(folder / "run/model/model.safetensors")) << "it is stale";
+  EXPECT_REFUSED(Model::load(folder / "run"), "only the program that made it");
 }
 
 TEST_P(OwnNetwork, ResumingAsAnotherRunIsRefusedAndLosesNothing) {
   train_in("run");
   const std::string tensors = last_tensors("run"), log = read_file(folder / "run/metrics.jsonl");
-  EXPECT_REFUSED(train_in("run"), "add options.resume");
+  EXPECT_REFUSED(train_in("run"), "add `resume`");
   options.resume = true;
   const auto refused_with = [&](auto& field, auto value, const char* cause) {
     const auto before = std::exchange(field, value);
@@ -215,9 +209,9 @@ TEST_P(OwnNetwork, ResumingAsAnotherRunIsRefusedAndLosesNothing) {
     field = before;
   };
   EXPECT_REFUSED(train_in("run", 24), "in.weight is [16, 16], but the network needs [24, 16]");
-  refused_with(options.seed, 1, "seed = 1");
-  refused_with(options.conditional, false, "conditional = false");
-  refused_with(options.steps, 5, "already taken 6 steps, so options.steps");
+  refused_with(options.seed, 1, "seed from 0 to 1");
+  refused_with(options.conditional, false, "conditional from true to false");
+  refused_with(options.steps, 5, "already taken 6 steps, so `steps`");
   refused_with(diffusion.prediction, Prediction::eps, "another diffusion");
   refused_with(data, dark_and_bright(20), "it has 20 training images, not 40");
   EXPECT_TRUE(last_tensors("run") == tensors);
@@ -231,9 +225,9 @@ TEST_P(OwnNetwork, MisuseIsNamedBeforeAnythingIsWritten) {
     EXPECT_FALSE(std::filesystem::exists(folder / "run")) << cause;
     field = before;
   };
-  refused_with(options.batch, 0, "options.batch is 0");
-  refused_with(options.learning_rate, NAN, "options.learning_rate");
-  refused_with(options.accumulate, 3, "options.batch must be a multiple of 3");
+  refused_with(options.batch, 0, "`batch` is 0");
+  refused_with(options.learning_rate, NAN, "`learning_rate`");
+  refused_with(options.accumulate, 3, "`batch` must be a multiple of 3");
   refused_with(options.loss, Loss::hybrid, "needs the learned one");
   refused_with(diffusion.variance, Variance::learned, "returned f32[8, 8, 8, 1], not the shape");
   refused_with(data.train, Dataset(), "data.train has no images");
@@ -260,8 +254,7 @@ TEST(PublicFiles, ParametersComeBackAndOtherNetworksAreRefused) {
   fewer.add("in.bias", {16}, {});
   other.add("bias", {16}, {});
   EXPECT_REFUSED(load_parameters(folder / "p.safetensors", fewer), "is no parameter");
-  EXPECT_REFUSED(load_parameters(folder / "p.safetensors", other),
-                 "lacks the network's parameter bias");
+  EXPECT_REFUSED(load_parameters(folder / "p.safetensors", other), "lacks the tensor bias");
   other.assign(std::vector<float>(other.flat_size(), NAN));
   EXPECT_REFUSED(save_parameters(folder / "p.safetensors", other), "bias holds NaN");
 }

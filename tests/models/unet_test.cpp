@@ -220,7 +220,7 @@ TEST_P(UNetOfEveryConfig, DropsOutOnlyWhenGivenRandomness) {
     const std::vector<float> sampling = golden.model.denoiser()(input).to_vector();
     input.randomness = Randomness(5);
     EXPECT_EQ(golden.model.denoiser()(input).to_vector() != sampling,
-              golden.model.spec().unet.dropout > 0);
+              golden.model.spec().network.dropout > 0);
   }
 }
 
@@ -231,7 +231,7 @@ TEST(UNetInput, LabelsAndSizesAreChecked) {
   const DenoiserInput input = golden.input();
   const Denoiser labelled = golden.model.denoiser();
   EXPECT_REFUSED(labelled({input.x, input.t}), "needs labels");
-  EXPECT_REFUSED(labelled({Tensor::zeros({8, 7, 7, 1}), input.t, input.labels}), "--size 8");
+  EXPECT_REFUSED(labelled({Tensor::zeros({8, 7, 7, 1}), input.t, input.labels}), "`size = 8`");
   EXPECT_REFUSED(Model::from_preset("tiny", {32, 32, 1}).denoiser()(input), "takes no labels");
 }
 

@@ -10,7 +10,7 @@ endfunction()
 # The layers' files, and all that they link but NVIDIA's libraries: a call that the simulator lacks
 # must fail to link. Their own kernels are never taken, since the simulated ones come first.
 add_library(simulated_layers INTERFACE)
-foreach(layer IN ITEMS ddpm_jobs ddpm_models ddpm_files ddpm_engine ddpm_kernels)
+foreach(layer IN ITEMS ddpm_models ddpm_files ddpm_engine ddpm_kernels)
   if(NOT TARGET ${layer})
     continue()
   endif()

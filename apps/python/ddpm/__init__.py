@@ -7,7 +7,6 @@ floats [N, C, H, W] in [-1, 1]. Messages and progress go to stderr, unless `quie
 import json
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -21,12 +20,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _core
 from ._arrays import (
+    array_name,
     as_array,
     channels_first,
     channels_last,
     is_array,
-    scored_file,
-    starting_files,
+    scored_arrays,
+    starting_images,
     training_file,
 )
 from ._core import Error
@@ -39,7 +39,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Model:
-    """A U-Net and its diffusion. It stays as it was loaded, even while its run goes on."""
+    """A network and its diffusion. It stays as it was loaded, even while its run goes on."""
 
     def __init__(self, options: dict[str, Any], quiet: bool) -> None:
         self._options = options
@@ -67,9 +67,10 @@ class Model:
         if is_array(image) and as_array(image).shape[:-3] == (1,) and options.get("count") is None:
             # A batch of one gets one result, as each image of a larger batch does.
             options["count"] = max(len(self.class_names), 1) if options.get("each_label") else 1
-        with tempfile.TemporaryDirectory() as folder:
-            words = words_for("sample", self._options | starting_files(options, Path(folder)))
-            return channels_first(self._core.sample(words, self._quiet if quiet is None else quiet))
+        options, arrays = starting_images(options)
+        words = words_for("sample", self._options | options)
+        quiet = self._quiet if quiet is None else quiet
+        return channels_first(self._core.sample(words, arrays, quiet))
 
     def denoise(
         self, x: ArrayLike, t: ArrayLike, label: ArrayLike | None = None
@@ -152,17 +153,16 @@ def evaluate(
     **options: Any,
 ) -> dict[str, Any]:
     """Runs `ddpm eval`, and returns what its --json prints. Data and samples may be arrays."""
-    words_for("eval", options)  # so that a misspelt one is refused before any array is written
-    with tempfile.TemporaryDirectory() as folder:
-        options["data"] = scored_file(Path(folder, "data.npz"), data, labels)
-        options["samples"] = scored_file(Path(folder, "samples.npz"), samples)
-        if isinstance(model, Model):  # its own weights, whatever its folder holds by now
-            if options.get("weights") is not None:
-                raise TypeError("the model's weights are chosen by ddpm.load")
-            words = words_for("eval", model._options | options)
-            return dict(json.loads(model._core.evaluate(words, is_array(data), quiet)))
-        words = words_for("eval", options | {"model": model})
-        return dict(json.loads(_core.evaluate(words, is_array(data), quiet)))
+    options["data"] = array_name("data") if is_array(data, labels) else data
+    options["samples"] = array_name("samples") if is_array(samples) else samples
+    arrays = scored_arrays(data=data, labels=labels, samples=samples)
+    if isinstance(model, Model):  # its own weights, whatever its folder holds by now
+        if options.get("weights") is not None:
+            raise TypeError("the model's weights are chosen by ddpm.load")
+        words = words_for("eval", model._options | options)
+        return dict(json.loads(model._core.evaluate(words, arrays, quiet)))
+    words = words_for("eval", options | {"model": model})
+    return dict(json.loads(_core.evaluate(words, arrays, quiet)))
 
 
 def save_images(images: ArrayLike, path: PathLike, columns: int = 0) -> None:

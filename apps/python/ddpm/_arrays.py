@@ -1,4 +1,4 @@
-"""Arrays of any origin and strides, and the files through which the commands read them."""
+"""Arrays of any origin and strides, in the forms that the commands take."""
 
 import hashlib
 import os
@@ -14,6 +14,11 @@ from . import _core
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
+
+
+def array_name(keyword: str) -> str:
+    """What messages call an array, where they would give a path."""
+    return f"<the {keyword} array>"
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -37,8 +42,7 @@ def channels_first(images: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
 
-def _named_arrays(images: Any, labels: ArrayLike | None) -> dict[str, Any]:
-    given = {"images": images} if labels is None else {"images": images, "labels": labels}
+def _number_arrays(given: dict[str, Any]) -> dict[str, Any]:
     arrays: dict[str, Any] = {name: np.ascontiguousarray(as_array(a)) for name, a in given.items()}
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf":
@@ -54,12 +58,13 @@ def is_array(data: object, labels: ArrayLike | None = None) -> bool:
     return False
 
 
-def scored_file(path: Path, images: Any, labels: ArrayLike | None = None) -> Any:
-    """A path as it is. An array is written to `path`."""
-    if not is_array(images, labels):
-        return images
-    np.savez(path, **_named_arrays(images, labels))
-    return path
+def scored_arrays(**given: Any) -> dict[str, tuple[str, list[int], NDArray[np.uint8]]]:
+    """Those that are arrays, each as its type, its shape and its bytes."""
+    arrays = _number_arrays({name: value for name, value in given.items() if is_array(value)})
+    return {
+        name: (array.dtype.str, list(array.shape), array.reshape(-1).view(np.uint8))
+        for name, array in arrays.items()
+    }
 
 
 def training_file(images: Any, labels: ArrayLike | None) -> Any:
@@ -67,7 +72,7 @@ def training_file(images: Any, labels: ArrayLike | None) -> Any:
     resumed run finds it again."""
     if not is_array(images, labels):
         return images
-    arrays = _named_arrays(images, labels)
+    arrays = _number_arrays({"images": images} | ({} if labels is None else {"labels": labels}))
     digest = hashlib.sha256()
     for name, array in arrays.items():
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
@@ -84,25 +89,27 @@ def training_file(images: Any, labels: ArrayLike | None) -> Any:
     return path
 
 
-def starting_files(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Sampling's options, with each array among them written into `folder` as floats."""
+def starting_images(
+    options: dict[str, Any],
+) -> tuple[dict[str, Any], dict[str, NDArray[np.float32]]]:
+    """Sampling's options with a name in place of each array, and the arrays by those names."""
+    arrays = {}
 
-    def array_file(name: str, value: Any) -> Any:
+    def named(name: str, value: Any) -> Any:
         if not is_array(value):
             return value
         array = as_array(value)
         if name != "init_noise":
             array = array.reshape((1,) * (4 - array.ndim) + array.shape)
-        if name == "mask":
-            array = array.astype(np.float32)
-        if not np.isfinite(channels_last(array, name)).all():
+        images = channels_last(array.astype(np.float32) if name == "mask" else array, name)
+        if not np.isfinite(images).all():
             raise _core.Error(f"{name} holds NaN or infinite values")
-        np.save(folder / f"{name}.npy", array.astype(np.float32))
-        return folder / f"{name}.npy"
+        arrays[array_name(name)] = images
+        return array_name(name)
 
     names = ("image", "mask", "init_noise")
-    options = options | {name: array_file(name, options.get(name)) for name in names}
+    options = options | {name: named(name, options.get(name)) for name in names}
     if options.get("interpolate") is not None:
         ends = enumerate(options["interpolate"])
-        options["interpolate"] = [array_file(f"end-{i}", end) for i, end in ends]
-    return options
+        options["interpolate"] = [named(f"end {i}", end) for i, end in ends]
+    return options, arrays

@@ -1,0 +1,256 @@
+#include "models/checks/benchmark.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+
+#include "engine/ops/launches.h"
+#include "engine/program/planning_device.h"
+#include "engine/storage.h"
+#include "kernels/core/option_name.h"
+#include "kernels/tuning/timer.h"
+#include "models/architectures.h"
+#include "models/diffusion/names.h"
+#include "models/job/batch_fit.h"
+#include "models/model_source.h"
+#include "models/training/recipes.h"
+#include "models/training/step.h"
+
+namespace ddpm {
+namespace {
+
+// As measured there, of a copy and of a large product in bf16.
+constexpr Ceilings kH200 = {4.2e12, 790e12};
+
+// By the kernel's own clock, so that loading the libraries counts too.
+double seconds_since_process_start() {
+  std::ifstream stat("/proc/self/stat");
+  std::string field;
+  std::getline(stat, field, ')');
+  for (int i = 0; i < 20; ++i) stat >> field;  // the last is the start, in ticks since boot
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec) -
+         std::stod(field) / static_cast<double>(sysconf(_SC_CLK_TCK));
+}
+
+Dataset random_images(ImageShape shape, int64_t count) {
+  std::mt19937 random(0);
+  std::vector<std::byte> pixels(count * shape.values());
+  for (std::byte& pixel : pixels) pixel = static_cast<std::byte>(random());
+  Dataset images(shape, DType::u8, std::move(pixels));
+  images.labels.resize(count);
+  return images;
+}
+
+// The model, and the parts of the recipe that its step takes.
+struct BenchedModel {
+  ModelSpec spec;
+  TrainerOptions training;
+};
+
+// A TrainingStep or a Sampler, behind what timing needs of either.
+class Stepper {
+ public:
+  Stepper(const BenchedModel& benched, bool trains, int batch, const Model& model,
+          ProcessGroup& group) {
+    if (trains) {
+      TrainerOptions options = benched.training;
+      options.batch = batch * group.size();
+      trainer_.emplace(model, random_images(model.image_shape(), std::min(batch, 256)), options,
+                       group);
+    } else {
+      sampler_.emplace(model.denoiser(), model.diffusion(), model.image_shape(), batch,
+                       model.sampler_defaults(), model.spec().takes_labels());
+    }
+    program().prepare();
+  }
+
+  Program& program() { return trainer_ ? trainer_->program() : sampler_->program(); }
+
+  // A sampler has only so many steps in it.
+  void make_room_for(int steps) {
+    if (!sampler_) return;
+    DDPM_REQUIRE(steps <= sampler_->steps(), "this model's sampler has only {} steps",
+                 sampler_->steps());
+    sampler_->restart(sampler_->starting_point(0));
+  }
+
+  double milliseconds_a_step(int steps) {
+    make_room_for(steps);
+    const auto take_steps = [&] {
+      for (int i = 0; i < steps; ++i) program().run();
+    };
+    return milliseconds_of(*current_device(), take_steps) / steps;
+  }
+
+ private:
+  std::optional<TrainingStep> trainer_;
+  std::optional<Sampler> sampler_;
+};
+
+BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
+  ModelSource source = find_model(request.model, job);
+  ModelSpec& spec = source.spec;
+  ImageShape shape = request.size.value_or(spec.network.image);
+  shape.channels = static_cast<int>(request.channels.value_or(spec.network.image.channels));
+  DDPM_REQUIRE_OPTIONS(shape.height > 0, "{} does not say what size its images have: give `size`",
+                       request.model);
+  spec.fit_to_images(shape);
+  // Ho's near-zero layers would leave most of the network multiplying zeros, which runs faster.
+  spec.network.starts_near_zero = false;
+  Settings settings = with_recipe({{"recipe", request.recipe.value_or("paper")}}, source);
+  if (request.recipe) resolve_diffusion(settings, spec.scheduler);
+  TrainerOptions training = trainer_options(settings);
+  training.label_dropout = 0;
+  training.muon.except = architecture_of(spec.network).outer_layers;
+  return {spec, training};
+}
+
+PlanFigures plan_figures(const BenchRequest& request, const BenchedModel& benched, int batch,
+                         const Job& job) {
+  const auto planner = std::make_shared<PlanningDevice>(current_device());
+  const DeviceScope scope(planner);
+  const Model model(benched.spec);
+  Stepper stepper(benched, request.workload != Workload::sample, batch, model, job.group);
+  const std::vector<LaunchInfo> launches = stepper.program().launches();
+  PlanFigures figures = {model.parameters().count(),
+                         batch,
+                         0,
+                         0,
+                         0,
+                         stepper.program().arena_bytes(),
+                         planner->peak_bytes(),
+                         stepper.program().listing()};
+  for (const LaunchInfo& launch : launches) {
+    figures.launches += launch.count;
+    figures.flops += launch.flops;
+    figures.bytes_moved += launch.bytes;
+    figures.floor_milliseconds += 1e3 * std::max(launch.flops / kH200.flops_per_second,
+                                                 launch.bytes / kH200.bytes_per_second);
+  }
+  return figures;
+}
+
+StepTiming time_steps(const BenchRequest& request, Stepper& stepper, const Job& job) {
+  stepper.milliseconds_a_step(1);
+  StepTiming timing = {.first_step_seconds = seconds_since_process_start()};
+  const double fitting = std::clamp(2000 / stepper.milliseconds_a_step(2), 1.0, 20.0);
+  const auto steps = request.steps.value_or(job.group.maximum(std::lround(fitting)));
+  std::vector<double> times(request.runs);
+  for (double& time : times) time = stepper.milliseconds_a_step(steps);
+  timing.milliseconds = median_of(times);
+  timing.spread_milliseconds = std::ranges::max(times) - std::ranges::min(times);
+  timing.peak_bytes = current_device()->peak_bytes();
+  if (!request.profile) return timing;
+  stepper.make_room_for(request.runs + 1);
+  timing.profile = time_by_kernel(stepper.program(), request.runs);
+  return timing;
+}
+
+// The one kernel that only sampling has. Its share is of the sampling step.
+void add_reverse_step(Program& sampling, VariantFilter filter, std::vector<VariantTime>& times) {
+  if (!filter.kernels.empty() && std::ranges::count(filter.kernels, "reverse_step") == 0) return;
+  filter.kernels = {"reverse_step"};
+  std::ranges::copy(time_variants(sampling, filter), std::back_inserter(times));
+  std::ranges::stable_sort(times, std::greater{}, &VariantTime::share_of_step);
+}
+
+// The memory-bound kernels on tensors of `values` elements, with no convolution between them.
+std::vector<VariantTime> time_beyond_cache(int64_t values, VariantFilter filter) {
+  constexpr ImageShape kShape = {32, 32, 128};
+  const int batch = static_cast<int>(values / kShape.values());
+  Parameters parameters;
+  const GroupNorm norm(parameters, "norm", kShape.channels, 32);
+  parameters.add("bulk", {values / 4}, {Init::normal, 1});
+  parameters.initialize(0);
+  const Adam adam(parameters);
+  const Denoiser denoiser = [&](const DenoiserInput& in) {
+    return norm(cast(in.x, current_device()->activation_type()), {.silu = true});
+  };
+
+  const ImageFeed feed(random_images(kShape, batch), {}, false, false);
+  Program training([&] {
+    Objective(Diffusion{})(denoiser, feed.images(), {.batch = batch}, Randomness(0)).backward();
+    launch_combine(parameters.gradients(), {.x = parameters.values()});  // anything but zeros
+    adam.step();
+  });
+  filter.least_bytes = static_cast<double>(values);
+  filter.with_errors = false;  // they would take several copies of each tensor on the host
+  std::vector<VariantTime> times = time_variants(training, filter);
+  Sampler sampler(denoiser, {}, kShape, batch, {.clip = Clip::rederive});
+  sampler.restart(sampler.starting_point(0));
+  add_reverse_step(sampler.program(), filter, times);
+  std::erase_if(times, [](const VariantTime& time) { return time.kernel == "combine"; });
+  return times;
+}
+
+KernelTimings time_kernels(const BenchRequest& request, Stepper& training, Stepper& sampling) {
+  KernelTimings timings = {.in_model = time_variants(training.program(), request.filter)};
+  sampling.make_room_for(5);
+  add_reverse_step(sampling.program(), request.filter, timings.in_model);
+  DDPM_REQUIRE_OPTIONS(
+      !timings.in_model.empty(),
+      "no launch has that `kernel` and `shape`: `plan` with `list` shows those of a step");
+  if (!timings.in_model[0].counters.empty()) return timings;
+
+  // Many times an H200's 60 MiB of L2, or a CPU's last cache.
+  const int64_t values = request.large_millions.value_or(current_device()->is_cuda() ? 256 : 32)
+                         << 20;
+  timings.ceilings = {copy_bandwidth(values * sizeof(float)), product_rate()};
+  const auto only_moves_memory = [](const VariantTime& time) { return time.flops == 0; };
+  if (std::ranges::any_of(timings.in_model, only_moves_memory)) {
+    timings.beyond_cache = time_beyond_cache(values, request.filter);
+  }
+  return timings;
+}
+
+}  // namespace
+
+BenchResult benchmark(const BenchRequest& request, const Job& job) {
+  const BenchedModel benched = benchmarked_model(request, job);
+  const bool trains = request.workload != Workload::sample;
+  DDPM_REQUIRE(request.workload != Workload::kernels || job.group.size() == 1,
+               "kernels are timed in one process");
+  DDPM_REQUIRE_OPTIONS(request.workload == Workload::kernels ||
+                           (request.filter.kernels.empty() && request.filter.shapes.empty()),
+                       "`kernel` and `shape` belong to the workload \"kernels\"");
+  DDPM_REQUIRE_OPTIONS(trains || !request.recipe,
+                       "`recipe` belongs to the workloads \"train\" and \"kernels\"");
+  const bool plans_an_h200 = request.plan_only && request.device.device != "cpu";
+  if (plans_an_h200) {
+    set_current_device(std::make_shared<PlanningDevice>());
+    current_device()->precision =
+        kPrecisions.parse(request.device.precision.value_or("bf16"), option_name("precision"));
+  } else {
+    start_device(request.device, job);
+  }
+  Device& device = *current_device();
+  device.tuning.variants = request.device.variants;
+  device.tuning.overlap = request.overlap;
+  const int64_t global_batch = request.batch.value_or(benched.training.batch);
+  check_batch_split({.batch = static_cast<int>(global_batch)}, job.group.size());
+  const int batch = fitting_batch(global_batch / job.group.size(), 0, job, [&](int size) {
+    const Stepper trial(benched, trains, size, Model(benched.spec), job.group);
+  });
+  BenchResult result = {device.name(), kPrecisions.of(device.precision),
+                        plan_figures(request, benched, batch, job)};
+  // The rate of a product is that of the 16-bit types.
+  if (!plans_an_h200 || !is_half(device.activation_type())) result.plan.floor_milliseconds = 0;
+  if (request.plan_only) return result;
+
+  const Model model(benched.spec);
+  model.parameters().initialize(request.seed);
+  Stepper stepper(benched, trains, batch, model, job.group);
+  if (request.workload != Workload::kernels) {
+    result.step = time_steps(request, stepper, job);
+    return result;
+  }
+  Stepper sampling(benched, false, batch, model, job.group);
+  result.kernels = time_kernels(request, stepper, sampling);
+  return result;
+}
+
+}  // namespace ddpm

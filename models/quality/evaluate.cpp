@@ -1,0 +1,59 @@
+#include "models/quality/evaluate.h"
+
+#include <cmath>
+
+#include "kernels/core/option_name.h"
+#include "models/job/batch_fit.h"
+#include "models/model_internals.h"
+#include "models/quality/scored_images.h"
+
+namespace ddpm {
+namespace {
+
+Dataset labelled_for(Dataset images, const ModelSpec& spec, const Job& job) {
+  if (!spec.takes_labels()) return images;
+  if (std::optional<Dataset> labelled = with_model_labels(images, spec, job)) return *labelled;
+  DDPM_REQUIRE(spec.knows_no_label,
+               "this model needs labels, and the data does not have its classes");
+  job.notice("the data does not have the model's classes, so it is scored without labels");
+  images.labels.assign(images.count(), spec.no_label());
+  return images;
+}
+
+}  // namespace
+
+Evaluation evaluate(const Model& model, const Data& data, const EvalRequest& request,
+                    const Job& job) {
+  DDPM_REQUIRE_OPTIONS(!request.variance || request.metric == Metric::bpd,
+                       "`variance` belongs to `metric = bpd`");
+  ModelSpec spec = ModelInternals::current_spec(model);
+  const ScoredImages scored =
+      choose_scored_images(data, request, spec.training.value_or(TrainingRecord()), job);
+  spec.refuse_pictures_for_latents(scored.images);
+  spec.settle_last_row(request.every_row_a_class, scored.images.class_names.size(), job.notice);
+  const Dataset images = labelled_for(scored.images, spec, job);
+
+  ScoringOptions options = {.metric = request.metric,
+                            .variance = request.variance.value_or(model.diffusion().variance),
+                            .seed = request.seed,
+                            .with_labels = spec.takes_labels()};
+  const auto make_scorer = [&](int batch) {
+    options.batch = batch;
+    auto scorer = std::make_unique<Scorer>(model.denoiser(), model.diffusion(), images, options);
+    scorer->program().prepare();
+    return scorer;
+  };
+  const int usual_batch = current_device()->is_cuda() ? 250 : 25;
+  const auto scorer = make_scorer(fitting_batch(request.batch, usual_batch, job, make_scorer));
+
+  // Few images are taken several times, so that every timestep is drawn.
+  const int64_t draws = round_up(int64_t{model.diffusion().schedule.timesteps()}, images.count());
+  const Score score = options.metric == Metric::bpd
+                          ? scorer->bound(job.group, job.counting("scoring"))
+                          : scorer->loss(draws, job.group, job.counting("scoring"));
+  DDPM_REQUIRE_OPTIONS(job.group.rank() != 0 || std::isfinite(score.total),
+                       "the model's output is not finite on this data: try `precision = fp32`");
+  return {score, options.variance, images.count(), scored.part};
+}
+
+}  // namespace ddpm

@@ -1,0 +1,62 @@
+// Scoring a model, or any tool's samples, against data. docs/sampling.md explains the figures.
+#pragma once
+
+#include "models/diffusion/likelihood.h"
+#include "models/quality/distances.h"
+#include "models/sampling/sample.h"
+
+namespace ddpm {
+
+// Later releases add fields, so set them by name.
+struct EvalRequest {
+  Metric metric = Metric::loss;  // of `evaluate`
+  // "all", "train" or "test". Default: what the model was not trained on; for distances, all.
+  std::optional<std::string> split = {};
+  std::optional<int64_t> count = {}, batch = {};
+  std::string pick = "random";  // which images `count` takes; or "first" or "even"
+  uint64_t seed = 0;
+  std::optional<Variance> variance = {};  // of the bound, or of the ddpm sampler
+  std::optional<bool> every_row_a_class = {};
+
+  // These are for distances.
+  std::string features = kUsualFeatures;
+  SampleRequest sampling = SampleRequest();  // only its choices of a sampler are read
+};
+
+// Which images a score is of.
+struct ScoredPart {
+  std::string split;
+  int64_t split_count = 0;  // of which the request's count may take fewer
+  // Of those taken. Absent where none is known to be, but the model's record has gaps.
+  std::optional<int64_t> trained_on = std::nullopt;
+};
+
+struct Evaluation {
+  Score score;
+  Variance variance;
+  int64_t count;
+  ScoredPart part;
+};
+
+// The loss, or the bound. The bound needs a model in fp32: 16 bits add about 0.025 to it.
+Evaluation evaluate(const Model& model, const Data& data,
+                    const EvalRequest& request = EvalRequest(), const Job& job = Job());
+
+struct Comparison {
+  // Only rank 0 gets these.
+  double frechet = 0, kernel = 0;
+  PrecisionAndRecall coverage = PrecisionAndRecall();
+
+  int64_t count = 0, data_count = 0;
+  ScoredPart part = ScoredPart();
+  std::optional<SamplerOptions> sampling = {};  // of a model's samples
+};
+
+// The distances of samples from the data, in DINOv2's features. The data should have their size,
+// since another size alone would set the two apart.
+Comparison compare_samples(const Model& model, const Data& data,
+                           const EvalRequest& request = EvalRequest(), const Job& job = Job());
+Comparison compare_samples(const Dataset& samples, const Data& data,
+                           const EvalRequest& request = EvalRequest(), const Job& job = Job());
+
+}  // namespace ddpm

@@ -1,0 +1,38 @@
+// The one loop that samples a plan's images, batch by batch and over all ranks.
+#pragma once
+
+#include <span>
+
+#include "models/sampling/sample_plan.h"
+
+namespace ddpm {
+
+// Every rank is called in each round, with its own images of it, which may be none. The rounds, and
+// within them the ranks, are in the images' order.
+using TakeImages = std::function<void(std::span<const float>)>;
+
+class ImageSampler {
+ public:
+  // It records and prepares the reverse step, and runs nothing yet.
+  ImageSampler(Model model, SamplePlan plan, int batch);
+  // With the plan's batch, or else with as large a one as fits.
+  static ImageSampler fitting(const Model& model, const SamplePlan& plan, const Job& job);
+
+  const SamplePlan& plan() const { return plan_; }
+  int steps() const { return sampler_.steps(); }
+  // How often one process takes an image through the network.
+  int64_t passes() const;
+
+  // Collective. Progress is shown after every step.
+  void draw_images(const Job& job, const TakeImages& take, const char* activity = "sampling");
+  // The same into memory, on rank 0.
+  Images images(const Job& job, const char* activity = "sampling");
+
+ private:
+  Model model_;
+  SamplePlan plan_;
+  int batch_;
+  Sampler sampler_;
+};
+
+}  // namespace ddpm

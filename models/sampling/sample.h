@@ -1,0 +1,54 @@
+// Sampling any number of images from a model. docs/sampling.md says what each option does.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/job/job.h"
+#include "models/model.h"
+
+namespace ddpm {
+
+// An image file, a folder of them, or an .npy. With an `array`, the path only names it in messages.
+struct ImageInput {
+  std::filesystem::path path;
+  std::optional<Images> array = std::nullopt;
+};
+
+// Absent means "as the model says", or else the usual. Later releases add fields, so set them by
+// name.
+struct SampleRequest {
+  std::optional<int64_t> count = {}, batch = {};
+  uint64_t seed = 0;
+  std::optional<ImageShape> size = {};  // its channels are not read
+
+  std::optional<SamplerKind> sampler = {};
+  std::optional<int> steps = {};
+  std::optional<Spacing> spacing = {};
+  std::optional<Variance> variance = {};
+  std::optional<Clip> clip = {};
+  std::optional<double> eta = {}, threshold = {}, threshold_max = {};
+
+  std::optional<std::string> label = {};
+  bool each_label = false;
+  std::optional<double> guidance = {};
+  std::optional<bool> every_row_a_class = {};
+
+  std::optional<ImageInput> init_noise = {}, image = {}, mask = {};
+  std::optional<double> strength = {};
+  std::optional<int> resample = {}, jump = {};
+  std::vector<ImageInput> interpolate = std::vector<ImageInput>();  // two ends, or none
+  std::optional<std::string> trajectory = {};                       // a .png or a .gif to write
+
+  bool chooses_a_sampler() const {
+    return sampler || steps || spacing || eta || clip || threshold || threshold_max || guidance;
+  }
+};
+
+// The images are neither clamped nor rounded. Of several ranks, only rank 0 gets them.
+Images sample(const Model& model, const SampleRequest& request = SampleRequest(),
+              const Job& job = Job());
+
+}  // namespace ddpm

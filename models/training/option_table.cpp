@@ -1,0 +1,312 @@
+#include "models/training/option_table.h"
+
+#include <algorithm>
+
+#include "engine/io/toml.h"
+#include "models/architectures.h"
+#include "models/diffusion/names.h"
+#include "models/pipeline_folder.h"
+
+namespace ddpm {
+namespace {
+
+constexpr double kMostSteps = 2e9, kTiny = 1e-30, kHuge = 1e30;
+
+// A row of the table, while it is being written.
+struct OptionRow : TrainOption {
+  OptionRow(const char* option_key, Type value_type, OnResume resuming, std::string description)
+      : TrainOption{option_key, value_type, resuming, std::move(description)} {
+    name = key;
+    std::ranges::replace(name, '-', '_');
+  }
+
+  OptionRow& from(double lowest, double highest) {
+    least = lowest;
+    most = highest;
+    return *this;
+  }
+
+  template <class Enum, size_t kCount>
+  OptionRow& one_of(const Names<Enum, kCount>& names) {
+    words.assign(names.words.begin(), names.words.end());
+    help = names.list() + (help.empty() || help[0] == '[' ? " " : ": ") + help;
+    return *this;
+  }
+
+  OptionRow& only_if(const char* other, std::vector<Json> values = std::vector<Json>()) {
+    conditions.push_back({other, std::move(values)});
+    return *this;
+  }
+
+  OptionRow& unless(const char* other, const char* value) {
+    conditions.push_back({other, std::vector<Json>(1, value), true});
+    return *this;
+  }
+
+  OptionRow& unlisted() {
+    is_listed = false;
+    return *this;
+  }
+
+  // Unless the help gives a default in brackets, it gets the member's.
+  OptionRow& sets(const char* member, decltype(read) reader, decltype(write) writer) {
+    name = member;
+    read = std::move(reader);
+    write = std::move(writer);
+    if (help.empty() || help.ends_with(']')) return *this;
+    const Json usual = read(TrainerOptions());
+    help += fmt::format(" [{}]", usual.is_string() ? usual.get<std::string>() : toml_value(usual));
+    return *this;
+  }
+
+  template <class T>
+  OptionRow& sets(const char* member, T TrainerOptions::*field) {
+    return sets(
+        member, [=](const TrainerOptions& o) { return Json(o.*field); },
+        [=](const Json& value, TrainerOptions& o) { o.*field = value.get<T>(); });
+  }
+
+  template <class T>
+  OptionRow& sets(const char* member, std::optional<T> TrainerOptions::*field) {
+    return sets(
+        member, [=](const TrainerOptions& o) { return o.*field ? Json(*(o.*field)) : Json(); },
+        [=](const Json& value, TrainerOptions& o) { o.*field = value.get<T>(); });
+  }
+
+  template <class Part, class T>
+  OptionRow& sets(const char* member, Part TrainerOptions::*part, T Part::*field) {
+    return sets(
+        member, [=](const TrainerOptions& o) { return Json(o.*part.*field); },
+        [=](const Json& value, TrainerOptions& o) { o.*part.*field = value.get<T>(); });
+  }
+
+  OptionRow& sets(const char* member, double LogNormal::*field) {
+    return sets(
+        member,
+        [=](const TrainerOptions& o) { return o.objective.log_sigma.value_or(LogNormal()).*field; },
+        [=](const Json& value, TrainerOptions& o) {
+          o.objective.log_sigma.value().*field = value;
+        });
+  }
+};
+
+template <class Value>
+std::string with_default(const char* help, const Value& value) {
+  return fmt::format("{} [{}]", help, value);
+}
+
+std::vector<TrainOption> make_table() {
+  using enum TrainOption::Type;
+  using enum OnResume;
+  using O = TrainerOptions;
+  using Choice = Names<bool, 2>;
+  std::deque<OptionRow> rows;
+  const auto add = [&](const char* key, TrainOption::Type type, OnResume on_resume,
+                       const std::string& help) -> OptionRow& {
+    return rows.emplace_back(key, type, on_resume, help);
+  };
+  const ScheduleOptions betas;
+
+  // The run, its model and its data.
+  add("data", text, changeable, "Images in a folder, zip or tar; IDX; CIFAR; .npy or .npz");
+  add("out", text, not_stored, "The run's folder [required]").sets("folder", &O::folder);
+  add("resume", flag, not_stored, "Go on from the run's newest checkpoint [off]")
+      .sets("resume", &O::resume);
+  add("model", text, fixed,
+      fmt::format("{}, a config.json, or a folder, a checkpoint or the hub's OWNER/NAME to "
+                  "fine-tune [{}]",
+                  preset_names(), usual_preset()));
+  add("weights", word, fixed, "which ones to take of a checkpoint or a run [ema]").one_of(kWeights);
+  add("size", text, fixed, "Resize and crop images to N or HxW [as the data]");
+  add("channels", integer, fixed, "Convert images to this many channels [as the data]")
+      .from(1, kMostWidth);
+  add("data-layout", word, changeable, "Axes of an array: auto|nhwc|nchw [auto]");
+  add("data-range", text, changeable,
+      "The values of black and white, as LOW,HIGH [a trained model's, or auto]");
+  add("label-column", text, changeable,
+      "The column of metadata.csv or .jsonl with the labels [label]");
+  add("data-rules", integer, changeable, "Read data as an earlier release did")
+      .from(1, newest_data_rules)
+      .unlisted();
+
+  // The optimiser.
+  add("recipe", word, fixed,
+      "the defaults of the options below; fast needs under a third of the steps [paper, or that of "
+      "the run that is fine-tuned]")
+      .one_of(Choice{{"paper", "fast"}});
+  add("steps", integer, changeable, "Steps in all [the recipe's]")
+      .from(1, kMostSteps)
+      .sets("steps", &O::steps);
+  add("max-minutes", number, not_stored, "Save and stop after training this long [no limit]")
+      .from(0, 1e9)
+      .sets("max_minutes", &O::max_minutes);
+  add("batch", integer, changeable, "Images a step, over all ranks [the recipe's]")
+      .from(1, kMostBatch)
+      .sets("batch", &O::batch);
+  add("accumulate", integer, changeable,
+      "Gradient accumulation: take each batch in this many parts")
+      .from(1, kMostAccumulations)
+      .sets("accumulate", &O::accumulate);
+  add("lr", number, changeable, "Learning rate [the recipe's]")
+      .from(kTiny, kHuge)
+      .sets("learning_rate", &O::learning_rate);
+  add("warmup", integer, changeable, "Steps over which the rate rises [the recipe's]")
+      .from(0, kMostSteps)
+      .sets("warmup", &O::warmup);
+  add("lr-decay", word, changeable, "how the rates fall to 0")
+      .one_of(kRateDecays)
+      .sets(
+          "rate_decay", [](const O& o) { return kRateDecays.of(o.rate_decay); },
+          [](const std::string& word, O& o) {
+            o.rate_decay = kRateDecays.parse(word, "lr-decay");
+          });
+  add("decay-share", number, changeable, "The last share of the steps, over which they fall")
+      .from(1e-9, 1)
+      .only_if("lr-decay", {"linear", "cosine"})
+      .sets("decay_share", &O::decay_share);
+  add("optimizer", word, fixed, "Muon takes the inner matrices and filters")
+      .one_of(Choice{{"adam", "muon"}})
+      .sets(
+          "muon", [](const O& o) { return o.muon.learning_rate != 0 ? "muon" : "adam"; },
+          [](const Json& /*word*/, O& /*o*/) {});  // its rate turns it on
+  add("muon-lr", number, changeable, "Muon's rate [the recipe's]")
+      .from(kTiny, kHuge)
+      .only_if("optimizer", {"muon"})
+      .sets("muon.learning_rate", &O::muon, &MuonOptions::learning_rate);
+  add("muon-except", list, fixed, "")
+      .only_if("optimizer", {"muon"})
+      .sets("muon.except", &O::muon, &MuonOptions::except);
+  add("weight-decay", number, changeable, "Decoupled decay of matrices and filters, as in AdamW")
+      .from(0, kHuge)
+      .sets("weight_decay", &O::weight_decay);
+  add("ema", number, changeable, "Highest decay of the weights' EMA")
+      .from(0, 1)
+      .sets("ema_decay", &O::ema_decay);
+  add("grad-clip", number, changeable, "Largest gradient norm; 0 for no clipping")
+      .from(0, kHuge)
+      .sets("max_norm", &O::max_norm);
+  add("dropout", number, fixed, "Dropout rate [the model's]").from(0, 0.999);
+  add("flip", flag, fixed, "Mirror half of the images [the recipe's]").sets("flip", &O::flip);
+
+  // The diffusion and its loss.
+  add("timesteps", integer, fixed, with_default("Length T of the forward process", betas.timesteps))
+      .from(2, Schedule::kMostTimesteps);
+  add("schedule", word, fixed, "[the recipe's]").one_of(kSchedules).unless("predict", "flow");
+  add("beta-start", number, fixed, with_default("The first beta", betas.beta_start))
+      .from(0, 1)
+      .unless("predict", "flow")
+      .unless("schedule", "cosine");
+  add("beta-end", number, fixed, with_default("The last beta", betas.beta_end))
+      .from(0, 1)
+      .unless("predict", "flow")
+      .unless("schedule", "cosine");
+  add("zero-snr", flag, fixed, "Rescale the schedule to end in pure noise [off]")
+      .unless("predict", "flow");
+  add("predict", word, fixed, "[the recipe's]").one_of(kPredictions);
+  add("flow-shift", number, fixed, "Of a flow: above 1, more of the timesteps are noisy [1]")
+      .from(Schedule::kLeastShift, Schedule::kMostShift)
+      .only_if("predict", {"flow"});
+  add("loss", word, fixed, "[simple; hybrid with a learned variance]")
+      .one_of(kLosses)
+      .sets(
+          "loss", [](const O& o) { return o.loss ? Json(kLosses.of(*o.loss)) : Json(); },
+          [](const std::string& word, O& o) { o.loss = kLosses.parse(word, "loss"); });
+  add("snr-gamma", number, fixed, "Where min-snr caps the signal-to-noise ratio")
+      .from(kTiny, kHuge)
+      .only_if("loss", {"min-snr"})
+      .sets("objective.snr_gamma", &O::objective, &ObjectiveOptions::snr_gamma);
+  add("draw-t", word, fixed, "in the second, ln(noise / signal) is normal")
+      .one_of(Choice{{"uniform", "log-normal"}})
+      .sets(
+          "objective.log_sigma",
+          [](const O& o) { return o.objective.log_sigma ? "log-normal" : "uniform"; },
+          [](const Json& word, O& o) {
+            if (word == "log-normal") o.objective.log_sigma = LogNormal();
+          });
+  add("log-sigma-mean", number, fixed, "The mean of that normal")
+      .from(-10, 10)
+      .only_if("draw-t", {"log-normal"})
+      .sets("objective.log_sigma.mean", &LogNormal::mean);
+  add("log-sigma-std", number, fixed, "Its standard deviation")
+      .from(0.01, 100)
+      .only_if("draw-t", {"log-normal"})
+      .sets("objective.log_sigma.deviation", &LogNormal::deviation);
+  add("variance", word, fixed, "[the model's]").one_of(kVariances).unless("predict", "flow");
+
+  // Labels.
+  add("conditional", flag, fixed,
+      "Train on the data's labels [off, unless the model and the data have them]")
+      .sets("conditional", &O::conditional);
+  add("label-dropout", number, fixed, "Share of labels hidden, for classifier-free guidance")
+      .from(0, 0.999)
+      .only_if("conditional", {Json(true)})
+      .sets("label_dropout", &O::label_dropout);
+  add("single-image-classes", flag, fixed,
+      "Train on labels even if most images are alone in their class [off]");
+  add("every-row-a-class", flag, fixed,
+      "The model's last label row is a class, and not \"no label\" [as ddpm.json or the data "
+      "says]");
+
+  // What is saved and shown.
+  add("save-every", integer, changeable,
+      fmt::format("Steps between checkpoints; 0 for only the last [{}, or a 200th of the run]",
+                  O().save_every))
+      .from(0, kMostSteps)
+      .sets("save_every", &O::save_every);
+  add("preview-every", integer, changeable,
+      "Steps between preview grids; 0 for none [likewise, or a fifth of a short run]")
+      .from(0, kMostSteps)
+      .sets("preview_every", &O::preview_every);
+  add("eval-every", integer, changeable,
+      "Steps between held-out losses; 0 for none [as for checkpoints]")
+      .from(0, kMostSteps)
+      .sets("eval_every", &O::eval_every);
+  add("fd-every", integer, changeable,
+      "Steps between Frechet distances; the lowest's model is kept as best/ [0: none]")
+      .from(0, kMostSteps)
+      .sets(
+          "fd_every", [](const O& o) { return o.fd_every != 0 ? Json(o.fd_every) : Json(); },
+          [](int64_t steps, O& o) { o.fd_every = steps; });
+  add("fd-count", integer, changeable, "Images a side for each of them [1000; 10000 on a GPU]")
+      .from(kLeastImages, 1e7)
+      .only_if("fd-every")
+      .sets("fd_count", &O::fd_count);
+  add("features", text, changeable, "The DINOv2 for distances: a folder, or a name on the hub")
+      .only_if("fd-every")
+      .sets(
+          "features", [](const O& o) { return o.features; },
+          [](const std::string& name, O& o) { o.features = path_from_toml(name); });
+  add("keep", integer, changeable, "Checkpoints to keep").from(1, 1e6).sets("keep", &O::keep);
+
+  // Where it runs.
+  add("stream", flag, changeable,
+      "Feed batches from the host [on a GPU, only if the data does not fit]")
+      .sets("stream", &O::stream);
+  add("seed", integer, fixed, "Seed of the weights, the noise and the order")
+      .from(0, 0x1p64)
+      .sets("seed", &O::seed);
+  add("device", word, changeable, "auto|cpu|cuda|cuda:N [auto]");
+  add("precision", word, changeable,
+      "[bf16; fp32 on the CPU; on a card without bf16, fp16 to train and else fp32]")
+      .one_of(kPrecisions);
+  add("threads", integer, not_stored, "CPU threads [every core]").from(1, 4096);
+
+  // By these a run knows its own checkpoints, and finds data that has moved with it.
+  add("origin", text, fixed, "");
+  add("data-from-run", text, changeable, "");
+  return {rows.begin(), rows.end()};
+}
+
+}  // namespace
+
+const std::vector<TrainOption>& train_options() {
+  static const std::vector<TrainOption> table = make_table();
+  return table;
+}
+
+const TrainOption* find_train_option(std::string_view key) {
+  const auto found = std::ranges::find(train_options(), key, &TrainOption::key);
+  return found == train_options().end() ? nullptr : &*found;
+}
+
+}  // namespace ddpm
