@@ -112,7 +112,10 @@ const ModelSpec& Model::spec() const { return state_->spec; }
 
 void save_model(const Path& folder, const Parameters& parameters, const Diffusion& diffusion) {
   diffusion.check();
-  save_weights(folder, {{kBareDenoiser}, scheduler_for(diffusion)}, parameters);
+  ModelSpec spec;
+  spec.network.architecture = kBareDenoiser;
+  spec.scheduler = scheduler_for(diffusion);
+  save_weights(folder, spec, parameters);
 }
 
 Diffusion load_model(const Path& folder, Parameters& parameters) {

@@ -78,7 +78,7 @@ Architecture transformer_architecture() {
           .build = [](Parameters& parameters, const NetworkConfig& config) -> Denoiser {
             return Transformer(parameters, config);
           },
-          .presets = {Preset{"transformer", {.settings = R"({"depth": 4})"}}},
+          .presets = {Preset{"transformer", NetworkConfig{.settings = R"({"depth": 4})"}}},
           .side_multiple = [](const NetworkConfig& /*config*/) { return kPatch; },
           .outer_layers = {"embed.", "positions", "labels.", "out."},
           .label_table = "labels.weight"};

@@ -327,8 +327,7 @@ class ZipMemberStream : public ByteStream {
 
 std::vector<std::string> zip_member_names(const NamedFile& file) {
   std::vector<std::string> names;
-  for (OpenArchive zip(file, /*is_strict=*/true); zip.next() != nullptr;)
-    names.push_back(zip.name);
+  for (OpenArchive zip(file, /*is_strict=*/true); zip.next() != nullptr;) names.push_back(zip.name);
   return names;
 }
 

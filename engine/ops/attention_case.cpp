@@ -62,12 +62,12 @@ class AttentionTrial final : public Trial {
   Candidates<Workspace> candidates(const std::string& variant) override {
     return only(variant, [=, this]() -> std::function<void()> {
       Attended attended;
-      const auto forward = repeatable([&] {
+      auto forward = repeatable([&] {
         attended = attend({variant}, inputs_, static_cast<bool>(dy_));
         redirect(attended.y, y_);
       });
       if (!dy_) return forward;
-      const auto backward = repeatable([&] {
+      auto backward = repeatable([&] {
         const AttentionTensors d = attended.gradient(dy_);
         redirect(d.qkv, gradient_.qkv);
         redirect(d.keys_and_values, gradient_.keys_and_values);

@@ -21,7 +21,7 @@ Attended attend_with_one_head(const AttentionTensors& in) {
   const kernels::AttentionShape shape = in.shape();
   const int64_t batch = shape.batch, tokens = shape.tokens, width = shape.width;
   const float scale = shape.scale();
-  enum { kQ, kK, kV };
+  enum { kQueries, kKeys, kValues };
   const auto whole = [=](const Tensor& t) { return Matrix{t, {t.dim(-1), t.dim(-1) * tokens}}; };
   const auto square = [=](DType type) { return Tensor::empty({batch, tokens, tokens}, type); };
   // [tokens × width]·[width × tokens], and [tokens × tokens]·[tokens × width]
@@ -36,26 +36,26 @@ Attended attend_with_one_head(const AttentionTensors& in) {
   const Tensor scores = square(DType::f32);
   const Tensor p = square(shape.type);
   const Tensor y = Tensor::empty(with_last_axis(in.qkv.shape(), width), shape.type);
-  compare(in.part(kQ), in.part(kK), scores, scale);
+  compare(in.part(kQueries), in.part(kKeys), scores, scale);
   launch(kernels::softmax, [=](Operands& use) {
     return kernels::Softmax{batch * tokens, shape.tokens, use.read(scores).as<float>(),
                             use.write(p)};
   });
-  mix(whole(p), in.part(kV), whole(y), 1);
+  mix(whole(p), in.part(kValues), whole(y), 1);
 
   const auto gradient = [=](const Tensor& dy) {
     AttentionTensors d = {Tensor::empty(in.qkv.shape(), shape.type)};
     if (in.keys_and_values) d.keys_and_values = Tensor::empty(in.qkv.shape(), shape.type);
     const Tensor dp = square(DType::f32);
     const Tensor d_scores = square(shape.type);
-    mix(whole(p).transposed(), whole(dy), d.part(kV), 1);
-    compare(whole(dy), in.part(kV), dp, 1);
+    mix(whole(p).transposed(), whole(dy), d.part(kValues), 1);
+    compare(whole(dy), in.part(kValues), dp, 1);
     launch(kernels::softmax_backward, [=](Operands& use) {
       return kernels::SoftmaxBackward{batch * tokens, shape.tokens, use.read(p),
                                       use.read(dp).as<float>(), use.write(d_scores)};
     });
-    mix(whole(d_scores), in.part(kK), d.part(kQ), scale);
-    mix(whole(d_scores).transposed(), in.part(kQ), d.part(kK), scale, d.keys_and_values);
+    mix(whole(d_scores), in.part(kKeys), d.part(kQueries), scale);
+    mix(whole(d_scores).transposed(), in.part(kQueries), d.part(kKeys), scale, d.keys_and_values);
     return d;
   };
   return {y, gradient};

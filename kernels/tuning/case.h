@@ -70,7 +70,7 @@ struct Case {
 // One candidate on one case.
 struct Row {
   std::string variant, candidate;
-  Accuracy accuracy = {};
+  Accuracy accuracy = Accuracy();
   std::optional<double> milliseconds = {};
   LaunchCounters counters = {};      // where a launch observer gives any
   uint64_t digest = 0;               // of its results' bits

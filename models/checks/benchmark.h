@@ -1,6 +1,7 @@
 // Timing the programs that training and sampling run, and the kernels in them, on random data.
 #pragma once
 
+#include "engine/image_shape.h"
 #include "engine/profile.h"
 #include "models/job/device_request.h"
 

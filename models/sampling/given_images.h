@@ -32,7 +32,7 @@ struct GivenImages {
   Batch load(const std::vector<int64_t>& places, ImageShape shape, const OnNotice& on_notice) const;
 };
 
-GivenImages find_given_images(const ImageInput& image, const std::optional<ImageInput>& mask,
+GivenImages find_given_images(const ImageInput& input, const std::optional<ImageInput>& mask,
                               const DataReading& reading, const Job& job);
 
 }  // namespace ddpm

@@ -379,7 +379,8 @@ TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Di
   // A Model's own denoiser keeps its architecture, so that any program opens the result.
   std::optional<Model> owner = ModelInternals::behind(denoiser, parameters);
   if (owner && !suits_labels(owner->spec(), names)) owner.reset();
-  ModelSpec spec = owner ? ModelInternals::current_spec(*owner) : ModelSpec{{kBareDenoiser}};
+  ModelSpec spec = owner ? ModelInternals::current_spec(*owner) : ModelSpec();
+  if (!owner) spec.network.architecture = kBareDenoiser;
   spec.scheduler = scheduler_for(diffusion, spec.scheduler.sampling);
   spec.fit_to_classes(names);
   const Model model = ModelInternals::around(denoiser, parameters, spec);

@@ -103,7 +103,9 @@ class Checks:
         recipe = f"--model tiny {self.steps(2000)} --batch 32 --lr 1e-3 --no-flip"
         loss = {"fp32": self.train("fp32", f"{recipe} --precision fp32")["held_out_loss"]}
         # The card's own 16-bit type: one older than Ampere has only fp16.
-        half = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")["precision"]
+        half = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")[
+            "precision"
+        ]
         half = "bf16" if half == "bf16" or self.rehearsing else "fp16"
         loss[half] = self.train(half, f"{recipe} --precision {half}")["held_out_loss"]
         self.judge(

@@ -32,7 +32,7 @@ Architecture mixer_architecture() {
   };
   return {.name = "Mixer",
           .build = build,
-          .presets = {Preset{"mixer", {.settings = R"({"hidden": 16})"}}},
+          .presets = {Preset{"mixer", NetworkConfig{.settings = R"({"hidden": 16})"}}},
           .side_multiple = [](const NetworkConfig& /*config*/) { return 4; },
           .outer_layers = {"labels."},
           .label_table = "labels.weight"};
