@@ -18,8 +18,9 @@ Tensor operator*(const Tensor& x, const Tensor& y);
 Tensor operator*(float factor, const Tensor& x);
 Tensor operator+(const Tensor& x, float constant);
 Tensor silu(const Tensor& x);
-// x·Φ(x): the exact one, not the form with tanh.
+// x·Φ(x), and its approximation with tanh.
 Tensor gelu(const Tensor& x);
+Tensor gelu_tanh(const Tensor& x);
 // Returns x itself if it has that type.
 Tensor cast(const Tensor& x, DType type);
 

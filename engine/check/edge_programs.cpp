@@ -36,7 +36,8 @@ void elementwise(Noise& noise, bool is_ragged) {
   const int64_t width = width_near(72, is_ragged);
   const Tensor x = noise.activation({31, width}), y = noise.activation({31, width});
   const Tensor rows = broadcast(noise.activation({width}), x.shape());
-  noise.backward(gelu(silu(x) * y + rows) + (0.5F * x + 0.25F));
+  const Tensor curved = gelu(silu(x) * y + rows);
+  noise.backward(gelu_tanh(curved) + (0.5F * x + 0.25F));
   noise.backward(mean(noise.activation({31, width})));
 }
 
@@ -173,7 +174,8 @@ std::vector<EdgeProgram> edge_programs() {
     const auto sized = [=](auto record, auto... more) {
       return [=](Noise& noise) { record(noise, is_ragged, more...); };
     };
-    add({"combine", "multiply", "add_row", "silu", "gelu", "sum_rows"}, sized(elementwise));
+    add({"combine", "multiply", "add_row", "silu", "gelu", "gelu_tanh", "sum_rows"},
+        sized(elementwise));
     add({"group_norm", "group_norm_backward", "sum_rows"}, sized(norms));
     add({"layer_norm", "layer_norm_backward", "gated_residual", "modulation_backward"},
         sized(transformer_block));

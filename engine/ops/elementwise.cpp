@@ -81,6 +81,7 @@ Tensor operator*(const Tensor& x, const Tensor& y) {
 Tensor silu(const Tensor& x) { return activated(kernels::silu, x); }
 
 Tensor gelu(const Tensor& x) { return activated(kernels::gelu, x); }
+Tensor gelu_tanh(const Tensor& x) { return activated(kernels::gelu_tanh, x); }
 
 Tensor cast(const Tensor& x, DType type) {
   require_real("cast", x);

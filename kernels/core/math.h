@@ -66,6 +66,18 @@ DDPM_BOTH float gelu_slope(float x) {
   return normal.cdf + x * normal.density;
 }
 
+// GELU's form with tanh, x·(1 + tanh u)/2, is x·σ(2u) for u = √(2/π)·(x + 0.044715·x³).
+constexpr float kGeluLinear = 1.595769122F, kGeluCubic = 0.071354816F;  // of 2u
+
+DDPM_BOTH float gelu_tanh_of(float x) {
+  return x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+}
+
+DDPM_BOTH float gelu_tanh_slope(float x) {
+  const float s = sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+  return s + x * s * (1 - s) * (kGeluLinear + 3 * kGeluCubic * x * x);
+}
+
 // Keeps NaN, so that a broken model is not mistaken for a saturated one.
 DDPM_BOTH float clamp_to(float x, float limit) { return lesser(greater(x, -limit), limit); }
 

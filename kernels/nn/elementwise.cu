@@ -29,7 +29,20 @@ struct MultiplyBody : Multiply {
   }
 };
 
-template <int V, bool kIsGelu>
+enum class Curve { silu, gelu, gelu_tanh };
+
+template <Curve kCurve>
+DDPM_BOTH float value_at(float x) {
+  return kCurve == Curve::silu ? silu_of(x) : kCurve == Curve::gelu ? gelu_of(x) : gelu_tanh_of(x);
+}
+
+template <Curve kCurve>
+DDPM_BOTH float slope_at(float x) {
+  if (kCurve == Curve::silu) return silu_slope(x);
+  return kCurve == Curve::gelu ? gelu_slope(x) : gelu_tanh_slope(x);
+}
+
+template <int V, Curve kCurve>
 struct ActivationBody : Activation {
   bool packable() const { return count % V == 0; }
   void run(Device& device) const { for_each(device, count / V, *this); }
@@ -38,20 +51,19 @@ struct ActivationBody : Activation {
     const Pack<V> xs = load<V>(x, pack * V);
     if (dy.data) {
       const Pack<V> dys = load<V>(dy, pack * V);
-      store(out, pack * V, pack_of<V>([&](int i) {
-              return dys[i] * (kIsGelu ? gelu_slope(xs[i]) : silu_slope(xs[i]));
-            }));
+      store(out, pack * V, pack_of<V>([&](int i) { return dys[i] * slope_at<kCurve>(xs[i]); }));
     } else {
-      store(out, pack * V,
-            pack_of<V>([&](int i) { return kIsGelu ? gelu_of(xs[i]) : silu_of(xs[i]); }));
+      store(out, pack * V, pack_of<V>([&](int i) { return value_at<kCurve>(xs[i]); }));
     }
   }
 };
 
 template <int V>
-using SiluBody = ActivationBody<V, false>;
+using SiluBody = ActivationBody<V, Curve::silu>;
 template <int V>
-using GeluBody = ActivationBody<V, true>;
+using GeluBody = ActivationBody<V, Curve::gelu>;
+template <int V>
+using GeluTanhBody = ActivationBody<V, Curve::gelu_tanh>;
 
 template <int V>
 struct AddRowBody : AddRow {
@@ -71,6 +83,7 @@ const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
 const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
 const Kernel<Activation> silu = packed_kernel<Activation, SiluBody>("silu");
 const Kernel<Activation> gelu = packed_kernel<Activation, GeluBody>("gelu");
+const Kernel<Activation> gelu_tanh = packed_kernel<Activation, GeluTanhBody>("gelu_tanh");
 const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
 
 }  // namespace ddpm::kernels

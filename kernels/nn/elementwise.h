@@ -31,6 +31,7 @@ struct Activation {
 };
 extern const Kernel<Activation> silu;  // x·σ(x)
 extern const Kernel<Activation> gelu;  // x·Φ(x)
+extern const Kernel<Activation> gelu_tanh;
 
 // out[r, c] = x[r, c] + row[c], where x is optional.
 struct AddRow {

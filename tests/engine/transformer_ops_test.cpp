@@ -102,6 +102,12 @@ TEST_P(TransformerOps, Gelu) {
     expect_matches_float64({{{.shape = shape, .sigma = 2}},
                             [](const Tensors& t) { return gelu(t[0]); },
                             [](const Arrays& a) { return naive::map(a[0], exact_gelu); }});
+    const auto with_tanh = [](double x) {
+      return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    };
+    expect_matches_float64({{{.shape = shape, .sigma = 2}},
+                            [](const Tensors& t) { return gelu_tanh(t[0]); },
+                            [&](const Arrays& a) { return naive::map(a[0], with_tanh); }});
   }
 }
 
