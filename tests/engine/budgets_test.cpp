@@ -168,6 +168,30 @@ TEST_P(Budget, GroupNormBackwardTakesAtMost48InstructionsAValue) {
   }
 }
 
+// At the width of dit-s, whose tokens are the shortest rows.
+TEST_P(Budget, ATransformersKernelsTakeFewInstructionsAValue) {
+  DDPM_USE_PRECISION_OR_SKIP(bf16);
+  const Shape shape = {2, 64, 384};
+  const auto record = [&] {
+    const Tensor x = cast(Tensor::randn(shape, 1).requires_grad(), DType::bf16);
+    const Tensor modulation = Tensor::randn({2, 3 * shape[2]}, 2).requires_grad();
+    const Tensor h = layer_norm(x, {.scale = {modulation, 0}, .offset = {modulation, shape[2]}});
+    gated_residual(x, gelu_tanh(h), {modulation, 2 * shape[2]})
+        .backward(Tensor::randn(shape, 3, DType::bf16));
+  };
+  for (const auto& [kernel, budget] : {std::pair{"layer_norm", 48},
+                                       {"layer_norm_backward", 48},
+                                       {"gated_residual", 48},
+                                       {"modulation_backward", 48},
+                                       {"gelu_tanh", 48}}) {
+    const double each = counts_of(kernel, record)["thread_instructions"] /
+                        static_cast<double>(element_count(shape));
+    fmt::print("{}: {:.1f} instructions a value\n", kernel, each);
+    EXPECT_GT(each, 2) << kernel;
+    EXPECT_LE(each, budget) << kernel;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Budget, ::testing::Values("cuda"), device_test_name);
 
 }  // namespace
