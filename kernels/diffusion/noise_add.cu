@@ -37,7 +37,7 @@ struct NoiseAddBody : NoiseAdd {
       const Random random = key.of_image(image, kNoiseStream);
       const int end = lesser(begin + kChunk, values());
       for (int e = begin + thread * V; e < end; e += block.threads * V) {
-        const Pack<V> clean = read_pixels(own, e);
+        const Pack<V> clean = latent_views > 0 ? draw_latent(own, e, random) : read_pixels(own, e);
         const Pack<V> noise = random.normal<V>(e);
         const auto mix = [&](float a, float b) {
           return pack_of<V>([&](int i) { return a * clean[i] + b * noise[i]; });
@@ -79,6 +79,15 @@ struct NoiseAddBody : NoiseAdd {
       }
     }
     return low;
+  }
+
+  // Its random numbers follow those of ε in the same stream.
+  DDPM_BOTH Pack<V> draw_latent(const ImageChoice& choice, int e, const Random& random) const {
+    const int64_t view = int64_t{choice.stored} * latent_views + (choice.mirrored ? 1 : 0);
+    const float* means = pixels.as<float>() + 2 * view * values() + e;
+    const Pack<V> drawn = random.normal<V>(values() + e);
+    const Pack<V> mean = load<V>(means), deviation = load<V>(means + values());
+    return pack_of<V>([&](int i) { return mean[i] + deviation[i] * drawn[i]; });
   }
 
   DDPM_BOTH Pack<V> read_pixels(const ImageChoice& choice, int e) const {

@@ -46,6 +46,9 @@ struct NoiseAdd {
 
   // Null for uniform t. Otherwise t is the first whose entry is at least 32 random bits.
   const uint32_t* chances = nullptr;
+  // Above 0, each stored image is so many pairs of f32 planes: a latent's means and its deviations,
+  // from which x0 is drawn. The second pair is that of the mirrored picture.
+  int latent_views = 0;
 };
 extern const Kernel<NoiseAdd> noise_add;
 

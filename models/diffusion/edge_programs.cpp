@@ -49,6 +49,17 @@ std::shared_ptr<Program> train_on(ImageShape image, const Training& how) {
   });
 }
 
+std::shared_ptr<Program> draw_latents(ImageShape image) {
+  return std::make_shared<Program>([&] {
+    TrainingImages latents =
+        stored_images({4 * image.height, image.width, image.channels}, DType::f32);
+    latents.latent_views = 2;
+    Randomness randomness(4);
+    noise_add(forward_table(Diffusion()), latents, {.batch = kEdgeBatch, .flip = true}, {},
+              /*with_x0=*/true, randomness);
+  });
+}
+
 // As a score does: at given timesteps, with no gradient.
 std::shared_ptr<Program> score_on(ImageShape image) {
   return std::make_shared<Program>([&] {
@@ -105,6 +116,7 @@ std::vector<EdgeProgram> diffusion_edge_programs() {
       all.push_back({{"noise_add", "eps_mse", "bound_term"}, [=] { return train_on(image, how); }});
     }
     all.push_back({{"noise_add", "eps_mse"}, [=] { return score_on(image); }});
+    all.push_back({{"noise_add"}, [=] { return draw_latents(image); }});
     const std::vector<std::string> kernels = {"reverse_step", "find_thresholds", "next_row"};
     all.push_back(
         {kernels, [=] { return sample(image, repainting, Variance::learned, kEdgeBatch); }});

@@ -135,7 +135,12 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
       "{} has no {} images from number {}", describe(pixels), options.batch, options.first_image);
   DDPM_REQUIRE(randomness, "noise cannot be drawn from an absent Randomness");
 
-  const Shape shape = {options.batch, pixels.dim(1), pixels.dim(2), pixels.dim(3)};
+  const int views = images.latent_views, planes = std::max(2 * views, 1);
+  DDPM_REQUIRE(views == 0 || (pixels.type() == DType::f32 && pixels.dim(1) % planes == 0 &&
+                              views > (options.flip ? 1 : 0)),
+               "{} does not hold the views of latents that this batch needs", describe(pixels));
+
+  const Shape shape = {options.batch, pixels.dim(1) / planes, pixels.dim(2), pixels.dim(3)};
   NoisedBatch batch;
   batch.x_t = Tensor::empty(shape, current_device()->activation_type());
   batch.t = Tensor::empty({options.batch}, DType::i32);
@@ -151,7 +156,8 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
             .height = static_cast<int>(shape[1]),
             .width = static_cast<int>(shape[2]),
             .channels = static_cast<int>(shape[3]),
-            .pixels = use.read_part(pixels, batch.x_t.count() * size_of(pixels.type())),
+            .pixels = use.read_part(
+                pixels, std::min(planes, 2) * batch.x_t.count() * size_of(pixels.type())),
             .labels = use.read_part(images.labels, batch.labels.bytes()).as<int32_t>(),
             .stored_images = static_cast<uint32_t>(pixels.dim(0)),
             .shuffled_batch = static_cast<uint32_t>(options.shuffle ? global_batch : 0),
@@ -168,7 +174,8 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
             .x0 = use.write(batch.x0).as<float>(),
             .t = use.write(batch.t).as<int32_t>(),
             .batch_labels = use.write(batch.labels).as<int32_t>(),
-            .chances = use.read(timesteps.chances).as<uint32_t>()};
+            .chances = use.read(timesteps.chances).as<uint32_t>(),
+            .latent_views = views};
       });
   noising.info.edge_programs = diffusion_edge_programs;
   submit(std::move(noising));

@@ -37,6 +37,9 @@ struct TrainingImages {
   // [count, height, width, channels]: u8 or u16 over their whole range, or f32, used as it is.
   Tensor pixels;
   Tensor labels = {};  // i32 [count], or absent
+  // Above 0, the pixels are f32 [count, 2·views·height, width, channels]: for each view, the means
+  // of a latent and then its deviations. Flipping takes the second view, of the mirrored picture.
+  int latent_views = 0;
 };
 
 struct BatchOptions {
