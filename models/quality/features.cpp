@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/autograd.h"
-#include "engine/data/cache_folder.h"
+#include "engine/data/cached_floats.h"
 #include "engine/data/digest.h"
 #include "engine/data/parallel.h"
 #include "engine/io/crc.h"
@@ -37,30 +37,6 @@ void prepare_image(std::span<const float> image, ImageShape shape, float* prepar
 
 std::string checksum_of(const std::vector<float>& values) {
   return std::to_string(crc_of(std::as_bytes(std::span(values))));
-}
-
-// Nothing if the file is missing or damaged.
-std::vector<float> read_cached_features(const std::string& name) {
-  try {
-    const SafetensorsFile file(private_cache_folder("features") / name);
-    mark_as_used(private_cache_folder("features") / name);
-    std::vector<float> values =
-        file.shapes().contains("features") ? file.floats("features") : std::vector<float>();
-    return file.metadata() == Metadata{{"crc32", checksum_of(values)}} ? values
-                                                                       : std::vector<float>();
-  } catch (const std::exception&) {
-    return {};
-  }
-}
-
-void write_cached_features(const std::string& name, const Features& features) {
-  trim_cache(static_cast<double>(features.values.size() * sizeof(float)));
-  const Path path = private_cache_folder("features") / name;
-  const std::vector tensors = {
-      NamedFloats{"features", {features.count(), features.width}, features.values}};
-  write_safetensors(path, tensors, {{"crc32", checksum_of(features.values)}});
-  std::filesystem::permissions(path, std::filesystem::perms(0600));
-  trim_cache();
 }
 
 }  // namespace
@@ -146,17 +122,14 @@ Features FeatureTaker::of(const Dataset& images, ProcessGroup& group,
 
 Features FeatureTaker::cached(const Dataset& images, ProcessGroup& group,
                               const OnProgress& on_progress, const OnNotice& on_notice) {
-  Digest digest;
-  digest.add(identity_);
-  const std::string name =
-      fmt::format("{}-{:016x}.safetensors", images.fingerprint(), digest.value());
+  const CachedFloats cache = {images.fingerprint(), identity_};
   const bool is_first = group.rank() == 0;
   Features features = none();
-  if (is_first) features.values = read_cached_features(name);
+  if (is_first) features.values = cache.read();
   if (group.maximum(features.count()) == images.count()) return features;
   features = of(images, group, on_progress);
   try {
-    if (is_first) write_cached_features(name, features);
+    if (is_first) cache.write(features.values);
   } catch (const std::exception& error) {
     on_notice(fmt::format("warning: {}; the data's features are not kept", error.what()));
   }
