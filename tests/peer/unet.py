@@ -1,6 +1,6 @@
 """Ho et al.'s U-Net in plain PyTorch, with the operations of diffusers' UNet2DModel.
 
-It lets torch_peer.py run where there is only torch. unet_check.py holds it to diffusers'.
+It lets torch_peer.py run where there is only torch. networks_check.py holds it to diffusers'.
 It lacks diffusers' forced copies to NCHW, which could only slow it.
 """
 
