@@ -3,6 +3,8 @@
 
 #include "apps/overwrites.h"
 #include "apps/sample.h"
+#include "engine/io/images.h"
+#include "engine/io/text.h"
 #include "models/checkpoint/run_paths.h"
 
 namespace ddpm::app {
@@ -34,17 +36,19 @@ Json part_json(const ScoredPart& part) {
 Data data_for(DataSource source, PipelineFolder& model, const Job& job) {
   if (!model.files().folder().empty()) source.leave_out = run_around(model.files().folder()).root;
   const ModelSpec& spec = model.spec();
-  return read_data(source, job, spec.network.image, spec.training.value_or(TrainingRecord()));
+  return read_data(source, job, spec.picture_shape(), spec.training.value_or(TrainingRecord()));
 }
 
-Comparison compare(const EvalFlags& flags, const EvalRequest& request, OpenedModel* opened,
-                   const Job& job) {
+// Returns `measure(the model or the samples, the data)`.
+template <class Measure>
+auto in_features(const EvalFlags& flags, OpenedModel* opened, const Job& job, Measure measure) {
+  const EvalRequest& request = flags.request;
   DDPM_REQUIRE(flags.model.name.has_value() != flags.samples.path.has_value(),
-               "--metric fd scores either --model or --samples: give one");
+               "--metric {} scores either --model or --samples: give one", flags.metric);
   DDPM_REQUIRE(!flags.per_step, "--per-step belongs to --metric loss and bpd");
   if (opened) {
     const Model& model = opened->on(flags.device, job);
-    return compare_samples(model, data_for(flags.data, opened->folder, job), request, job);
+    return measure(model, data_for(flags.data, opened->folder, job));
   }
   DDPM_REQUIRE(!request.sampling.chooses_a_sampler() && !request.variance && !flags.model.weights &&
                    !request.every_row_a_class,
@@ -55,13 +59,15 @@ Comparison compare(const EvalFlags& flags, const EvalRequest& request, OpenedMod
   real.leave_out = *given.path;
   const Dataset samples = read_samples(given, job);
   const Data data = read_data(real, job, {samples.shape.height, samples.shape.width});
-  return compare_samples(samples, data, request, job);
+  return measure(samples, data);
 }
 
 Outcome distances(const EvalFlags& flags, OpenedModel* model, const Job& job) {
   EvalRequest request = flags.request;
   request.features = flags.features.value_or(request.features);
-  const Comparison c = compare(flags, request, model, job);
+  const Comparison c = in_features(flags, model, job, [&](const auto& samples, const Data& data) {
+    return compare_samples(samples, data, request, job);
+  });
   const std::string compute_precision = kPrecisions.of(current_device()->precision);
   std::string sampling;
   if (const auto& o = c.sampling) {
@@ -94,6 +100,44 @@ Outcome distances(const EvalFlags& flags, OpenedModel* model, const Job& job) {
           took_fewer ? fmt::format(" (those two of at most {} a side)", kMostPrecisionPoints) : "",
           c.count, sampling.empty() ? "" : " (" + sampling + ")",
           part_text(c.data_count, c.part, request), compute_precision, request.features)};
+}
+
+Outcome copies(const EvalFlags& flags, OpenedModel* model, const Job& job) {
+  EvalRequest request = flags.request;
+  request.features = flags.features.value_or(request.features);
+  DDPM_REQUIRE(lower_case(Path(flags.out.value_or("x.png")).extension()) == ".png",
+               "--out draws the closest pairs as a grid, so it must end in .png");
+  Outputs outputs;
+  outputs.add("--out", flags.out);
+  outputs.spare_data(flags.data);
+  outputs.spare_data(flags.samples);
+  if (model) outputs.spare_model(model->folder);
+  std::optional<AtomicFile> out;
+  if (flags.out && job.group.rank() == 0) out.emplace(*flags.out);
+  const Copies found = in_features(flags, model, job, [&](const auto& samples, const Data& data) {
+    return find_copies(samples, data, request, job);
+  });
+  if (job.group.rank() != 0) return {};
+  if (out) {
+    constexpr int kColumns = 8;  // four pairs
+    out->write(bytes_of(encode_png(make_grid(found.closest, kColumns))));
+    out->commit();
+  }
+  const int64_t count = std::ssize(found.nearest);
+  const double share = static_cast<double>(found.copies) / static_cast<double>(count);
+  Json json = {{"copies", share},
+               {"copy_count", found.copies},
+               {"count", count},
+               {"data_count", found.data_count},
+               {"threshold", kCopyRatio},
+               {"median_ratio", found.nearest[count / 2].ratio},
+               {"features", request.features}};
+  json.update(part_json(found.part));
+  for (const auto& [sample, image, ratio] : found.nearest)
+    json["nearest"].push_back({{"sample", sample}, {"image", image}, {"ratio", ratio}});
+  return {json, fmt::format("copies {:.1f}%: {} of {} samples, against {}, in the features of {}\n",
+                            100 * share, found.copies, count,
+                            part_text(found.data_count, found.part, request), request.features)};
 }
 
 // One image has none.
@@ -131,11 +175,12 @@ Evaluation score_model(const EvalFlags& flags, const EvalRequest& request, Opene
 }
 
 Outcome loss_or_bound(const EvalFlags& flags, OpenedModel& model, const Job& job) {
-  constexpr Names<Metric, 3> kMetrics = {{"loss", "bpd", "fd"}};  // the last is only for the error
+  constexpr Names<Metric, 4> kMetrics = {
+      {"loss", "bpd", "fd", "copies"}};  // two only for the error
   EvalRequest request = flags.request;
   request.metric = kMetrics.parse(flags.metric, "--metric");
   DDPM_REQUIRE(!flags.features && !request.sampling.chooses_a_sampler(),
-               "--features and the flags of a sampler belong to --metric fd");
+               "--features and the flags of a sampler belong to --metric fd and copies");
   const auto [score, variance, count, part] = score_model(flags, request, model, job);
   const Precision precision = current_device()->precision;
   if (!part.trained_on) {
@@ -175,8 +220,10 @@ Outcome run_evaluation(const EvalFlags& flags, OpenedModel* opened, const Job& j
                "--samples-layout and --samples-range need --samples");
   std::optional<OpenedModel> own;
   if (flags.model.name && !opened) opened = &own.emplace(flags.model, job);
+  if (flags.metric == "copies") return copies(flags, opened, job);
+  DDPM_REQUIRE(!flags.out, "--out belongs to --metric copies");
   if (flags.metric == "fd") return distances(flags, opened, job);
-  DDPM_REQUIRE(!flags.samples.path, "--samples belong to --metric fd");
+  DDPM_REQUIRE(!flags.samples.path, "--samples belong to --metric fd and copies");
   if (!opened) throw CLI::RequiredError("--model");
   return loss_or_bound(flags, *opened, job);
 }
@@ -185,15 +232,16 @@ void add_eval_flags(CLI::App& command, EvalFlags& flags) {
   EvalRequest& r = flags.request;
   add_model_flags(command, flags.model);
   command.add_option("--samples", flags.samples.path,
-                     "For fd, instead of a model: images in any form that --data takes");
+                     "For fd and copies, instead of a model: images in any form that --data takes");
   command.add_option("--samples-layout", flags.samples.layout, "As --data-layout, for them");
   command.add_option("--samples-range", flags.samples.range,
                      "As --data-range, for them [-1,1 for floats as [N,C,H,W]]");
   add_data_flags(command, flags.data);
   command.get_option("--size")->description("Resize and crop images to N or HxW [the model's]");
   command.add_option("--metric", flags.metric,
-                     "loss (the noise's mean squared error), bpd (the bound) or fd (distances of "
-                     "samples from the data) [loss]");
+                     "loss (the noise's mean squared error), bpd (the bound), fd (distances of "
+                     "samples from the data) or copies (samples that repeat it) [loss]");
+  command.add_option("--out", flags.out, "For copies: draw the closest pairs into this .png");
   command.add_option("--features", flags.features, help_of("features"));
   command.add_option(
       "--split", r.split,

@@ -12,7 +12,7 @@ struct EvalFlags {
   DataSource data, samples;
   EvalRequest request;
   std::string metric = "loss";
-  std::optional<std::string> features, per_step;
+  std::optional<std::string> features, per_step, out;
 };
 
 void add_eval_flags(CLI::App& command, EvalFlags& flags);

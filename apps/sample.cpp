@@ -87,18 +87,23 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   command.add_option("--trajectory", r.trajectory,
                      "Also write the denoising as a strip (.png) or an animation (.gif)");
+  command.add_flag("--latents", r.latents, "Of a latent model: write those, and not the pictures");
   add_device_flags(command, flags.device, r.seed);
 }
 
 Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& job,
                      const TakeImages& take) {
   const ModelSpec spec = model.folder.spec();
+  const bool is_npy = lower_case(Path(flags.out.value_or("")).extension()) == ".npy";
   DDPM_REQUIRE(
-      spec.autoencoder.empty() || !flags.out || lower_case(Path(*flags.out).extension()) == ".npy",
+      spec.absent_autoencoder.empty() || !flags.out || is_npy,
       "{} draws latents, which only its autoencoder, {}, turns into pictures, and that is not run "
       "here. --out x.npy writes the latents",
-      model.folder.name(), spec.autoencoder);
+      model.folder.name(), spec.absent_autoencoder);
+  DDPM_REQUIRE(!flags.request.latents || !flags.out || is_npy,
+               "--latents are no pictures, so only an .npy can hold them");
   const SamplePlan plan = plan_sampling(flags.request, spec, job);
+  const ImageShape shape = plan.output_shape();
   spare_inputs(flags, plan, model.folder);
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
   ImageLabels labels = {nullptr, spec.class_names};
@@ -106,7 +111,7 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
     labels.of = [&](int64_t index) { return plan.label_of(index); };
   std::unique_ptr<ImageWriter> writer;
   if (job.group.rank() == 0 && flags.out)
-    writer = open_image_writer(*flags.out, plan.shape, plan.count, plan.grid_columns, labels);
+    writer = open_image_writer(*flags.out, shape, plan.count, plan.grid_columns, labels);
 
   ImageSampler sampler = ImageSampler::fitting(model.on(flags.device, job), plan, job);
   sampler.draw_images(job, [&](std::span<const float> own) {
@@ -116,9 +121,9 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
   });
   if (writer) writer->finish();
   return {{{"count", plan.count},
-           {"channels", plan.shape.channels},
-           {"height", plan.shape.height},
-           {"width", plan.shape.width},
+           {"channels", shape.channels},
+           {"height", shape.height},
+           {"width", shape.width},
            {"sampler", kSamplers.of(plan.options.kind)},
            {"spacing", kSpacings.of(plan.options.spacing)},
            {"steps", sampler.steps()},

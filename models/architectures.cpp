@@ -4,7 +4,8 @@
 
 #include "engine/io/hub/settings.h"
 #include "engine/io/text.h"
-#include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
+#include "models/dit/architecture.h"
 #include "models/model.h"
 #include "models/unet/architecture.h"
 
@@ -14,6 +15,7 @@ namespace {
 std::deque<Architecture>& registry() {
   static std::deque<Architecture> all = {
       unet_architecture(),
+      dit_architecture(),
   };
   return all;
 }
@@ -75,7 +77,10 @@ std::string preset_names() {
 NetworkConfig read_network_config(const Json& json, const std::string& source,
                                   const OnNotice& on_notice) {
   Json whole = json;
-  const std::string name = ConfigReader(json, source).text("_class_name", registry()[0].name);
+  std::string name = ConfigReader(json, source).text("_class_name", registry()[0].name);
+  // diffusers once had one class for all of its transformers.
+  if (name == "Transformer2DModel" && json.value("norm_type", Json()) == "ada_norm_zero")
+    name = "DiTTransformer2DModel";
   if (const auto& complete = architecture_of({name}).complete_config) {
     whole = parse_json(complete(to_text(json), source, on_notice), source);
     if (json.contains("sample_size")) whole["sample_size"] = json["sample_size"];
@@ -84,9 +89,30 @@ NetworkConfig read_network_config(const Json& json, const std::string& source,
   return network_config_from(whole, source);
 }
 
-void check_image_size(const NetworkConfig& config, ImageShape shape) {
-  if (const auto& multiple = architecture_of(config).side_multiple)
-    check_image_sides(multiple(config), shape.height, shape.width);
+void check_image_size(const NetworkConfig& config, ImageShape shape, int downscale) {
+  const Architecture& architecture = architecture_of(config);
+  const int multiple = architecture.side_multiple ? architecture.side_multiple(config) : 1;
+  DDPM_REQUIRE_OPTIONS(!architecture.needs_square_images || shape.height == shape.width,
+                       "this network takes only square images, not {}x{}: use `size = {}`",
+                       shape.height, shape.width,
+                       round_up(std::min(shape.height, shape.width), multiple * downscale));
+  check_image_sides(multiple * downscale, shape.height, shape.width);
+}
+
+bool is_label_table(const NetworkConfig& config, const std::string& parameter) {
+  const std::string& ending = architecture_of(config).label_table;
+  return !ending.empty() && parameter.ends_with(ending);
+}
+
+std::vector<std::string> layers_left_to_adam(const NetworkConfig& config,
+                                             const Parameters& parameters) {
+  std::vector<std::string> starts = architecture_of(config).outer_layers;
+  for (const Parameters::Entry& entry : parameters.entries()) {
+    const auto covers = [&](const std::string& start) { return entry.name.starts_with(start); };
+    if (is_label_table(config, entry.name) && std::ranges::none_of(starts, covers))
+      starts.push_back(entry.name);
+  }
+  return starts;
 }
 
 }  // namespace ddpm

@@ -26,7 +26,13 @@ std::string preset_names();
 NetworkConfig read_network_config(const Json& json, const std::string& source,
                                   const OnNotice& on_notice);
 
-// Refuses images that the network cannot take, and suggests a size that it can.
-void check_image_size(const NetworkConfig& config, ImageShape shape);
+// Refuses images that the network cannot take, and suggests a size that it can. An autoencoder may
+// divide their sides by `downscale` first.
+void check_image_size(const NetworkConfig& config, ImageShape shape, int downscale = 1);
+
+bool is_label_table(const NetworkConfig& config, const std::string& parameter);
+// As MuonOptions::except.
+std::vector<std::string> layers_left_to_adam(const NetworkConfig& config,
+                                             const Parameters& parameters);
 
 }  // namespace ddpm

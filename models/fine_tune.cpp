@@ -11,10 +11,10 @@ namespace ddpm {
 namespace {
 
 // What draws any image: the row for "no label", or else the classes' mean. With no table it is
-// zero.
+// zero, and a table may have that row alone.
 std::vector<float> neutral_row(const std::vector<float>& table, int64_t width,
                                const ModelSpec& before) {
-  if (before.takes_labels() && before.knows_no_label) return {table.end() - width, table.end()};
+  if (!table.empty() && before.knows_no_label) return {table.end() - width, table.end()};
   std::vector<float> mean(width);
   for (int64_t i = 0; i < before.class_count() * width; ++i) {
     mean[i % width] += table[i] / static_cast<float>(before.class_count());
@@ -81,38 +81,42 @@ void take_trained_weights(const Model& model, PipelineFolder& folder, const Mode
   };
   const Architecture& architecture = architecture_of(before.network);
   const Parameters& parameters = model.parameters();
-  const auto* old_table = entry_named(earlier.parameters(), architecture.label_table);
-  const auto* new_table = entry_named(parameters, architecture.label_table);
-  DDPM_REQUIRE(old_table || new_table || model.spec().class_names == before.class_names,
+  const std::vector<std::string>& names = model.spec().class_names;
+  const std::vector<int> rows = before.rows_of_classes(names);
+  const auto neutral_of = [&](const Parameters::Entry* table, int64_t width) {
+    return neutral_row(table ? values_of(*table) : std::vector<float>(), width, before);
+  };
+  DDPM_REQUIRE(!architecture.label_table.empty() || names == before.class_names,
                "the classes of a {} cannot change, as it names no label_table", architecture.name);
+  if (model.spec().takes_labels()) {
+    tell_of_classes(names, rows, before, on_notice);
+  } else if (before.takes_labels()) {
+    on_notice(fmt::format("labels: the new model takes none, and starts from {}",
+                          before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
+  }
 
   std::vector<float> flat(parameters.flat_size());
   for (const Parameters::Entry& entry : parameters.entries()) {
-    if (&entry == new_table) continue;
     const Parameters::Entry* same = entry_named(earlier.parameters(), entry.name);
-    DDPM_REQUIRE(same && same->shape == entry.shape,
+    std::vector<float> values = same ? values_of(*same) : std::vector<float>();
+    if (is_label_table(before.network, entry.name)) {
+      values = changed_table(values, neutral_of(same, entry.shape.back()), rows,
+                             before.class_count(), seed);
+    }
+    DDPM_REQUIRE(std::ssize(values) == element_count(entry.shape),
                  "on this data the network needs {} as {}, which {} does not have", entry.name,
                  describe(entry.shape), printable(folder.name()));
-    std::ranges::copy(values_of(*same), &flat[entry.first]);
+    std::ranges::copy(values, &flat[entry.first]);
   }
-  if (old_table || new_table) {
-    const std::vector<float> table = old_table ? values_of(*old_table) : std::vector<float>();
-    const std::vector<float> neutral =
-        neutral_row(table, (old_table ? old_table : new_table)->shape.back(), before);
-    if (new_table) {
-      const std::vector<std::string>& names = model.spec().class_names;
-      const std::vector<int> rows = before.rows_of_classes(names);
-      tell_of_classes(names, rows, before, on_notice);
-      std::ranges::copy(changed_table(table, neutral, rows, before.class_count(), seed),
-                        &flat[new_table->first]);
-    } else {
-      const Parameters::Entry* bias = entry_named(parameters, architecture.label_bias);
-      DDPM_REQUIRE(bias && element_count(bias->shape) == std::ssize(neutral),
-                   "a {} cannot drop its labels", architecture.name);
-      on_notice(fmt::format("labels: the new model takes none, and starts from {}",
-                            before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
-      for (size_t i = 0; i < neutral.size(); ++i) flat[bias->first + i] += neutral[i];
-    }
+  // A table that is gone leaves its neutral row in a bias.
+  for (const Parameters::Entry& table : earlier.parameters().entries()) {
+    if (!is_label_table(before.network, table.name) || entry_named(parameters, table.name))
+      continue;
+    const std::vector<float> neutral = neutral_of(&table, table.shape.back());
+    const Parameters::Entry* bias = entry_named(parameters, architecture.label_bias);
+    DDPM_REQUIRE(bias && element_count(bias->shape) == std::ssize(neutral),
+                 "a {} cannot drop its labels", architecture.name);
+    for (size_t i = 0; i < neutral.size(); ++i) flat[bias->first + i] += neutral[i];
   }
   model.parameters().assign(flat);
 }

@@ -68,6 +68,7 @@ Model Model::for_data(const std::string& name, const Dataset& images, const Mode
     diffusion->check();
     source.spec.scheduler = scheduler_for(*diffusion, source.spec.scheduler.sampling);
   }
+  if (!options.autoencoder.empty()) add_autoencoder(source, options.autoencoder, job);
   source.spec.settle_last_row(std::nullopt, images.class_names.size(), job.notice);
   return starting_model(source, images, options.conditional, options.seed, job);
 }
@@ -84,6 +85,7 @@ void Model::save(const std::filesystem::path& folder, const Diffusion& trained_f
                "save: a learned variance needs {} output channels, and this network has {}", needed,
                saved.network.output_channels);
   saved.scheduler = scheduler_for(trained_for, saved.scheduler.sampling);
+  if (saved.autoencoder) saved.use_autoencoder(saved.autoencoder);
   save_weights(folder, saved, parameters());
 }
 
@@ -101,6 +103,8 @@ SamplerOptions Model::sampler_defaults(std::optional<int> steps) const {
 }
 
 ImageShape Model::image_shape() const { return spec().network.image; }
+
+ImageShape Model::picture_shape() const { return spec().picture_shape(); }
 
 std::vector<std::string> Model::class_names() const {
   std::vector<std::string> names = spec().class_names;

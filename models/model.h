@@ -27,6 +27,8 @@ struct ModelOptions {
   uint64_t seed = 0;                                  // of the weights that are new
   std::optional<Diffusion> diffusion = std::nullopt;  // default: the preset's, or the model's
   std::function<void(const std::string&)> on_notice = nullptr;
+  // To train on its latents: a folder, or a name on the hub. A trained model brings its own.
+  std::string autoencoder = std::string();
 };
 
 // It lives on the device that was current when it was made. Copies share the weights.
@@ -57,8 +59,10 @@ class Model {
   // The sampler, spacing and clipping that the folder asks for, and the row for "no label".
   // With `steps`, the sampler and spacing are ones that suit that many.
   SamplerOptions sampler_defaults(std::optional<int> steps = std::nullopt) const;
-  // Height and width are 0 if the folder does not give them.
+  // Of what the denoiser takes. Height and width are 0 if the folder does not give them.
   ImageShape image_shape() const;
+  // Of its data and its samples, which for a latent model is another.
+  ImageShape picture_shape() const;
   // Empty if it takes no labels.
   std::vector<std::string> class_names() const;
   const ModelSpec& spec() const;

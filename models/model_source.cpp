@@ -52,10 +52,21 @@ ModelSource find_model(const std::string& name, const Job& job, Weights weights)
   return source;
 }
 
+void add_autoencoder(ModelSource& source, const std::string& name, const Job& job) {
+  const auto autoencoder = Autoencoder::open(name, job);
+  const ModelSpec& spec = source.spec;
+  const bool is_its_own = spec.autoencoder ? spec.autoencoder->digest() == autoencoder->digest()
+                                           : !spec.absent_autoencoder.empty();
+  DDPM_REQUIRE_OPTIONS(!source.trained || is_its_own,
+                       "{} was not trained on the latents of this `autoencoder`: leave that out",
+                       printable(source.trained->name()));
+  source.spec.use_autoencoder(autoencoder);
+}
+
 Model starting_model(const ModelSource& source, const Dataset& images, bool conditional,
                      uint64_t seed, const Job& job) {
   ModelSpec spec = source.spec;
-  spec.refuse_pictures_for_latents(images);
+  spec.check_kind_of_data(images);
   spec.fit_to_images(images.shape);
   const NetworkConfig &before = source.spec.network, &now = spec.network;
   DDPM_REQUIRE_OPTIONS(

@@ -17,6 +17,9 @@ struct ModelSource {
 // It reads no weights yet.
 ModelSource find_model(const std::string& name, const Job& job, Weights weights = Weights::ema);
 
+// Makes it a model of that autoencoder's latents. One that has been trained must keep its own.
+void add_autoencoder(ModelSource& source, const std::string& name, const Job& job);
+
 // The model that a run on these images starts with, on the current device.
 Model starting_model(const ModelSource& source, const Dataset& images, bool conditional,
                      uint64_t seed, const Job& job);

@@ -8,7 +8,7 @@
 #include "engine/io/text.h"
 #include "kernels/core/option_name.h"
 #include "models/architectures.h"
-#include "models/checkpoint/checkpoint.h"
+#include "models/checkpoint/run_paths.h"
 #include "models/migrations.h"
 
 namespace ddpm {
@@ -19,6 +19,24 @@ std::optional<int> whole_number_in(const std::string& name) {
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), value);
   const bool is_whole = error == std::errc() && end == name.data() + name.size() && value >= 0;
   return is_whole ? std::optional(value) : std::nullopt;
+}
+
+// It lies in the run's model/. A run that was killed in its first save has only its name.
+std::shared_ptr<const Autoencoder> autoencoder_of_checkpoint(const Path& checkpoint,
+                                                             const Json& notes, const Job& job) {
+  std::string failure;
+  for (const std::string& name :
+       {run_around(folder_of(checkpoint)).model().string(), notes.at("name").get<std::string>()}) {
+    try {
+      auto autoencoder = Autoencoder::open(name, job);
+      if (autoencoder->digest() == notes.at("digest")) return autoencoder;
+      failure = fmt::format("{} holds another one now", printable(name));
+    } catch (const Error& error) {
+      failure = error.what();
+    }
+  }
+  fail("{} needs the autoencoder in its run's model/, or the one that it was trained with: {}",
+       shown(checkpoint), failure);
 }
 
 }  // namespace
@@ -58,6 +76,12 @@ int ModelSpec::label_named(const std::string& name) const {
   if (named == class_names.end()) {
     named = std::ranges::find_if(class_names,
                                  [&](const std::string& own) { return is_same_name(own, name); });
+  }
+  if (named == class_names.end()) {  // ImageNet's classes have several names, with commas between
+    named = std::ranges::find_if(class_names, [&](const std::string& own) {
+      return !whole_number_in(name) &&
+             fmt::format(", {},", own).find(fmt::format(", {},", name)) != own.npos;
+    });
   }
   if (named != class_names.end()) return static_cast<int>(named - class_names.begin());
   if (const std::optional<int> row = whole_number_in(name); row && *row <= no_label()) {
@@ -105,11 +129,34 @@ std::vector<int> ModelSpec::rows_of_classes(const std::vector<std::string>& name
   return rows;
 }
 
+ImageShape ModelSpec::picture_shape() const {
+  return autoencoder ? autoencoder->config().picture_shape(network.image) : network.image;
+}
+
+ImageShape ModelSpec::network_shape(ImageShape picture) const {
+  check_image_size(network, picture, autoencoder ? autoencoder->config().downscale() : 1);
+  return autoencoder ? autoencoder->config().latent_shape(picture) : picture;
+}
+
+void ModelSpec::use_autoencoder(std::shared_ptr<const Autoencoder> coder) {
+  autoencoder = std::move(coder);
+  absent_autoencoder.clear();
+  scheduler.sampling.clip = Clip::none;
+  scheduler.sampling.threshold_ratio = 0;
+}
+
 void ModelSpec::fit_to_images(ImageShape shape) {
-  network.image = shape;
+  const ImageShape picture = picture_shape();
+  DDPM_REQUIRE_OPTIONS(
+      !autoencoder || shape.channels == picture.channels,
+      "the autoencoder takes pictures of {0} channels, not {1}: use `channels = {0}`",
+      picture.channels, shape.channels);
+  const int downscale = autoencoder ? autoencoder->config().downscale() : 1;
+  network.image = autoencoder ? autoencoder->config().latent_shape(shape) : shape;
   network.output_channels =
-      shape.channels * (scheduler.diffusion.variance == Variance::learned ? 2 : 1);
-  check_image_size(network, shape);
+      network.image.channels * (scheduler.diffusion.variance == Variance::learned ? 2 : 1);
+  check_image_size(network, shape, downscale);
+  if (autoencoder) use_autoencoder(autoencoder);  // its sampling may have been chosen anew
 }
 
 void ModelSpec::fit_to_classes(const std::vector<std::string>& names) {
@@ -121,11 +168,19 @@ void ModelSpec::fit_to_classes(const std::vector<std::string>& names) {
   knows_no_label = true;
 }
 
-void ModelSpec::refuse_pictures_for_latents(const Dataset& images) const {
-  DDPM_REQUIRE(autoencoder.empty() || images.type == DType::f32,
-               "this model works on the latents of its autoencoder, {}, and this data is pictures: "
-               "encode them, and give the latents as a float .npy",
-               autoencoder);
+void ModelSpec::check_kind_of_data(const Dataset& images) const {
+  DDPM_REQUIRE_OPTIONS(absent_autoencoder.empty() || images.type == DType::f32,
+                       "this model works on the latents of its autoencoder, {}, and this data is "
+                       "pictures: encode them, and give the latents as a float .npy",
+                       absent_autoencoder);
+  if (!autoencoder || !images.request || images.type != DType::f32) return;
+  DataRequest as_stored = *images.request;
+  as_stored.height = as_stored.width = as_stored.channels = 0;
+  const auto found = peek_at_data(as_stored);
+  DDPM_REQUIRE(!found || found->first != network.image || found->first == images.shape,
+               "{} has the shape of this model's latents, but the model encodes its data itself: "
+               "give it the pictures",
+               shown(as_stored.path));
 }
 
 Json label_notes_json(const ModelSpec& spec) {
@@ -133,7 +188,7 @@ Json label_notes_json(const ModelSpec& spec) {
                 {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},
                 {"knows_no_label", spec.knows_no_label}};
   if (spec.is_last_row_a_class) notes["every_row_is_a_class"] = true;
-  if (!spec.autoencoder.empty()) notes["autoencoder"] = spec.autoencoder;
+  if (!spec.absent_autoencoder.empty()) notes["autoencoder"] = spec.absent_autoencoder;
   if (spec.training) notes["training"] = training_record_json(*spec.training);
   return notes;
 }
@@ -147,7 +202,7 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
   for (const Json& name : in.list("class_names", kMostClasses)) {
     spec.class_names.push_back(in.as_text("class_names", name));
   }
-  spec.autoencoder = in.text("autoencoder", "");
+  spec.absent_autoencoder = in.text("autoencoder", "");
   if (spec.takes_labels() && in.flag("every_row_is_a_class", false))
     spec.take_every_row_as_a_class();
   DDPM_REQUIRE(spec.class_names.empty() || std::ssize(spec.class_names) == spec.class_count(),
@@ -156,12 +211,15 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
 }
 
 Json model_spec_json(const ModelSpec& spec) {
-  return {{"network", network_config_json(spec.network)},
-          {"scheduler", scheduler_config_json(spec.scheduler)},
-          {"labels", label_notes_json(spec)}};
+  Json json = {{"network", network_config_json(spec.network)},
+               {"scheduler", scheduler_config_json(spec.scheduler)},
+               {"labels", label_notes_json(spec)}};
+  if (const auto& coder = spec.autoencoder)
+    json["autoencoder"] = {{"name", coder->name()}, {"digest", coder->digest()}};
+  return json;
 }
 
-ModelSpec read_model_spec(const CheckpointFile& checkpoint, const OnNotice& on_notice) {
+ModelSpec read_model_spec(const CheckpointFile& checkpoint, const Job& job) {
   const Json json = migrated_model_notes(checkpoint.notes().model);
   const std::string& source = checkpoint.source();
   try {
@@ -171,8 +229,10 @@ ModelSpec read_model_spec(const CheckpointFile& checkpoint, const OnNotice& on_n
     read_label_notes(notes, source, spec);
     if (notes.contains("training")) {
       spec.training = read_training_record(
-          notes["training"], source, [&]() -> auto& { return checkpoint.tensors(); }, on_notice);
+          notes["training"], source, [&]() -> auto& { return checkpoint.tensors(); }, job.notice);
     }
+    if (json.contains("autoencoder"))
+      spec.use_autoencoder(autoencoder_of_checkpoint(source, json["autoencoder"], job));
     return spec;
   } catch (const Json::exception& error) {
     fail("{} is not a whole checkpoint: {}", source, error.what());

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "models/autoencoder/autoencoder.h"
 #include "models/data/training_record.h"
 #include "models/diffusion/scheduler_json.h"
 #include "models/network/architecture.h"
@@ -22,8 +23,10 @@ struct ModelSpec {
   bool knows_no_label = true;  // false if it was trained without label dropout
   // Usually the label table's last row stands for "no label". diffusers' folders do not say.
   bool is_last_row_a_class = false, is_last_row_guessed = false;
-  // What its outputs must go through to become pictures; empty if they are pictures.
-  std::string autoencoder = std::string();
+  // What its outputs must go through to become pictures. If that cannot be run here, only its name
+  // is known, and the model takes and gives latents.
+  std::shared_ptr<const Autoencoder> autoencoder = nullptr;
+  std::string absent_autoencoder = std::string();
   // Absent for the models of other programs, and of earlier releases.
   std::optional<TrainingRecord> training = std::nullopt;
 
@@ -41,12 +44,19 @@ struct ModelSpec {
   // The row of each of some data's classes, or kUnknownClass.
   std::vector<int> rows_of_classes(const std::vector<std::string>& names) const;
 
-  // Sets the network's size and channels for these images and for its variance.
+  // Of its data and its samples. The sides are 0 if they are not known.
+  ImageShape picture_shape() const;
+  // What the network sees of such pictures. It refuses a size that cannot be taken.
+  ImageShape network_shape(ImageShape picture) const;
+  // Latents have no range, so they are never clipped.
+  void use_autoencoder(std::shared_ptr<const Autoencoder> coder);
+
+  // Sets the network's size and channels for these pictures and for its variance.
   void fit_to_images(ImageShape shape);
   // Gives it a row for each of these classes, and one for "no label". With none, it has no table.
   void fit_to_classes(const std::vector<std::string>& names);
-  // A latent model's network works on an autoencoder's codes, and the autoencoder is not run here.
-  void refuse_pictures_for_latents(const Dataset& images) const;
+  // Refuses pictures for a model that takes latents, and latents for one that encodes pictures.
+  void check_kind_of_data(const Dataset& images) const;
 };
 
 // What diffusers has no key for, as the pipeline folder's ddpm.json.
@@ -56,6 +66,6 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
 
 // The three configs in one object, for a checkpoint.
 Json model_spec_json(const ModelSpec& spec);
-ModelSpec read_model_spec(const CheckpointFile& checkpoint, const OnNotice& on_notice);
+ModelSpec read_model_spec(const CheckpointFile& checkpoint, const Job& job);
 
 }  // namespace ddpm

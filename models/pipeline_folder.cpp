@@ -1,77 +1,63 @@
 #include "models/pipeline_folder.h"
 
 #include <algorithm>
-#include <set>
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 #include "models/architectures.h"
 #include "models/migrations.h"
 #include "models/model_internals.h"
+#include "models/network/component_files.h"
 
 namespace ddpm {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWeightsStem = "diffusion_pytorch_model";
 constexpr const char* kTrainedImagesFile = "trained_images.safetensors";
 constexpr const char* kTrainedImagesKey = "ddpm_trained_images";  // in the weights' metadata
 
-// diffusers has put a variant in two places.
-std::set<std::string> index_names(const std::string& variant) {
-  return {fmt::format("{}.safetensors.index{}.json", kWeightsStem, variant),
-          fmt::format("{}.safetensors{}.index.json", kWeightsStem, variant)};
+constexpr const char* kAutoencoderComponents[] = {"vqvae", "vae", "movq", "vqgan", "autoencoder"};
+
+// "vae (AutoencoderKL)", or nothing if the index has no such component.
+std::string component_text(const Json& index, const std::string& component) {
+  const Json entry = index.value(component, Json());
+  if (!entry.is_array() || entry.size() != 2 || !entry[1].is_string()) return "";
+  return fmt::format("{} ({})", excerpt(component), excerpt(entry[1].get<std::string>()));
 }
 
-// The shards that an index lists.
-std::vector<Path> shards_of(const Path& index_path) {
+// Without these, the network would not be given what it was trained on.
+void refuse_conditioners(const Path& index_path) {
   const Json index = read_json(index_path);
-  ConfigReader in(index, index_path.string());
-  const Json* map = in.find("weight_map");
-  DDPM_REQUIRE(map && map->is_object(), "{} has no weight_map", index_path.string());
-  std::set<Path> shards;
-  for (const Json& entry : *map) {
-    const Path name = in.as_text("weight_map", entry);
-    if (name != name.filename() || !stays_inside(name)) {
-      in.refuse("weight_map", entry, "a file in the same folder");
-    }
-    shards.insert(name);
-  }
-  return {shards.begin(), shards.end()};
-}
-
-// The component that makes pictures of the network's latents, if the pipeline has one.
-std::string autoencoder_in(const Path& index_path) {
-  const Json index = read_json(index_path);
-  for (const char* component : {"vqvae", "vae", "movq", "vqgan", "autoencoder"}) {
-    const Json entry = index.value(component, Json());
-    if (entry.is_array() && entry.size() == 2 && entry[1].is_string()) {
-      return fmt::format("{} ({})", component, excerpt(entry[1].get<std::string>()));
-    }
-  }
-  return "";
-}
-
-// Or every reader would take them in place of the plain file.
-void remove_shards(const Path& network) {
-  const Path index = network / *index_names("").begin();
-  if (!fs::exists(index)) return;
-  fs::remove(index);
-  sync_folder(network);
-  for (const auto& entry : fs::directory_iterator(network)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(fmt::format("{}-0", kWeightsStem)) && name.ends_with(".safetensors"))
-      fs::remove(entry.path());
+  for (const auto& [component, entry] : index.items()) {
+    const bool conditions = component.starts_with("text_encoder") || component == "bert" ||
+                            component == "image_encoder" || component == "controlnet";
+    DDPM_REQUIRE(!conditions || component_text(index, component).empty(),
+                 "{} needs its {}, which cannot be run here", shown(index_path.parent_path()),
+                 component_text(index, component));
   }
 }
 
-std::string config_text(Json json) {
-  json["_diffusers_version"] = "0.35.2";  // the oldest that these keys were checked against
-  return to_text(json, 2) + "\n";
+// diffusers has a pipeline for a U-Net, and for a transformer with labels and latents.
+Json model_index(const ModelSpec& spec, const Json& scheduler, const char* autoencoder_folder) {
+  const Architecture& architecture = architecture_of(spec.network);
+  Json index = {
+      {"_class_name",
+       scheduler["_class_name"] == "DDIMScheduler" ? "DDIMPipeline" : "DDPMPipeline"},
+      {architecture.component, Json::array({architecture.library, spec.network.architecture})},
+      {"scheduler", Json::array({"diffusers", scheduler["_class_name"]})}};
+  if (spec.autoencoder) {
+    index["_class_name"] = "LDMPipeline";
+    index[autoencoder_folder] = Json::array({"diffusers", spec.autoencoder->class_name()});
+  }
+  if (architecture.component == "unet") return index;
+  const bool is_dit =
+      architecture.component == "transformer" && spec.autoencoder && spec.takes_labels();
+  index["_class_name"] = is_dit ? "DiTPipeline" : "DiffusionPipeline";
+  for (size_t i = 0; is_dit && i < spec.class_names.size(); ++i)
+    index["id2label"][std::to_string(i)] = spec.class_names[i];
+  return index;
 }
-
-void write_config(const Path& path, const Json& json) { write_atomically(path, config_text(json)); }
 
 }  // namespace
 
@@ -110,6 +96,7 @@ void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
       !fs::exists(files_.folder() / "model_index.json")) {
     root_ = "model";
   }
+  if (const auto index = files_.find(root_ / "model_index.json")) refuse_conditioners(*index);
   if (const std::optional<Path> config = find_network(weights)) {
     spec_.network = read_network_config(read_json(*config), config->string(), on_notice_);
     if (needs_architecture) require_architecture(spec_.network, config->string());
@@ -126,17 +113,38 @@ void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
   if (const auto notes = files_.find(root_ / "ddpm.json")) {
     read_notes(*notes);
   } else {
-    spec_.is_last_row_guessed = spec_.takes_labels();
+    spec_.is_last_row_guessed =
+        spec_.takes_labels() && !network_config_json(spec_.network).contains(kClassCountKey);
   }
-  if (const auto index = files_.find(root_ / "model_index.json");
-      index && spec_.autoencoder.empty()) {
-    spec_.autoencoder = autoencoder_in(*index);
-  }
+  if (const auto index = files_.find(root_ / "model_index.json")) read_index(*index);
   DDPM_REQUIRE(spec_.scheduler.diffusion.variance != Variance::learned ||
                    spec_.network.output_channels == 2 * spec_.network.image.channels,
                "{} asks for a learned variance, but the network's out_channels is not twice its "
                "in_channels",
                scheduler.string());
+}
+
+void PipelineFolder::read_index(const Path& path) {
+  const Json index = read_json(path);
+  const Json names = index.value("id2label", Json());
+  if (spec_.class_names.empty() && names.is_object() && std::ssize(names) == spec_.class_count()) {
+    ConfigReader in(names, path.string());
+    for (int row = 0; row < spec_.class_count(); ++row)
+      spec_.class_names.push_back(in.text(std::to_string(row), std::to_string(row)));
+  }
+  for (const char* component : kAutoencoderComponents) {
+    const std::string text = component_text(index, component);
+    if (text.empty()) continue;
+    spec_.absent_autoencoder = text;
+    if (!is_autoencoder_class(index[component][1]) ||
+        !files_.find(root_ / component / "config.json"))
+      return;
+    spec_.use_autoencoder(std::make_shared<Autoencoder>(files_, root_ / component, on_notice_));
+    DDPM_REQUIRE(spec_.autoencoder->config().latent_channels == spec_.network.image.channels,
+                 "{}: its {} makes latents of {} channels, and its network takes {}", shown(path),
+                 text, spec_.autoencoder->config().latent_channels, spec_.network.image.channels);
+    return;
+  }
 }
 
 void PipelineFolder::read_notes(const Path& path) {
@@ -158,7 +166,7 @@ void PipelineFolder::open_checkpoint(const Path& file, Weights weights) {
                "{} is not a checkpoint: for a model's weights, name the model's folder",
                shown(path));
   const auto checkpoint = std::make_shared<const CheckpointFile>(path);
-  spec_ = read_model_spec(*checkpoint, on_notice_);
+  spec_ = read_model_spec(*checkpoint, {.notice = on_notice_});
   weight_files_ = {path};
   opened_.emplace_back(checkpoint, &checkpoint->tensors());
   prefix_ = weights == Weights::ema ? "ema/" : "weights/";
@@ -184,7 +192,7 @@ std::optional<Path> PipelineFolder::find_network(Weights weights) {
     const std::optional<Path> config = files_.find(folder / "config.json");
     if (!config) continue;
     if (weights == Weights::ema || averaged) return *config;
-    weight_files_ = find_variant(".non_ema");
+    weight_files_ = weight_search().find_variant(".non_ema");
     DDPM_REQUIRE(!weight_files_.empty(),
                  "{} holds one set of weights: raw ones are in a checkpoint, a run that has one, "
                  "or a .non_ema variant",
@@ -213,8 +221,12 @@ Path PipelineFolder::find_scheduler() {
       "folder, or copy in the one that it was trained with");
 }
 
+WeightSearch PipelineFolder::weight_search() {
+  return {files_, network_, on_notice_, is_saved_by_ddpm_};
+}
+
 const std::vector<Path>& PipelineFolder::weight_files() {
-  if (weight_files_.empty()) weight_files_ = find_weights();
+  if (weight_files_.empty()) weight_files_ = weight_search().find_weights();
   if (!opened_.empty()) return weight_files_;
   std::vector<std::shared_ptr<const SafetensorsFile>> opened;
   for (const Path& path : weight_files_) opened.push_back(std::make_shared<SafetensorsFile>(path));
@@ -224,54 +236,6 @@ const std::vector<Path>& PipelineFolder::weight_files() {
     spec_.training->is_complete = false;
   }
   return weight_files_;
-}
-
-// As in diffusers, an index comes before a plain file, which an earlier save may have left.
-std::vector<Path> PipelineFolder::find_variant(const std::string& variant) {
-  const Path plain = network_ / fmt::format("{}{}.safetensors", kWeightsStem, variant);
-  // Releases that left the index when they saved over shards meant the plain file.
-  if (is_saved_by_ddpm_ && files_.find(plain)) return {*files_.find(plain)};
-  for (const std::string& name : index_names(variant)) {
-    const std::optional<Path> index = files_.find(network_ / name);
-    if (!index) continue;
-    std::vector<Path> shards;
-    for (const Path& shard : shards_of(*index)) {
-      if (const std::optional<Path> path = files_.find(network_ / shard)) {
-        shards.push_back(*path);
-        continue;
-      }
-      // diffusers removes the shards when it saves one file over them, and leaves their index.
-      const std::optional<Path> whole = shards.empty() ? files_.find(plain) : std::nullopt;
-      if (!whole) files_.refuse(fmt::format("lacks {}, which its index lists", shown(shard)));
-      on_notice_(fmt::format("the shards that {} lists are gone, so {} is taken", shown(*index),
-                             shown(*whole)));
-      return {*whole};
-    }
-    return shards;
-  }
-  const std::optional<Path> whole = files_.find(plain);
-  return whole ? std::vector<Path>(1, *whole) : std::vector<Path>();
-}
-
-// The full-precision weights if they are there, or else a variant.
-std::vector<Path> PipelineFolder::find_weights() {
-  for (const char* variant : {"", ".ema", ".fp32", ".fp16", ".bf16"}) {
-    if (std::vector<Path> paths = find_variant(variant); !paths.empty()) return paths;
-  }
-  const std::string pickles =
-      "a PyTorch pickle, which can run code and is not read here. Convert it with: python3 -c "
-      "\"import diffusers; "
-      "diffusers.DDPMPipeline.from_pretrained('MODEL').save_pretrained('CONVERTED')\"";
-  // One on the hub would be downloaded for nothing.
-  if (files_.folder().empty()) {
-    files_.refuse(
-        fmt::format("holds no {}.safetensors. It may hold only {}", kWeightsStem, pickles));
-  }
-  for (const char* ending : {".bin", ".fp16.bin", ".bin.index.json"}) {
-    const std::optional<Path> pickle = files_.find(network_ / (std::string(kWeightsStem) + ending));
-    DDPM_REQUIRE(!pickle, "{} is {}", pickle->string(), pickles);
-  }
-  files_.refuse(fmt::format("holds no {}.safetensors", kWeightsStem));
 }
 
 std::vector<float> PipelineFolder::read_weights(const Parameters& parameters) {
@@ -309,7 +273,7 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
     write_safetensors(folder / kTrainedImagesFile, trained_image_tensors(*spec.training), {});
     metadata[kTrainedImagesKey] = kTrainedImagesFile;
   }
-  write_weights(network / (std::string(kWeightsStem) + ".safetensors"), layout, weights, metadata);
+  write_weights(network / kWeightsFile, layout, weights, metadata);
   remove_shards(network);
   const Json scheduler = scheduler_config_json(spec.scheduler);
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
@@ -318,12 +282,9 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
   write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), indent) + "\n");
   write_config(network / "config.json", network_config_json(spec.network));
   if (replaces_earlier_weights) fs::remove(folder / kEarlierWeights);
-  const bool is_ddim = scheduler["_class_name"] == "DDIMScheduler";
-  write_config(
-      folder / "model_index.json",
-      {{"_class_name", is_ddim ? "DDIMPipeline" : "DDPMPipeline"},
-       {architecture.component, Json::array({architecture.library, spec.network.architecture})},
-       {"scheduler", Json::array({"diffusers", scheduler["_class_name"]})}});
+  const char* autoencoder_folder = architecture.component == "unet" ? "vqvae" : "vae";
+  if (spec.autoencoder) spec.autoencoder->save(folder / autoencoder_folder);
+  write_config(folder / "model_index.json", model_index(spec, scheduler, autoencoder_folder));
 }
 
 }  // namespace ddpm

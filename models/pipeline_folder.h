@@ -9,6 +9,7 @@
 #include "models/diffusion/names.h"
 #include "models/model.h"
 #include "models/model_spec.h"
+#include "models/network/component_files.h"
 
 namespace ddpm {
 
@@ -38,8 +39,8 @@ class PipelineFolder {
   void open_folder(Weights weights, bool needs_architecture);
   void open_checkpoint(const Path& file, Weights weights);
   void read_notes(const Path& path);
-  std::vector<Path> find_variant(const std::string& variant);
-  std::vector<Path> find_weights();
+  void read_index(const Path& path);
+  WeightSearch weight_search();
   std::optional<Path> find_network(Weights weights);
   Path find_scheduler();
 

@@ -221,7 +221,9 @@ class LoadedModel {
       const Device& device = *current_device();
       if (device.is_cuda() || device.precision != Precision::fp32) engine_process = ::getpid();
       const ImageShape shape = model.image_shape();
-      facts_ = to_text({{"image_shape", {shape.channels, shape.height, shape.width}},
+      const ImageShape picture = model.picture_shape();
+      facts_ = to_text({{"picture_shape", {picture.channels, picture.height, picture.width}},
+                        {"image_shape", {shape.channels, shape.height, shape.width}},
                         {"class_names", model.class_names()},
                         {"parameters", model.parameters().count()},
                         {"scheduler", scheduler_config_json(spec().scheduler)}});

@@ -66,6 +66,17 @@ void ImageGrid::draw(int64_t index, std::span<const float> image, Picture& pictu
   }
 }
 
+std::vector<float> mirrored(std::vector<float> images, ImageShape shape) {
+  const int64_t row_values = int64_t{shape.width} * shape.channels;
+  for (auto row = images.begin(); row != images.end(); row += row_values) {
+    for (int64_t x = 0; x < shape.width / 2; ++x) {
+      std::swap_ranges(row + x * shape.channels, row + (x + 1) * shape.channels,
+                       row + (shape.width - 1 - x) * shape.channels);
+    }
+  }
+  return images;
+}
+
 Picture make_grid(const Images& images, int columns) {
   const int64_t values = images.shape.values();
   const ImageGrid grid(images.shape, values > 0 ? images.count() : 0, columns);

@@ -18,6 +18,9 @@ struct Picture {
   std::vector<uint8_t> pixels;
 };
 
+// Left to right.
+std::vector<float> mirrored(std::vector<float> images, ImageShape shape);
+
 // `columns` 0 makes the grid about square. Images with neither 1 nor 3 channels show each channel
 // as a grey tile, side by side.
 Picture make_grid(const Images& images, int columns = 0);

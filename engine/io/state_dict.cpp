@@ -96,6 +96,13 @@ const StoredWeights::Place& StoredWeights::find(const std::string& name,
   return place;
 }
 
+std::vector<std::string> StoredWeights::names() const {
+  std::vector<std::string> all;
+  all.reserve(places_.size());
+  for (const auto& [name, place] : places_) all.push_back(name);
+  return all;
+}
+
 const Shape& StoredWeights::shape(const std::string& name) const {
   const Place& place = find(name);
   return place.file->shapes().at(place.name);

@@ -44,6 +44,7 @@ class StoredWeights {
   StoredWeights(const std::vector<const SafetensorsFile*>& files, const std::string& prefix,
                 const Rename& rename);
 
+  std::vector<std::string> names() const;
   // These refuse a tensor that is missing, has another shape, or is not finite.
   const Shape& shape(const std::string& name) const;
   std::vector<float> read(const std::string& name, const Shape& wanted) const;

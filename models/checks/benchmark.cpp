@@ -59,6 +59,7 @@ class Stepper {
     if (trains) {
       TrainerOptions options = benched.training;
       options.batch = batch * group.size();
+      options.muon.except = layers_left_to_adam(model.spec().network, model.parameters());
       trainer_.emplace(model, random_images(model.image_shape(), std::min(batch, 256)), options,
                        group);
     } else {
@@ -94,6 +95,7 @@ class Stepper {
 BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
   ModelSource source = find_model(request.model, job);
   ModelSpec& spec = source.spec;
+  spec.autoencoder = nullptr;  // a step does not run it
   ImageShape shape = request.size.value_or(spec.network.image);
   shape.channels = static_cast<int>(request.channels.value_or(spec.network.image.channels));
   DDPM_REQUIRE_OPTIONS(shape.height > 0, "{} does not say what size its images have: give `size`",
@@ -105,7 +107,6 @@ BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
   if (request.recipe) resolve_diffusion(settings, spec.scheduler);
   TrainerOptions training = trainer_options(settings);
   training.label_dropout = 0;
-  training.muon.except = architecture_of(spec.network).outer_layers;
   return {spec, training};
 }
 

@@ -24,6 +24,7 @@ std::vector<Precision> precisions_to_check(const Device& device, const CheckRequ
 
 ModelSource checked_model(const std::string& name, const Job& job) {
   ModelSource source = find_model(name, job);
+  source.spec.autoencoder = nullptr;  // a step does not run it
   const ImageShape shape = source.spec.network.image;
   DDPM_REQUIRE(shape.height > 0, "the model {} does not say what size its images have", name);
   DDPM_REQUIRE(source.spec.scheduler.diffusion.schedule.timesteps() >= 2,

@@ -47,9 +47,11 @@ struct Architecture {
 
   // The sides of an image must divide by this.
   std::function<int(const NetworkConfig&)> side_multiple = nullptr;
+  bool needs_square_images = false;
   // How the names start of the layers that meet pixels or labels. Muon leaves those to Adam.
   std::vector<std::string> outer_layers = std::vector<std::string>();
-  // The parameter with a row for each label, which fine-tuning on other classes rearranges.
+  // How the names end of the parameters with a row for each label. Fine-tuning on other classes
+  // rearranges them, and Muon leaves them to Adam too.
   std::string label_table = std::string();
   // A bias that a label's row is added to, if there is one. A model can then drop its labels.
   std::string label_bias = std::string();

@@ -23,6 +23,8 @@ NetworkConfig network_config_from(const Json& json, const std::string& source) {
   config.image.channels = in.integer("in_channels", 0, 0, INT32_MAX);
   config.output_channels = in.integer("out_channels", config.image.channels, 0, INT32_MAX);
   config.label_rows = in.optional_integer("num_class_embeds", 1, kMostClasses);
+  if (const int classes = in.integer(kClassCountKey, 0, 0, kMostClasses - 1); classes > 0)
+    config.label_rows = classes + 1;
   config.dropout = in.number("dropout", 0, 0, 0.999);
   return config;
 }
@@ -34,7 +36,11 @@ Json network_config_json(const NetworkConfig& config) {
   json["sample_size"] = height == 0 ? Json() : height == width ? Json(height) : Json{height, width};
   json["in_channels"] = channels;
   json["out_channels"] = config.output_channels;
-  json["num_class_embeds"] = config.label_rows ? Json(*config.label_rows) : Json();
+  if (json.contains(kClassCountKey)) {
+    json[kClassCountKey] = config.label_rows.value_or(1) - 1;
+  } else {
+    json["num_class_embeds"] = config.label_rows ? Json(*config.label_rows) : Json();
+  }
   json["dropout"] = config.dropout;
   return json;
 }

@@ -12,6 +12,9 @@ constexpr int kMostWidth = 16384, kMostSide = 1 << 24, kMostClasses = 1 << 20;
 // The class of a network that a program gave as a bare Denoiser. Only that program can build it.
 constexpr const char* kBareDenoiser = "Denoiser";
 
+// A transformer counts its classes under this key, in place of the rows of its label table.
+constexpr const char* kClassCountKey = "num_embeds_ada_norm";
+
 NetworkConfig network_config_from(const Json& json, const std::string& source);
 Json network_config_json(const NetworkConfig& config);
 

@@ -193,4 +193,32 @@ PrecisionAndRecall precision_and_recall(const Features& real, const Features& dr
   return {share_inside(y, x, threads), share_inside(x, y, threads), x.count(), y.count()};
 }
 
+std::vector<Neighbour> nearest_neighbours(const Features& points, const Features& set,
+                                          int threads) {
+  std::vector<Neighbour> nearest(points.count(), {0, INFINITY});
+  each_squared_distance(points, set, threads, [&](int64_t i, int64_t j, double squared) {
+    if (squared < nearest[i].distance) nearest[i] = {j, squared};
+  });
+  for (Neighbour& neighbour : nearest) neighbour.distance = std::sqrt(neighbour.distance);
+  return nearest;
+}
+
+std::vector<std::vector<Neighbour>> neighbours_within(const std::vector<int64_t>& members,
+                                                      const Features& set, int threads) {
+  Features points = {set.width};
+  for (const int64_t member : members) {
+    const auto row = set.values.begin() + member * set.width;
+    points.values.insert(points.values.end(), row, row + set.width);
+  }
+  std::vector<std::vector<Neighbour>> nearest(members.size());  // rising
+  each_squared_distance(points, set, threads, [&](int64_t i, int64_t j, double squared) {
+    std::vector<Neighbour>& own = nearest[i];
+    const double distance = std::sqrt(squared);
+    if (squared == 0 || (own.size() == kNeighbours && distance >= own.back().distance)) return;
+    own.insert(std::ranges::upper_bound(own, distance, {}, &Neighbour::distance), {j, distance});
+    if (own.size() > kNeighbours) own.pop_back();
+  });
+  return nearest;
+}
+
 }  // namespace ddpm

@@ -41,4 +41,15 @@ struct PrecisionAndRecall {
 PrecisionAndRecall precision_and_recall(const Features& real, const Features& drawn, uint64_t seed,
                                         int threads);
 
+struct Neighbour {
+  int64_t index;
+  double distance;
+};
+
+// For each point, the nearest of `set`.
+std::vector<Neighbour> nearest_neighbours(const Features& points, const Features& set, int threads);
+// For each of these members of `set`, up to kNeighbours others: the nearest that differ from it.
+std::vector<std::vector<Neighbour>> neighbours_within(const std::vector<int64_t>& members,
+                                                      const Features& set, int threads);
+
 }  // namespace ddpm

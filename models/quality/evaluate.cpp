@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/core/option_name.h"
+#include "models/autoencoder/latent_data.h"
 #include "models/job/batch_fit.h"
 #include "models/model_internals.h"
 #include "models/quality/scored_images.h"
@@ -29,9 +30,13 @@ Evaluation evaluate(const Model& model, const Data& data, const EvalRequest& req
   ModelSpec spec = ModelInternals::current_spec(model);
   const ScoredImages scored =
       choose_scored_images(data, request, spec.training.value_or(TrainingRecord()), job);
-  spec.refuse_pictures_for_latents(scored.images);
+  spec.check_kind_of_data(scored.images);
   spec.settle_last_row(request.every_row_a_class, scored.images.class_names.size(), job.notice);
-  const Dataset images = labelled_for(scored.images, spec, job);
+  DDPM_REQUIRE_OPTIONS(!spec.autoencoder || request.metric != Metric::bpd,
+                       "a latent model gives pictures no likelihood: use `metric = loss or fd`");
+  spec.network_shape(scored.images.shape);  // for its refusal
+  Dataset images = labelled_for(scored.images, spec, job);
+  if (spec.autoencoder) images = encode_means(spec.autoencoder, images, job);
 
   ScoringOptions options = {.metric = request.metric,
                             .variance = request.variance.value_or(model.diffusion().variance),

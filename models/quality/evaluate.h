@@ -59,4 +59,30 @@ Comparison compare_samples(const Model& model, const Data& data,
 Comparison compare_samples(const Dataset& samples, const Data& data,
                            const EvalRequest& request = EvalRequest(), const Job& job = Job());
 
+// A sample, and the training image that is nearest to it, or to its mirror image.
+struct NearestImage {
+  int64_t sample, image;  // their places among the samples, and among the images compared
+  // Their distance, over that of the image from the other training images nearest to it. It is the
+  // geometric mean of that ratio in the features and in the pixels.
+  double ratio;
+};
+
+// Below this ratio, a sample is a copy. docs/sampling.md says how it was chosen.
+constexpr double kCopyRatio = 0.5;
+
+// Only rank 0 gets them.
+struct Copies {
+  std::vector<NearestImage> nearest;  // for each sample, from the lowest ratio up
+  int64_t copies = 0, data_count = 0;
+  ScoredPart part = ScoredPart();
+  Images closest = Images();  // of the first few of them, the sample and then the image
+};
+
+// Whether samples repeat the training images, in the features of `compare_samples`. The request's
+// count is that of the samples, and its split is "train" by default.
+Copies find_copies(const Model& model, const Data& data, const EvalRequest& request = EvalRequest(),
+                   const Job& job = Job());
+Copies find_copies(const Dataset& samples, const Data& data,
+                   const EvalRequest& request = EvalRequest(), const Job& job = Job());
+
 }  // namespace ddpm

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "models/autoencoder/coder.h"
 #include "models/sampling/sample_plan.h"
 
 namespace ddpm {
@@ -29,10 +30,17 @@ class ImageSampler {
   Images images(const Job& job, const char* activity = "sampling");
 
  private:
+  std::vector<float> to_network(const std::vector<float>& pictures);
+  std::vector<float> to_pictures(const std::vector<float>& values);
+  // Returns them as pictures.
+  GivenImages::Batch place_given_images(int64_t first);
+  std::vector<float> results(int64_t count, const GivenImages::Batch& given);
+
   Model model_;
   SamplePlan plan_;
   int batch_;
   Sampler sampler_;
+  std::optional<Coder> encoder_, decoder_;  // of a latent model, if they are needed
 };
 
 }  // namespace ddpm

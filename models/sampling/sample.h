@@ -41,6 +41,7 @@ struct SampleRequest {
   std::optional<int> resample = {}, jump = {};
   std::vector<ImageInput> interpolate = std::vector<ImageInput>();  // two ends, or none
   std::optional<std::string> trajectory = {};                       // a .png or a .gif to write
+  bool latents = false;  // of a latent model: give those, and not the pictures that they decode to
 
   bool chooses_a_sampler() const {
     return sampler || steps || spacing || eta || clip || threshold || threshold_max || guidance;

@@ -5,7 +5,6 @@
 
 #include "engine/io/text.h"
 #include "kernels/core/option_name.h"
-#include "models/architectures.h"
 #include "models/diffusion/labels.h"
 #include "models/diffusion/names.h"
 #include "models/diffusion/reverse_table.h"
@@ -42,13 +41,18 @@ void check_request(const SampleRequest& r, const ModelSpec& spec) {
 }
 
 void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
-  if (spec.autoencoder.empty()) return;
+  DDPM_REQUIRE_OPTIONS(!r.latents || spec.autoencoder || !spec.absent_autoencoder.empty(),
+                       "`latents` needs a model that works on an autoencoder's");
+  DDPM_REQUIRE_OPTIONS(!spec.autoencoder || (r.clip.value_or(Clip::none) == Clip::none &&
+                                             r.threshold.value_or(0) == 0),
+                       "latents have no range, so they take no `clip` or `threshold`");
+  if (spec.absent_autoencoder.empty()) return;
   DDPM_REQUIRE(!r.trajectory && !r.image && r.interpolate.empty(),
                "this model draws latents, which only its autoencoder, {}, turns into pictures, and "
                "that is not run here: it takes and gives no pictures",
-               spec.autoencoder);
+               spec.absent_autoencoder);
   job.notice(fmt::format("these are latents, not pictures: decode them with the model's {}",
-                         spec.autoencoder));
+                         spec.absent_autoencoder));
 }
 
 // A sampler that was named stays as diffusers has it, unless it would start too early.
@@ -118,13 +122,16 @@ SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
   return o;
 }
 
-void take_given_noise(const SampleRequest& r, int classes, SamplePlan& plan) {
+void take_given_noise(const SampleRequest& r, const ModelSpec& spec, SamplePlan& plan) {
+  const int classes = spec.class_count(), channels = spec.network.image.channels;
   const Path& path = r.init_noise->path;
   Images noise = r.init_noise->array ? *r.init_noise->array : read_npy_images(path);
-  DDPM_REQUIRE(noise.shape.channels == plan.shape.channels,
+  DDPM_REQUIRE(noise.shape.channels == channels,
                "{} has {} channels as [N, C, H, W], but the model takes {}", shown(path),
-               noise.shape.channels, plan.shape.channels);
-  DDPM_REQUIRE_OPTIONS(!r.size || noise.shape == plan.shape, "`size` differs from the size of {}",
+               noise.shape.channels, channels);
+  const ImageShape shape =
+      spec.autoencoder ? spec.autoencoder->config().picture_shape(noise.shape) : noise.shape;
+  DDPM_REQUIRE_OPTIONS(!r.size || shape == plan.shape, "`size` differs from the size of {}",
                        shown(path));
   plan.count = r.count.value_or(noise.count());
   DDPM_REQUIRE_OPTIONS(plan.count <= noise.count(), "`count` is {}, but {} holds only {} images",
@@ -133,7 +140,7 @@ void take_given_noise(const SampleRequest& r, int classes, SamplePlan& plan) {
     plan.uses_in_a_row = classes;
     plan.count *= classes;
   }
-  plan.shape = noise.shape;
+  plan.shape = shape;
   plan.given_noise = std::move(noise.values);
 }
 
@@ -165,17 +172,18 @@ SamplePlan plan_sampling(const SampleRequest& r, ModelSpec spec, const Job& job)
   check_request(r, spec);
   check_latents(r, spec, job);
   SamplePlan plan = {
-      sampler_options(r, spec), r.size.value_or(spec.network.image),
+      sampler_options(r, spec), r.size.value_or(spec.picture_shape()), ImageShape(),
       r.count.value_or(r.interpolate.empty() ? 16 : 9),
       std::vector<int32_t>(1, r.label ? spec.label_named(*r.label) : spec.no_label())};
-  plan.shape.channels = spec.network.image.channels;
+  plan.shape.channels = spec.picture_shape().channels;
+  plan.gives_latents = r.latents;
   plan.batch = r.batch;
   plan.trajectory = r.trajectory;
   suit_steps(r, spec.scheduler.diffusion, plan.options, job);
-  if (r.init_noise) take_given_noise(r, spec.class_count(), plan);
+  if (r.init_noise) take_given_noise(r, spec, plan);
   DDPM_REQUIRE_OPTIONS(plan.shape.height > 0,
                        "this model does not say what size its images have: give `size`");
-  check_image_size(spec.network, plan.shape);
+  plan.network_shape = spec.network_shape(plan.shape);
 
   const DataReading reading = spec.training ? spec.training->reading : DataReading();
   if (r.image) take_given_images(r, spec.class_count(), reading, plan, job);

@@ -10,7 +10,7 @@ namespace ddpm {
 
 struct SamplePlan {
   SamplerOptions options;
-  ImageShape shape;
+  ImageShape shape, network_shape;  // of the pictures, and of their latents or else the same
   int64_t count;
   std::vector<int32_t> labels = std::vector<int32_t>(1);  // taken in turn
   int grid_columns = 0;
@@ -20,7 +20,9 @@ struct SamplePlan {
   int uses_in_a_row = 1;  // of each given image or noise, where it serves every label
   std::optional<int64_t> batch = std::nullopt;
   std::optional<std::string> trajectory = std::nullopt;
+  bool gives_latents = false;
 
+  ImageShape output_shape() const { return gives_latents ? network_shape : shape; }
   int label_of(int64_t index) const { return labels[index % std::ssize(labels)]; }
   std::vector<int32_t> labels_from(int64_t first, int images) const {
     std::vector<int32_t> of_batch(images);

@@ -8,11 +8,13 @@
 
 namespace ddpm {
 
-ImageFeed::ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream)
+ImageFeed::ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream,
+                     int latent_views)
     : data_(std::move(data)), share_(share), stream_(stream) {
   const int64_t count = stream ? share.count : data_.count();
   images_.pixels = Tensor::zeros(
       {count, data_.shape.height, data_.shape.width, data_.shape.channels}, data_.type);
+  images_.latent_views = latent_views;
   if (with_labels) images_.labels = Tensor::zeros({count}, DType::i32);
   if (!stream) {
     upload_everything();

@@ -18,7 +18,8 @@ struct BatchShare {
 
 class ImageFeed {
  public:
-  ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream);
+  ImageFeed(Dataset data, const BatchShare& share, bool with_labels, bool stream,
+            int latent_views = 0);
 
   const TrainingImages& images() const { return images_; }
   // Makes a step's images ready: those from `position` on, in the endless sequence of shuffles. It

@@ -11,17 +11,7 @@
 namespace ddpm {
 namespace {
 
-constexpr int kHeldOutDraws = 1000;
 constexpr int kPreviewImages = 16;
-constexpr int kProbeImages = 4;
-
-Dataset in_memory(const Dataset& images) {
-  std::vector<std::byte> pixels(images.count() * images.image_bytes());
-  images.copy_images(0, images.count(), pixels.data());
-  Dataset copy(images.shape, images.type, std::move(pixels));
-  copy.labels = images.labels;
-  return copy;
-}
 
 // Unlike a launch that adds zero, it keeps the sign of −0.
 void copy_bits(const Tensor& to, const Tensor& from) {
@@ -29,7 +19,8 @@ void copy_bits(const Tensor& to, const Tensor& from) {
 }
 
 SamplePlan quick_plan(const Model& model, ImageShape shape, int64_t count, uint64_t seed) {
-  SamplePlan plan = {quick_sampling(model.diffusion(), model.sampler_defaults()), shape, count};
+  SamplePlan plan = {quick_sampling(model.diffusion(), model.sampler_defaults()), shape,
+                     model.spec().network_shape(shape), count};
   plan.options.seed = seed;
   return plan;
 }
@@ -47,19 +38,20 @@ SamplePlan preview_plan(const Model& model, ImageShape shape, uint64_t seed) {
 
 }  // namespace
 
-Monitor::Monitor(const Model& model, const Data& data, const TrainerOptions& options, int ranks,
+Monitor::Monitor(const Model& model, const Data& data, const NetworkData& seen,
+                 const TrainerOptions& options, int ranks,
                  const std::optional<Dinov2Folder>& features)
     : parameters_(&model.parameters()),
       trained_(Tensor::empty({parameters_->flat_size()})),
-      probe_(model.denoiser(), model.diffusion(), in_memory(data.train.head(kProbeImages)),
+      probe_(model.denoiser(), model.diffusion(), seen.probe,
              {.batch = std::min(options.batch / ranks / options.accumulate, kProbeImages),
               .seed = options.seed,
               .with_labels = model.spec().takes_labels()}) {
   probe_.program().prepare();
   // What fits in training with gradients fits here without.
   const int batch = options.batch / ranks / options.accumulate;
-  if (data.test && options.eval_every > 0) {
-    scorer_.emplace(model.denoiser(), model.diffusion(), *data.test,
+  if (seen.test) {
+    scorer_.emplace(model.denoiser(), model.diffusion(), *seen.test,
                     ScoringOptions{.batch = std::min(batch, 64),
                                    .seed = options.seed,
                                    .with_labels = model.spec().takes_labels()});

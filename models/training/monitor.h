@@ -7,15 +7,15 @@
 #include "engine/io/images.h"
 #include "models/diffusion/likelihood.h"
 #include "models/quality/frechet_scorer.h"
-#include "models/training/trainer.h"
+#include "models/training/network_data.h"
 
 namespace ddpm {
 
 class Monitor {
  public:
   // `features` are those of the distance, if the options ask for one.
-  Monitor(const Model& model, const Data& data, const TrainerOptions& options, int ranks,
-          const std::optional<Dinov2Folder>& features);
+  Monitor(const Model& model, const Data& data, const NetworkData& seen,
+          const TrainerOptions& options, int ranks, const std::optional<Dinov2Folder>& features);
   // It has only planned that network: this brings its weights.
   void load_features(const Dinov2Folder& features, const OnNotice& on_notice);
 

@@ -117,6 +117,9 @@ std::vector<TrainOption> make_table() {
                   "fine-tune [{}]",
                   preset_names(), usual_preset()));
   add("weights", word, fixed, "which ones to take of a checkpoint or a run [ema]").one_of(kWeights);
+  add("autoencoder", text, fixed,
+      "Train on the latents of this folder's or the hub's autoencoder [none, or a trained "
+      "model's]");
   add("size", text, fixed, "Resize and crop images to N or HxW [as the data]");
   add("channels", integer, fixed, "Convert images to this many channels [as the data]")
       .from(1, kMostWidth);

@@ -51,6 +51,11 @@ void check_same_run(const OpenRun& run, const ModelSpec& before, const ModelSpec
                    now.network.architecture == kBareDenoiser ||
                    network_config_json(before.network) == network_config_json(now.network),
                "{} trains another network, and resuming cannot change that", name);
+  const auto digest = [](const ModelSpec& spec) {
+    return spec.autoencoder ? spec.autoencoder->digest() : "";
+  };
+  DDPM_REQUIRE(digest(before) == digest(now),
+               "{} has another autoencoder, and resuming cannot change that", name);
 }
 
 void record_run(ModelSpec& spec, const Data& data, const Settings& settings, const Job& job) {
@@ -107,7 +112,7 @@ RunContents contents_of_run(const Model& model, const Data& data, const TrainerO
   if (run.checkpoint) {
     Settings stored = stored_settings(*run.checkpoint, run.paths);
     check_resume(settings, stored);
-    const ModelSpec before = read_model_spec(*run.checkpoint, job.notice);
+    const ModelSpec before = read_model_spec(*run.checkpoint, job);
     check_same_run(run, before, spec, data.train, options.steps);
     spec.training = before.training;
     if (before.network.architecture != kBareDenoiser) spec = before;

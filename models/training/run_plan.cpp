@@ -16,9 +16,10 @@ void prepare_programs(const Model& model, const Data& data, TrainerOptions optio
                       const std::optional<Dinov2Folder>& features, ProcessGroup& group,
                       size_t spare_bytes = 0) {
   options.stream = true;
-  TrainingStep step(model, data.train, options, group);
+  const NetworkData seen = planned_network_data(model.spec(), data, options);
+  TrainingStep step(model, seen.train, options, group, seen.latent_views);
   step.program().prepare();
-  const Monitor monitor(model, data, options, group.size(), features);
+  const Monitor monitor(model, data, seen, options, group.size(), features);
   current_device()->allocate(spare_bytes);
 }
 
@@ -57,7 +58,8 @@ bool fit_in_memory(const Model& model, const Data& data, const TrainerOptions& o
   }
   // The CPU gains nothing from a second copy of the data.
   if (options.stream.value_or(!on_gpu)) return true;
-  const size_t data_bytes = data.train.count() * data.train.image_bytes();
+  const size_t data_bytes =
+      data.train.count() * planned_network_data(model.spec(), data, options).train.image_bytes();
   const bool data_fits = planned_bytes([&] { build(part); }) + data_bytes <= available;
   DDPM_REQUIRE_OPTIONS(data_fits || !options.stream,
                        "the data does not fit beside the model: leave out `stream = false`");

@@ -48,7 +48,7 @@ std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.heig
 // Writes paths and sizes in one way, so that two commands can be compared.
 Settings normalised(Settings settings) {
   check_values(settings);
-  for (const std::string key : {"data", "model", "features"}) {
+  for (const std::string key : {"data", "model", "autoencoder", "features"}) {
     if (!settings.contains(key)) continue;
     const Path path = path_from_toml(settings[key]);
     DDPM_REQUIRE(!path.empty(), "a path cannot be empty");
@@ -118,6 +118,7 @@ ModelSource resolve_model(Settings& settings, const Job& job) {
   DDPM_REQUIRE_OPTIONS(!settings.contains("weights") || source.trained,
                        "`weights` needs a `model` that has been trained");
   if (source.trained) take_trained_model(settings, source);
+  if (settings.contains("autoencoder")) add_autoencoder(source, settings["autoencoder"], job);
   const Settings given = std::exchange(settings, with_recipe(settings, source));
   if (source.trained) tell_defaults(given, settings, job);
 
@@ -127,7 +128,7 @@ ModelSource resolve_model(Settings& settings, const Job& job) {
   if (!spec.takes_labels()) settings.emplace("conditional", false);  // or else the data says
   if (settings.contains("label-dropout")) settings.emplace("conditional", true);
   settings.emplace("data-rules", newest_data_rules);
-  if (settings.contains("size")) check_image_size(spec.network, parse_size(settings["size"]));
+  if (settings.contains("size")) spec.network_shape(parse_size(settings["size"]));
 
   const int64_t steps = settings["steps"],
                 interval = std::max(steps / 200, TrainerOptions().save_every);
@@ -162,9 +163,10 @@ DataSource data_source(const Settings& settings, const RunPaths& paths) {
 Data data_of_new_run(Settings& settings, ModelSource& source, const RunPaths& paths,
                      const Job& job) {
   std::optional<TrainingRecord>& record = source.spec.training;
-  Data data = read_data(data_source(settings, paths), job,
-                        source.preset ? ImageShape() : source.spec.network.image,
-                        record.value_or(TrainingRecord()));
+  ImageShape wanted = source.spec.picture_shape();
+  if (source.preset) wanted = {0, 0, source.spec.autoencoder ? wanted.channels : 0};
+  Data data =
+      read_data(data_source(settings, paths), job, wanted, record.value_or(TrainingRecord()));
   const DataRequest& request = *data.all.request;
   if (request.range != "auto") settings["data-range"] = request.range;
   if (request.layout != "auto") settings["data-layout"] = request.layout;
@@ -220,7 +222,7 @@ RunSetup set_up_run(const RunRequest& request, const Job& job) {
   const bool resume = given.value("resume", false);
   std::vector<Path> inputs;
   if (request.config) inputs.emplace_back(*request.config);
-  for (const char* key : {"data", "model", "features"}) {
+  for (const char* key : {"data", "model", "autoencoder", "features"}) {
     if (given.contains(key)) inputs.emplace_back(given.value(key, ""));
   }
   const OpenRun run(folder, resume, inputs, job.group);
@@ -229,8 +231,7 @@ RunSetup set_up_run(const RunRequest& request, const Job& job) {
   ModelSource source;
   if (run.checkpoint) {
     settings = resumed_settings(normalised(given), *run.checkpoint, run.paths);
-    source.spec =
-        read_model_spec(*run.checkpoint, [](const std::string& /*the trainer says it*/) {});
+    source.spec = read_model_spec(*run.checkpoint, Job());
   } else {
     settings = starting_settings(normalised(given), request.config.has_value(), run.paths, job);
     source = resolve_model(settings, job);

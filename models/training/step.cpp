@@ -52,13 +52,14 @@ Loss loss_for(const TrainerOptions& options, const Diffusion& diffusion) {
 }
 
 TrainingStep::TrainingStep(Model model, const Dataset& data, TrainerOptions options,
-                           ProcessGroup& group)
+                           ProcessGroup& group, int latent_views)
     : model_(std::move(model)),
       options_(std::move(options)),
       adam_(parameters(), adam_options(options_)),
       randomness_(options_.seed),
       share_(share_of_rank(options_, group)),
-      feed_(data, share_, model_.spec().takes_labels(), options_.stream.value_or(false)),
+      feed_(data, share_, model_.spec().takes_labels(), options_.stream.value_or(false),
+            latent_views),
       program_([&] { record(group); }),
       others_(group.size() > 1 && (options_.stream.value_or(false) || options_.rate_factor)
                   ? &group

@@ -23,7 +23,8 @@ class TrainingStep {
   // Give the network its first weights before this: the EMA starts from them. It only records the
   // step. All ranks must then call `program().prepare()` together, since NCCL's capture waits for
   // every one of them.
-  TrainingStep(Model model, const Dataset& data, TrainerOptions options, ProcessGroup& group);
+  TrainingStep(Model model, const Dataset& data, TrainerOptions options, ProcessGroup& group,
+               int latent_views = 0);
 
   // Takes up to StepLog::kCapacity steps without a wait between them, and says how each went.
   std::vector<kernels::StepRecord> take_steps(int count);

@@ -61,11 +61,13 @@ void refuse_foreign_checkpoint(const Settings& own, const Settings& found,
 
 // The same command may be given again in a folder that has moved, with paths that are gone.
 void forget_moved_paths(Settings& given, const Settings& written) {
-  // Only the first weights came from there.
-  const std::string model = written.value("model", "");
-  if (Path(model).is_absolute() && !is_there(model) &&
-      valid_utf8(Path(given.value("model", "")).filename().native()) == Path(model).filename()) {
-    given.erase("model");
+  // The run has its own copy of what came from these.
+  for (const char* key : {"model", "autoencoder"}) {
+    const std::string path = written.value(key, "");
+    if (Path(path).is_absolute() && !is_there(path) &&
+        valid_utf8(Path(given.value(key, "")).filename().native()) == Path(path).filename()) {
+      given.erase(key);
+    }
   }
   // The run's own options may be given as a file.
   const std::string data = given.value("data", "");

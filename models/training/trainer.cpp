@@ -78,9 +78,10 @@ class Run {
     } else {
       check_notes_fit(notes, snapshot_->layout);
     }
+    const NetworkData seen = network_data(model.spec(), data, options_, job);
     plan_as_rank_zero(run.group, [&] {
-      steps_.emplace(model, data.train, options_, run.group);
-      monitor_.emplace(model, data, options_, run.group.size(), features);
+      steps_.emplace(model, seen.train, options_, run.group, seen.latent_views);
+      monitor_.emplace(model, data, seen, options_, run.group.size(), features);
     });
     steps_->program().prepare();
     if (run.checkpoint) steps_->restore(run.checkpoint->state(model.parameters()));
@@ -141,8 +142,9 @@ class Run {
         (recipe.empty() ? "" : fmt::format(" by the {} recipe", recipe));
     const double muon_rate = options_.muon.learning_rate;
     notice(fmt::format(
-        "training {} ({} parameters) on {} images of {}x{}x{}: {} steps at batch {}, rate {}{}",
-        description, steps_->parameters().count(), images.count(), images.shape.height,
+        "training {} ({} parameters) on {}{} images of {}x{}x{}: {} steps at batch {}, rate {}{}",
+        description, steps_->parameters().count(),
+        contents.spec.autoencoder ? "the latents of " : "", images.count(), images.shape.height,
         images.shape.width, images.shape.channels, options_.steps, options_.batch,
         options_.learning_rate, muon_rate > 0 ? fmt::format(", Muon's {}", muon_rate) : ""));
   }
@@ -368,7 +370,7 @@ TrainingSummary train(const Model& model, const Data& data, const TrainerOptions
   TrainerOptions settled = options;
   settled.conditional = model.spec().takes_labels();
   if (settled.muon.except.empty())
-    settled.muon.except = architecture_of(model.spec().network).outer_layers;
+    settled.muon.except = layers_left_to_adam(model.spec().network, model.parameters());
   return run_training(model, data, settled, ranks);
 }
 
@@ -383,6 +385,8 @@ TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Di
   if (!owner) spec.network.architecture = kBareDenoiser;
   spec.scheduler = scheduler_for(diffusion, spec.scheduler.sampling);
   spec.fit_to_classes(names);
+  if (const auto autoencoder = std::exchange(spec.autoencoder, nullptr))  // the data is its latents
+    spec.absent_autoencoder = autoencoder->class_name();
   const Model model = ModelInternals::around(denoiser, parameters, spec);
   const TrainingSummary summary = run_training(model, data, options, ranks);
   if (owner) ModelInternals::set_spec(*owner, model.spec());

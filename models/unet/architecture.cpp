@@ -96,20 +96,6 @@ std::vector<Preset> unet_presets() {
   return presets;
 }
 
-// diffusers has renamed the projections of attention.
-std::string current_tensor_name(std::string name) {
-  constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
-      {".query.", ".to_q."},
-      {".key.", ".to_k."},
-      {".value.", ".to_v."},
-      {".proj_attn.", ".to_out.0."}};
-  for (const auto& [before, now] : kRenamed) {
-    if (const size_t at = name.find(before); at != std::string::npos)
-      name.replace(at, before.size(), now);
-  }
-  return name;
-}
-
 }  // namespace
 
 Architecture unet_architecture() {

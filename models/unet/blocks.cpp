@@ -25,11 +25,11 @@ ResBlock::ResBlock(UNetBuilder& b, const std::string& name, int inputs, int outp
       conv1_(b.parameters, name + ".conv1", inputs, outputs, 3, b.usual),
       norm2_(b.norm(name + ".norm2", outputs, b.config.groups)),
       conv2_(b.parameters, name + ".conv2", outputs, outputs, 3, b.last),
-      time_column_(
-          b.add_time_projection(name + ".time_emb_proj", outputs * (b.config.scale_shift ? 2 : 1))),
       scale_shift_(b.config.scale_shift),
       dropout_(static_cast<float>(b.config.dropout)),
       resampling_(resampling) {
+  if (b.has_time)
+    time_column_ = b.add_time_projection(name + ".time_emb_proj", outputs * (scale_shift_ ? 2 : 1));
   if (inputs != outputs) {
     shortcut_.emplace(b.parameters, name + ".conv_shortcut", inputs, outputs, 1, b.usual);
   }
@@ -44,11 +44,11 @@ Tensor ResBlock::operator()(const Joined& x, Conditioning& conditioning) const {
 
   GroupNormOptions middle = {
       .silu = true, .dropout = dropout_, .randomness = conditioning.randomness.take()};
-  if (scale_shift_) {
-    middle.scale = {conditioning.time, time_column_};
-    middle.offset = {conditioning.time, time_column_ + h.dim(-1)};
-  } else {
-    middle.shift = {conditioning.time, time_column_};
+  if (time_column_ && scale_shift_) {
+    middle.scale = {conditioning.time, *time_column_};
+    middle.offset = {conditioning.time, *time_column_ + h.dim(-1)};
+  } else if (time_column_) {
+    middle.shift = {conditioning.time, *time_column_};
   }
   h = norm2_(h, middle);
 
@@ -95,6 +95,19 @@ Tensor Resampler::operator()(const Tensor& x, Conditioning& conditioning) const 
   if (block_) return (*block_)(x, conditioning);
   if (direction_ == Resampling::up) return upsample_conv2d(x, conv_->weight, conv_->bias);
   return (*conv_)(x, {.stride = 2, .pad_before = pad_before_, .pad_after = 1});
+}
+
+std::string current_tensor_name(std::string name) {
+  constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
+      {".query.", ".to_q."},
+      {".key.", ".to_k."},
+      {".value.", ".to_v."},
+      {".proj_attn.", ".to_out.0."}};
+  for (const auto& [before, now] : kRenamed) {
+    if (const size_t at = name.find(before); at != std::string::npos)
+      name.replace(at, before.size(), now);
+  }
+  return name;
 }
 
 }  // namespace ddpm

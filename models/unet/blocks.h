@@ -21,6 +21,7 @@ struct UNetBuilder {
   Parameters& parameters;
   const UNetConfig& config;
   LayerInit usual, last;
+  bool has_time = true;  // an autoencoder's blocks have none
   // Each residual block's projection of the time embedding. They are all computed by one product.
   std::vector<Linear::Part> time_projections = {};
   int64_t time_columns = 0;
@@ -54,7 +55,7 @@ class ResBlock {
   GroupNorm norm2_;
   Conv2d conv2_;
   std::optional<Conv2d> shortcut_;
-  int64_t time_column_;
+  std::optional<int64_t> time_column_;
   bool scale_shift_;
   float dropout_;
   Resampling resampling_;
@@ -87,5 +88,8 @@ class Resampler {
   std::optional<Conv2d> conv_;
   std::optional<ResBlock> block_;
 };
+
+// diffusers has renamed the projections of attention. This gives a stored tensor's name of today.
+std::string current_tensor_name(std::string name);
 
 }  // namespace ddpm

@@ -1,4 +1,7 @@
 // Scoring samples, and choosing a model by its score.
+#include <set>
+
+#include "engine/io/files.h"
 #include "tests/apps/program.h"
 #include "tests/support/launcher.h"
 
@@ -28,6 +31,45 @@ TEST_F(Quality, TheDistancesArePyTorchs) {
   EXPECT_NEAR(ddpm(command + "--device cpu", mpi_launcher(3)).at("fd"), scores.at("fd"), 1e-4);
 #endif
   EXPECT_THAT(shell("\"$DDPM\" " + command + "--count 8").err, HasSubstr("fewer than the 12"));
+}
+
+TEST_F(Quality, PlantedCopiesAreFoundMirroredAndNoisyOnesToo) {
+  const ImageShape shape = {8, 8, 3};
+  const int64_t each = shape.values();
+  // Smooth, as pictures are, so that their features tell them apart.
+  const auto pictures = [&](int count, unsigned seed) {
+    const std::vector<float> waves = random_values(9 * count, seed);
+    std::vector<float> all(count * each);
+    for (int64_t i = 0; i < std::ssize(all); ++i) {
+      const float* wave = &waves[i / each * 9 + i % 3 * 3];
+      all[i] = std::sin(wave[0] * (i / 3 % 8) / 2 + wave[1] * (i / 24 % 8) / 2 + 2 * wave[2]);
+    }
+    return all;
+  };
+  const std::vector<float> data = pictures(30, 1), noise = random_values(each, 3);
+  std::vector<float> samples = pictures(20, 2);
+  const auto image = [&](int n) { return std::vector(&data[n * each], &data[(n + 1) * each]); };
+  std::vector<float> noisy = image(9);
+  for (int64_t i = 0; i < each; ++i)
+    noisy[i] = std::clamp(noisy[i] + 0.03F * noise[i], -1.0F, 1.0F);
+  std::ranges::copy(image(5), &samples[2 * each]);
+  std::ranges::copy(mirrored(image(7), shape), &samples[11 * each]);
+  std::ranges::copy(noisy, &samples[17 * each]);
+  save_images(folder / "data.npy", data, shape);
+  save_images(folder / "samples.npy", samples, shape);
+
+  const Json found = ddpm(
+      "eval --metric copies --data data.npy --samples samples.npy --out pairs.png" + kFeatures);
+  std::set<std::pair<int, int>> pairs;
+  for (int i = 0; i < found.at("copy_count"); ++i)
+    pairs.emplace(found["nearest"][i].at("sample"), found["nearest"][i].at("image"));
+  EXPECT_EQ(pairs, (std::set<std::pair<int, int>>{{2, 5}, {11, 7}, {17, 9}}));
+  EXPECT_EQ(found.at("copies"), 0.15);
+  EXPECT_TRUE(std::filesystem::exists(folder / "pairs.png"));
+
+  train("--steps 1 --out run");
+  const Json own = ddpm("eval --metric copies --model run --data data --count 4" + kFeatures);
+  EXPECT_EQ(own.at("data_count"), 114) << "the images that it was trained on";
 }
 
 TEST_F(Quality, AModelScoresAsItsSamplesDo) {

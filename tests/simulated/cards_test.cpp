@@ -235,6 +235,26 @@ TEST_F(SimulatedTest, TheTransformerTakesTheCpusSteps) {
   EXPECT_GT(error, 1e-4) << "it did not run in bf16, so not on the card";
 }
 
+TEST_F(SimulatedTest, ALatentTransformersStepAndDecodingFollowTheCpus) {
+  const std::string pipeline = golden_path("latent/dit");
+  const std::string step = fmt::format(
+      "train --data data --model dit-tiny --autoencoder '{}' --size 8 --conditional --batch 2 "
+      "--steps 2 --warmup 0 --preview-every 0 --eval-every 0 --out ",
+      pipeline);
+  put_data("data", 8);
+  ddpm(step + "cpu --device cpu");
+  simulated(step + "card");
+  EXPECT_LT(relative_error(losses("card"), losses("cpu")), 0.02);
+  EXPECT_LT(relative_error(state_at("card", 2, "adam_m"), state_at("cpu", 2, "adam_m")), 0.1);
+
+  simulated(
+      fmt::format("sample --model '{0}' --steps 4 --init-noise '{0}/noise-4.npy' --label 1 "
+                  "--guidance 2 --precision fp32 --out x.npy",
+                  pipeline));
+  EXPECT_LT(relative_error(images("x.npy"), read_npy_images(pipeline + "/pictures-4.npy").values),
+            1e-4);
+}
+
 TEST_F(SimulatedTest, ProfileGivesTheSimulatorsCounts) {
   const Json result =
       simulated("bench train --model micro.json --batch 2 --steps 1 --runs 1 --profile");

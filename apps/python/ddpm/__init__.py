@@ -46,7 +46,9 @@ class Model:
         self._quiet = quiet
         self._core = _core.Model(words_for("sample", options), quiet)
         facts = json.loads(self._core.facts())
+        # Of what `denoise` takes, and of what `sample` gives. They differ for a latent model.
         self.image_shape: tuple[int, int, int] = tuple(facts["image_shape"])
+        self.picture_shape: tuple[int, int, int] = tuple(facts["picture_shape"])
         self.class_names: list[str] = facts["class_names"]
         self.parameters: int = facts["parameters"]
         self.scheduler: dict[str, Any] = facts["scheduler"]  # as diffusers' config
