@@ -63,6 +63,7 @@ std::vector<float> array_mask(const ImageSource& source, int64_t place, ImageSha
   std::vector<float> mask;
   for (const float value : array_image(source, place, {shape.height, shape.width, channels}))
     mask.insert(mask.end(), shape.channels / channels, std::clamp(value, 0.0F, 1.0F));
+  if (source.count() > 1) return mask;  // some may be meant to keep their images whole
   if (std::ranges::min(mask) >= 0.5F) on_notice("a mask is 1 all over, so everything is redrawn");
   if (std::ranges::max(mask) < 0.5F)
     on_notice("a mask is 1 nowhere, so little or nothing is redrawn");

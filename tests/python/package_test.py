@@ -110,6 +110,8 @@ def test_inpainting_returns_kept_pixels_as_given(model):
     assert np.abs(filled - images)[:, :, 4:].mean() > 0.1
     assert len(model.sample(image=images[:1], steps=2)) == 1
     assert len(model.sample(image=images[0, :, :4, :4], mask=mask, steps=2)) == 16
+    with pytest.raises(ddpm.Error, match="one for each image or one with 2 channels"):
+        model.sample(image=images, mask=np.ones((2, 8, 8)), steps=2)
     with pytest.raises(ddpm.Error, match="3 masks for 2 images"):
         model.sample(image=images, mask=np.ones((3, 1, 8, 8)), steps=2)
 

@@ -94,11 +94,18 @@ def starting_images(
 ) -> tuple[dict[str, Any], dict[str, NDArray[np.float32]]]:
     """Sampling's options with a name in place of each array, and the arrays by those names."""
     arrays = {}
+    image = options.get("image")
+    image_count = len(as_array(image)) if is_array(image) and as_array(image).ndim == 4 else 1
 
     def named(name: str, value: Any) -> Any:
         if not is_array(value):
             return value
         array = as_array(value)
+        if name == "mask" and array.ndim == 3 and 1 < len(array) == image_count:
+            raise _core.Error(
+                f"a mask of {array.shape} may be one for each image or one with {len(array)} "
+                "channels: give it as [N, 1, H, W] or [1, C, H, W]"
+            )
         if name != "init_noise":
             array = array.reshape((1,) * (4 - array.ndim) + array.shape)
         images = channels_last(array.astype(np.float32) if name == "mask" else array, name)
