@@ -84,7 +84,9 @@ void take_trained_weights(const Model& model, PipelineFolder& folder, const Mode
   const std::vector<std::string>& names = model.spec().class_names;
   const std::vector<int> rows = before.rows_of_classes(names);
   const auto neutral_of = [&](const Parameters::Entry* table, int64_t width) {
-    return neutral_row(table ? values_of(*table) : std::vector<float>(), width, before);
+    const bool was_read =
+        table && (before.takes_labels() || architecture.reads_table_without_labels);
+    return neutral_row(was_read ? values_of(*table) : std::vector<float>(), width, before);
   };
   DDPM_REQUIRE(!architecture.label_table.empty() || names == before.class_names,
                "the classes of a {} cannot change, as it names no label_table", architecture.name);
@@ -95,6 +97,7 @@ void take_trained_weights(const Model& model, PipelineFolder& folder, const Mode
                           before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
   }
 
+  const bool reads_table = model.spec().takes_labels() || architecture.reads_table_without_labels;
   std::vector<float> flat(parameters.flat_size());
   for (const Parameters::Entry& entry : parameters.entries()) {
     const Parameters::Entry* same = entry_named(earlier.parameters(), entry.name);
@@ -102,20 +105,21 @@ void take_trained_weights(const Model& model, PipelineFolder& folder, const Mode
     if (is_label_table(before.network, entry.name)) {
       values = changed_table(values, neutral_of(same, entry.shape.back()), rows,
                              before.class_count(), seed);
+      if (!reads_table) values.assign(element_count(entry.shape), 0);
     }
     DDPM_REQUIRE(std::ssize(values) == element_count(entry.shape),
                  "on this data the network needs {} as {}, which {} does not have", entry.name,
                  describe(entry.shape), printable(folder.name()));
     std::ranges::copy(values, &flat[entry.first]);
   }
-  // A table that is gone leaves its neutral row in a bias.
+  // A table that is no longer read leaves its neutral row in a bias.
   for (const Parameters::Entry& table : earlier.parameters().entries()) {
-    if (!is_label_table(before.network, table.name) || entry_named(parameters, table.name))
+    if (reads_table || !before.takes_labels() || !is_label_table(before.network, table.name))
       continue;
     const std::vector<float> neutral = neutral_of(&table, table.shape.back());
     const Parameters::Entry* bias = entry_named(parameters, architecture.label_bias);
     DDPM_REQUIRE(bias && element_count(bias->shape) == std::ssize(neutral),
-                 "a {} cannot drop its labels", architecture.name);
+                 "a {} cannot drop its labels, as it names no label_bias", architecture.name);
     for (size_t i = 0; i < neutral.size(); ++i) flat[bias->first + i] += neutral[i];
   }
   model.parameters().assign(flat);

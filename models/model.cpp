@@ -70,7 +70,9 @@ Model Model::for_data(const std::string& name, const Dataset& images, const Mode
   }
   if (!options.autoencoder.empty()) add_autoencoder(source, options.autoencoder, job);
   source.spec.settle_last_row(std::nullopt, images.class_names.size(), job.notice);
-  return starting_model(source, images, options.conditional, options.seed, job);
+  const bool has_labels = source.spec.takes_labels() && !images.labels.empty();
+  return starting_model(source, images, options.conditional.value_or(has_labels), options.seed,
+                        job);
 }
 
 void Model::save(const std::filesystem::path& folder) const {

@@ -23,7 +23,8 @@ void register_architecture(Architecture architecture);
 enum class Weights { ema, raw };
 
 struct ModelOptions {
-  bool conditional = false;                           // whether it takes the data's labels
+  // Whether it takes the data's labels. Default: only if the model and the data both have some.
+  std::optional<bool> conditional = std::nullopt;
   uint64_t seed = 0;                                  // of the weights that are new
   std::optional<Diffusion> diffusion = std::nullopt;  // default: the preset's, or the model's
   std::function<void(const std::string&)> on_notice = nullptr;

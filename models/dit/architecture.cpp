@@ -124,6 +124,7 @@ Architecture dit_architecture() {
           .needs_square_images = true,
           .outer_layers = {"pos_embed.", "proj_out_2."},
           .label_table = "class_embedder.embedding_table.weight",
+          .reads_table_without_labels = true,
           .component = "transformer",
           .library = "diffusers",
           .complete_config = complete_dit_config};

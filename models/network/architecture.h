@@ -53,8 +53,10 @@ struct Architecture {
   // How the names end of the parameters with a row for each label. Fine-tuning on other classes
   // rearranges them, and Muon leaves them to Adam too.
   std::string label_table = std::string();
-  // A bias that a label's row is added to, if there is one. A model can then drop its labels.
+  // Fine-tuning can drop the labels only with one of these: a bias that a label's row is added to,
+  // or a network that reads the one row of its table when it is given no labels.
   std::string label_bias = std::string();
+  bool reads_table_without_labels = false;
 
   // The network's folder within a model's, and the Python library that has its class.
   std::string component = "network", library = "ddpm";

@@ -21,7 +21,7 @@ Architecture mixer_architecture() {
     const int hidden = config.integer("hidden", 1, 1 << 20), values = 16 * config.image.channels;
     const Linear time(parameters, "time", 8, 3 * values), in(parameters, "in", values, hidden),
         out(parameters, "out", hidden, values);
-    const Embedding labels(parameters, "labels", config.label_rows.value(), 3 * values);
+    const Embedding labels(parameters, "labels", config.label_rows.value_or(1), 3 * values);
     return [=](const DenoiserInput& input) {
       const Tensor condition = time(sinusoidal(input.t, 8)) + labels(input.labels);
       const Tensor x = patchify(input.x, 4);
@@ -99,7 +99,8 @@ TEST_F(OutsideArchitecture, TrainsLoadsSamplesScoresAndFineTunes) {
   // The classes keep their rows by name, in whatever order the new data has them.
   data.train.class_names = {"bright", "grey", "dark"};
   EXPECT_REFUSED(train(model, data, {.folder = folder / "tuned"}), "Model::for_data");
-  const Model tuned = model_for_data(folder / "run");
+  const Model tuned = Model::for_data(folder / "run", data.train);
+  EXPECT_REFUSED(Model::for_data(folder / "run", data.train, {.conditional = false}), "label_bias");
   EXPECT_EQ(brightness(tuned, "dark"), brightness(model, "dark"));
   options.folder = folder / "tuned";
   train(tuned, data, options);
