@@ -8,6 +8,12 @@
 namespace ddpm::kernels {
 namespace {
 
+#ifdef __CUDA_ARCH__
+constexpr int kLanesInAThread = 1;
+#else
+constexpr int kLanesInAThread = kWarp;
+#endif
+
 // Σ term(c)[i] over a token's packs of channels.
 template <int V, class Term>
 DDPM_BOTH float sum_over_channels(const Warp& warp, int channels, const Term& term) {
@@ -30,7 +36,8 @@ DDPM_BOTH Pack<V> standardised(const Pack<V>& x, TokenStatistics of) {
 template <int V>
 DDPM_BOTH Pack<V> values_or(const float* row, int c, float absent) {
   if (row == nullptr) return pack_of<V>([&](int) { return absent; });
-  return pack_of<V>([&](int i) { return row[c + i]; });
+  const float* from = row + c;  // or each value gets an address of its own
+  return pack_of<V>([&](int i) { return from[i]; });
 }
 
 // One warp takes one token. It reads the token three times, the last two from the cache.
@@ -75,18 +82,31 @@ struct LayerNormBackwardBody : LayerNormBackward {
     const int64_t row = warp.index * channels;
     const int image = static_cast<int>(warp.index) / tokens;
     const TokenStatistics own = statistics[warp.index];
+    const float* scales = modulation.scale.row(image);
     const auto x_hats = [&](int c) { return standardised(load<V>(x, row + c), own); };
     const auto gs = [&](int c) {
-      const Pack<V> dys = load<V>(dy, row + c), gamma = values_or<V>(modulation.gamma, c, 1);
-      const Pack<V> scale = values_or<V>(modulation.scale.row(image), c, 0);
-      return pack_of<V>([&](int i) { return dys[i] * gamma[i] * (1 + scale[i]); });
+      const Pack<V> dys = load<V>(dy, row + c), scale = values_or<V>(scales, c, 0);
+      const Pack<V> g = pack_of<V>([&](int i) { return dys[i] + dys[i] * scale[i]; });
+      if (modulation.gamma == nullptr) return g;
+      const Pack<V> gamma = values_or<V>(modulation.gamma, c, 1);
+      return pack_of<V>([&](int i) { return g[i] * gamma[i]; });
     };
-    const float mean_g = sum_over_channels<V>(warp, channels, gs) / channels;
-    const auto products = [&](int c) {
-      const Pack<V> g = gs(c), x_hat = x_hats(c);
-      return pack_of<V>([&](int i) { return g[i] * x_hat[i]; });
-    };
-    const float mean_g_x_hat = sum_over_channels<V>(warp, channels, products) / channels;
+    // One pass gives both sums. The second waits, which on the CPU takes a place for each lane.
+    float products[kLanesInAThread];
+    const float sum_g = warp.sum([&](int lane) {
+      float plain = 0, weighted = 0;
+      for (int c = lane * V; c < channels; c += kWarp * V) {
+        const Pack<V> g = gs(c), x_hat = x_hats(c);
+        for (int i = 0; i < V; ++i) {
+          plain += g[i];
+          weighted += g[i] * x_hat[i];
+        }
+      }
+      products[lane % kLanesInAThread] = weighted;
+      return plain;
+    });
+    const float sum_g_x_hat = warp.sum([&](int lane) { return products[lane % kLanesInAThread]; });
+    const float mean_g = sum_g / channels, mean_g_x_hat = sum_g_x_hat / channels;
     warp.each_lane([&](int lane) {
       for (int c = lane * V; c < channels; c += kWarp * V) {
         const Pack<V> g = gs(c), x_hat = x_hats(c);

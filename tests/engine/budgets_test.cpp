@@ -179,11 +179,11 @@ TEST_P(Budget, ATransformersKernelsTakeFewInstructionsAValue) {
     gated_residual(x, gelu_tanh(h), {modulation, 2 * shape[2]})
         .backward(Tensor::randn(shape, 3, DType::bf16));
   };
-  for (const auto& [kernel, budget] : {std::pair{"layer_norm", 48},
+  for (const auto& [kernel, budget] : {std::pair{"layer_norm", 40},
                                        {"layer_norm_backward", 48},
-                                       {"gated_residual", 48},
-                                       {"modulation_backward", 48},
-                                       {"gelu_tanh", 48}}) {
+                                       {"gated_residual", 16},
+                                       {"modulation_backward", 24},
+                                       {"gelu_tanh", 24}}) {
     const double each = counts_of(kernel, record)["thread_instructions"] /
                         static_cast<double>(element_count(shape));
     fmt::print("{}: {:.1f} instructions a value\n", kernel, each);
