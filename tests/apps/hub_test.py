@@ -141,7 +141,7 @@ class Hub(unittest.TestCase):
         for _ in range(2):
             self.draw()
             self.assertEqual((self.folder / "x.npy").read_bytes(), expected)
-        needed = ["config.json", "scheduler_config.json", "model_index.json", Path(WEIGHTS).name]
+        needed = ["model_index.json", "config.json", "scheduler_config.json", Path(WEIGHTS).name]
         self.assertEqual(self.downloads(), needed)
         self.assertEqual((self.cache / "refs/main").read_text(), COMMIT)
         blob = etag_of(WEIGHTS, self.files[WEIGHTS])
