@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "engine/io/text.h"
 #include "models/training/option_table.h"
 
 namespace ddpm::app {
@@ -76,12 +77,23 @@ void add_device_flags(CLI::App& command, DeviceRequest& device, uint64_t& seed) 
   add_variant_flag(command, device.variants);
 }
 
+void add_condition_flags(CLI::App& command, ConditionSource& condition) {
+  command.add_option("--condition", condition.path, help_of("condition"));
+  command.add_option("--condition-layout", condition.layout, help_of("condition-layout"));
+  command.add_option("--condition-range", condition.range, help_of("condition-range"));
+}
+
 void add_data_flags(CLI::App& command, DataSource& data) {
   command.add_option("--data", data.path, help_of("data"))->required();
   command.add_option("--size", data.size, help_of("size"));
   command.add_option("--data-layout", data.layout, help_of("data-layout"));
   command.add_option("--data-range", data.range, help_of("data-range"));
   command.add_option("--label-column", data.label_column, help_of("label-column"));
+  add_condition_flags(command, data.condition);
+  command.add_option_function<std::string>(
+      "--condition-columns",
+      [&data](const std::string& text) { data.columns = split_at_commas(text); },
+      help_of("condition-columns"));
   command.add_option("--data-rules", data.rules, help_of("data-rules"))
       ->transform(whole_number(1, newest_data_rules))
       ->group("");

@@ -52,6 +52,7 @@ void add_size_flag(CLI::App& command, std::optional<ImageShape>& size);
 void add_every_row_flag(CLI::App& command, std::optional<bool>& flag);
 void add_variant_flag(CLI::App& command, std::map<std::string, std::string>& variants);
 void add_device_flags(CLI::App& command, DeviceRequest& device, uint64_t& seed);
+void add_condition_flags(CLI::App& command, ConditionSource& condition);
 void add_data_flags(CLI::App& command, DataSource& data);
 
 }  // namespace ddpm::app

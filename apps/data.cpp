@@ -3,9 +3,11 @@
 
 #include "apps/command.h"
 #include "apps/overwrites.h"
+#include "engine/data/statistics.h"
 #include "engine/io/images.h"
 #include "engine/io/text.h"
 #include "kernels/core/random.h"
+#include "models/conditions.h"
 #include "models/data/subsets.h"
 
 namespace ddpm::app {
@@ -27,9 +29,13 @@ struct DataInspection {
 constexpr int kMoments = 11;
 
 // Each moment follows from the one before by a single long step.
-void write_forward_path(const Schedule& schedule, std::vector<float> x, Random random,
-                        ImageWriter& writer) {
-  writer.append(x);
+void write_forward_path(const Schedule& schedule, std::vector<float> x, const Units& units,
+                        Random random, ImageWriter& writer) {
+  const auto write = [&](std::vector<float> image) {
+    restore_units(image, units);
+    writer.append(image);
+  };
+  write(x);
   std::vector<float> noise(x.size());
   int earlier = -1;
   for (int moment = 1; moment < kMoments; ++moment) {
@@ -39,7 +45,7 @@ void write_forward_path(const Schedule& schedule, std::vector<float> x, Random r
     random.fill_normal(noise);
     for (size_t i = 0; i < x.size(); ++i)
       x[i] = std::sqrt(1 - beta) * x[i] + std::sqrt(beta) * noise[i];
-    writer.append(x);
+    write(x);
   }
 }
 
@@ -64,17 +70,26 @@ Dataset inspect_data(const DataInspection& request, const Job& job) {
                         request.count.value_or(INT32_MAX));
   if (!request.out || job.group.rank() != 0) return images;
 
-  const int64_t usual = request.noised ? 8 : is_grid ? 64 : images.count();
+  const int64_t usual = request.noised || (is_grid && images.condition) ? 8
+                        : is_grid                                       ? 64
+                                                                        : images.count();
   const Dataset drawn = pick(images, request.count.value_or(usual));
   const int64_t count = drawn.count();
+  if (drawn.condition && is_grid && !request.noised) {
+    write_atomically(*request.out,
+                     encode_png(side_by_side({for_display(*drawn.condition), for_display(drawn)})));
+    return images;
+  }
   const auto writer =
       open_image_writer(*request.out, images.shape, count * (request.noised ? kMoments : 1),
-                        request.noised ? kMoments : 0);
+                        request.noised ? kMoments : 0, {.units = images.units});
+  const Dataset stored = drawn.in_own_units();
   for (uint32_t i = 0; i < count; ++i) {
     if (request.noised) {
-      write_forward_path(schedule, drawn.floats(i, 1), {request.seed, 0, 0, i}, *writer);
+      write_forward_path(schedule, drawn.floats(i, 1), drawn.units, {request.seed, 0, 0, i},
+                         *writer);
     } else {
-      writer->append(drawn.floats(i, 1));
+      writer->append(stored.floats(i, 1));
     }
   }
   writer->finish();
@@ -90,6 +105,9 @@ Action define_data(CLI::App& command) {
   command
       .add_option("--channels", r.data.channels,
                   "Convert images to this many channels [as the data]")
+      ->transform(whole_number(1, 16384));
+  command
+      .add_option("--condition-channels", r.data.condition.channels, help_of("condition-channels"))
       ->transform(whole_number(1, 16384));
   command.add_option("--split", r.split, "all|train|test [all]");
   command.add_option("--count", r.count, "Only so many images [all; 64 in a grid]")
@@ -119,14 +137,32 @@ Action define_data(CLI::App& command) {
     for (size_t i = 0; i < images.class_names.size(); ++i) {
       text += fmt::format("  {} {}\n", i, printable(images.class_names[i]));
     }
-    return Outcome{{{"count", images.count()},
-                    {"channels", channels},
-                    {"height", height},
-                    {"width", width},
-                    {"type", name_of(images.type)},
-                    {"classes", images.class_names.size()},
-                    {"class_names", images.class_names}},
-                   text};
+    Json json = {{"count", images.count()},
+                 {"channels", channels},
+                 {"height", height},
+                 {"width", width},
+                 {"type", name_of(images.type)},
+                 {"classes", images.class_names.size()},
+                 {"class_names", images.class_names}};
+    const auto tell = [&](const char* key, const Units& units) {
+      if (units.empty()) return;
+      json[key] = units_json(units);
+      text += fmt::format("{}\n", key);
+      for (size_t i = 0; i < units.size(); ++i) {
+        const auto& [mean, deviation, least, greatest, name] = units[i];
+        text += fmt::format("  {}: mean {:.7g}, deviation {:.4g}, from {:.7g} to {:.7g}\n",
+                            name.empty() ? std::to_string(i) : printable(name), mean, deviation,
+                            least, greatest);
+      }
+    };
+    tell("units", images.units);
+    tell("columns", images.columns);
+    if (const auto& condition = images.condition) {
+      json["condition_channels"] = condition->shape.channels;
+      text += fmt::format("condition_channels {}\n", condition->shape.channels);
+      tell("condition_units", condition->units);
+    }
+    return Outcome{json, text};
   };
 }
 

@@ -1,6 +1,8 @@
 // ddpm eval
 #include "apps/eval.h"
 
+#include <fmt/ranges.h>
+
 #include "apps/overwrites.h"
 #include "apps/sample.h"
 #include "engine/io/images.h"
@@ -32,11 +34,17 @@ Json part_json(const ScoredPart& part) {
           {"trained_on", part.trained_on ? Json(*part.trained_on) : Json()}};
 }
 
+std::string sampling_text(const SamplerOptions& o) {
+  return fmt::format("--sampler {} --steps {} --spacing {} --clip {}", kSamplers.of(o.kind),
+                     o.steps.value(), kSpacings.of(o.spacing), kClips.of(o.clip));
+}
+
 // As the model's own was read. The model's run may lie inside it, and is no part of it.
 Data data_for(DataSource source, PipelineFolder& model, const Job& job) {
   if (!model.files().folder().empty()) source.leave_out = run_around(model.files().folder()).root;
   const ModelSpec& spec = model.spec();
-  return read_data(source, job, spec.picture_shape(), spec.training.value_or(TrainingRecord()));
+  return read_data(spec.with_own_conditions(source), job, spec.picture_shape(),
+                   spec.training.value_or(TrainingRecord()));
 }
 
 // Returns `measure(the model or the samples, the data)`.
@@ -44,7 +52,7 @@ template <class Measure>
 auto in_features(const EvalFlags& flags, OpenedModel* opened, const Job& job, Measure measure) {
   const EvalRequest& request = flags.request;
   DDPM_REQUIRE(flags.model.name.has_value() != flags.samples.path.has_value(),
-               "--metric {} scores either --model or --samples: give one", flags.metric);
+               "--metric {} scores either --model or --samples: give one", *flags.metric);
   DDPM_REQUIRE(!flags.per_step, "--per-step belongs to --metric loss and bpd");
   if (opened) {
     const Model& model = opened->on(flags.device, job);
@@ -69,11 +77,7 @@ Outcome distances(const EvalFlags& flags, OpenedModel* model, const Job& job) {
     return compare_samples(samples, data, request, job);
   });
   const std::string compute_precision = kPrecisions.of(current_device()->precision);
-  std::string sampling;
-  if (const auto& o = c.sampling) {
-    sampling = fmt::format("--sampler {} --steps {} --spacing {} --clip {}", kSamplers.of(o->kind),
-                           o->steps.value(), kSpacings.of(o->spacing), kClips.of(o->clip));
-  }
+  const std::string sampling = c.sampling ? sampling_text(*c.sampling) : "";
   job.notice(
       "distances compare only in the same features and at the same counts; papers use "
       "facebook/dinov2-large, 50,000 samples and all of the data");
@@ -140,6 +144,37 @@ Outcome copies(const EvalFlags& flags, OpenedModel* model, const Job& job) {
                             part_text(found.data_count, found.part, request), request.features)};
 }
 
+std::string errors_text(const ImageErrors& errors, bool has_units) {
+  return has_units ? fmt::format("psnr {:.2f} dB, mae of each channel {:.4g}", errors.psnr,
+                                 fmt::join(errors.mae_by_channel, ", "))
+                   : fmt::format("psnr {:.2f} dB, mae {:.4f}", errors.psnr, errors.mae);
+}
+
+Outcome target_errors(const EvalFlags& flags, OpenedModel& opened, const Job& job) {
+  DDPM_REQUIRE(!flags.features && !flags.per_step,
+               "--features and --per-step do not belong to --metric psnr");
+  const Model& model = opened.on(flags.device, job);
+  const TargetErrors e =
+      compare_with_targets(model, data_for(flags.data, opened.folder, job), flags.request, job);
+  const bool has_units = !model.spec().units.empty();
+  Json json = {{"psnr", e.samples.psnr},
+               {"mae", e.samples.mae},
+               {"mae_by_channel", e.samples.mae_by_channel},
+               {"count", e.count},
+               {"precision", kPrecisions.of(current_device()->precision)},
+               {"sampling", sampling_text(e.sampling)}};
+  json.update(part_json(e.part));
+  std::string text =
+      fmt::format("{} ({}) against {}\n", errors_text(e.samples, has_units),
+                  sampling_text(e.sampling), part_text(e.count, e.part, flags.request));
+  if (!e.condition) return {json, text};
+  json.update({{"condition_psnr", e.condition->psnr},
+               {"condition_mae", e.condition->mae},
+               {"condition_mae_by_channel", e.condition->mae_by_channel}});
+  return {json, text + fmt::format("the condition itself has {}\n",
+                                   errors_text(*e.condition, has_units))};
+}
+
 // One image has none.
 std::string standard_error_text(const Score& score) {
   return std::isnan(score.standard_error)
@@ -168,19 +203,20 @@ Evaluation score_model(const EvalFlags& flags, const EvalRequest& request, Opene
   const Model& model = opened.on(device, job);
   Evaluation result = evaluate(model, data_for(flags.data, opened.folder, job), request, job);
   if (per_step) {
-    per_step->write(bytes_of(per_step_csv(flags.metric, result.score)));
+    per_step->write(bytes_of(per_step_csv(flags.metric.value_or("loss"), result.score)));
     per_step->commit();
   }
   return result;
 }
 
 Outcome loss_or_bound(const EvalFlags& flags, OpenedModel& model, const Job& job) {
-  constexpr Names<Metric, 4> kMetrics = {
-      {"loss", "bpd", "fd", "copies"}};  // two only for the error
+  // The last three are only for the error.
+  constexpr Names<Metric, 5> kMetrics = {{"loss", "bpd", "fd", "copies", "psnr"}};
   EvalRequest request = flags.request;
-  request.metric = kMetrics.parse(flags.metric, "--metric");
+  request.metric = kMetrics.parse(flags.metric.value_or("loss"), "--metric");
   DDPM_REQUIRE(!flags.features && !request.sampling.chooses_a_sampler(),
-               "--features and the flags of a sampler belong to --metric fd and copies");
+               "--features and the flags of a sampler belong to --metric fd and copies, and the "
+               "latter to psnr too");
   const auto [score, variance, count, part] = score_model(flags, request, model, job);
   const Precision precision = current_device()->precision;
   if (!part.trained_on) {
@@ -225,7 +261,20 @@ Outcome run_evaluation(const EvalFlags& flags, OpenedModel* opened, const Job& j
   if (flags.metric == "fd") return distances(flags, opened, job);
   DDPM_REQUIRE(!flags.samples.path, "--samples belong to --metric fd and copies");
   if (!opened) throw CLI::RequiredError("--model");
-  return loss_or_bound(flags, *opened, job);
+  if (flags.metric == "psnr") return target_errors(flags, *opened, job);
+  if (flags.metric || opened->folder.spec().conditions.image_channels == 0)
+    return loss_or_bound(flags, *opened, job);
+  EvalFlags of_loss = flags, of_errors = flags;
+  of_loss.request.sampling = SampleRequest();
+  of_loss.request.variance = std::nullopt;
+  of_errors.per_step.reset();
+  Outcome both = loss_or_bound(of_loss, *opened, job);
+  Job quiet = job;
+  quiet.notice = Job().notice;  // it would say all again
+  const Outcome errors = target_errors(of_errors, *opened, quiet);
+  both.json.update(errors.json);
+  both.text += errors.text;
+  return both;
 }
 
 void add_eval_flags(CLI::App& command, EvalFlags& flags) {
@@ -240,7 +289,8 @@ void add_eval_flags(CLI::App& command, EvalFlags& flags) {
   command.get_option("--size")->description("Resize and crop images to N or HxW [the model's]");
   command.add_option("--metric", flags.metric,
                      "loss (the noise's mean squared error), bpd (the bound), fd (distances of "
-                     "samples from the data) or copies (samples that repeat it) [loss]");
+                     "samples from the data), copies (samples that repeat it) or psnr (errors of "
+                     "samples against their targets) [loss; with --condition, psnr too]");
   command.add_option("--out", flags.out, "For copies: draw the closest pairs into this .png");
   command.add_option("--features", flags.features, help_of("features"));
   command.add_option(

@@ -11,7 +11,7 @@ struct EvalFlags {
   DeviceRequest device;
   DataSource data, samples;
   EvalRequest request;
-  std::string metric = "loss";
+  std::optional<std::string> metric;
   std::optional<std::string> features, per_step, out;
 };
 

@@ -55,20 +55,28 @@ void Outputs::spare(const char* flag, const Path& input) const {
   }
 }
 
-void Outputs::spare_data(const DataSource& data) const {
+void Outputs::spare_images(const char* flag, const DataRequest& request) const {
   const auto is_file = [](const Output& output) {
     std::error_code missing;
     return fs::is_regular_file(output.path, missing);
   };
-  if (!data.path || data.arrays) return;
-  spare("--data", *data.path);
+  if (request.arrays) return;
+  spare(flag, request.path);
   if (std::none_of(outputs_.begin(), outputs_.end(), is_file)) return;
-  for (const std::string& file : find_source(data_request(data)).files) spare("--data", file);
+  for (const std::string& file : find_source(request).files) spare(flag, file);
   // Images that its splits or its metadata leave out are the user's data all the same.
-  if (!fs::is_directory(*data.path) || array_folder_source(*data.path)) return;
-  for (const std::string& image : list_images(*data.path).images) {
-    spare("--data", Path(*data.path) / image);
-  }
+  if (!fs::is_directory(request.path) || array_folder_source(request.path)) return;
+  for (const std::string& image : list_images(request.path).images)
+    spare(flag, request.path / image);
+}
+
+void Outputs::spare_condition(const ConditionSource& condition) const {
+  if (condition.path) spare_images("--condition", condition_request(condition, DataReading()));
+}
+
+void Outputs::spare_data(const DataSource& data) const {
+  if (data.path) spare_images("--data", data_request(data));
+  spare_condition(data.condition);
 }
 
 void Outputs::spare_model(PipelineFolder& model) const {

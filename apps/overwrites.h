@@ -18,9 +18,12 @@ class Outputs {
   // These refuse an input that is one of the outputs, by any name or link.
   void spare(const char* flag, const Path& input) const;
   void spare_data(const DataSource& data) const;
+  void spare_condition(const ConditionSource& condition) const;
   void spare_model(PipelineFolder& model) const;
 
  private:
+  void spare_images(const char* flag, const DataRequest& request) const;
+
   struct Output {
     const char* flag;
     Path path;

@@ -2,6 +2,7 @@
 #include "apps/sample.h"
 
 #include "apps/overwrites.h"
+#include "engine/data/number_columns.h"
 #include "engine/io/text.h"
 
 namespace ddpm::app {
@@ -11,6 +12,20 @@ void add_input(CLI::App& command, const char* flag, std::optional<ImageInput>& i
                const char* help) {
   command.add_option_function<std::string>(
       flag, [&input](const std::string& path) { input = ImageInput{path}; }, help);
+}
+
+void take_values(const std::string& text, std::map<std::string, double>& values) {
+  for (const std::string& part : split_at_commas(text)) {
+    const size_t equals = part.rfind('=');
+    const auto value =
+        equals == std::string::npos ? std::nullopt : written_number(part.substr(equals + 1));
+    DDPM_REQUIRE(value,
+                 "--condition-values takes NAME=NUMBER, with commas between them, and not \"{}\"",
+                 excerpt(part));
+    const std::string name(trimmed_cell(std::string_view(part).substr(0, equals)));
+    DDPM_REQUIRE(values.emplace(name, *value).second, "--condition-values gives {} twice",
+                 excerpt(name));
+  }
 }
 
 void spare_inputs(const SampleFlags& flags, const SamplePlan& plan, PipelineFolder& model) {
@@ -24,6 +39,7 @@ void spare_inputs(const SampleFlags& flags, const SamplePlan& plan, PipelineFold
   for (const Path& image : plan.given.images.files) outputs.spare("--image", image);
   for (const Path& mask : plan.given.masks.files) outputs.spare("--mask", mask);
   for (const ImageInput& end : request.interpolate) outputs.spare("--interpolate", end.path);
+  outputs.spare_condition(request.condition);
   outputs.spare_model(model);
 }
 
@@ -43,15 +59,16 @@ void add_sampler_flags(CLI::App& command, SampleRequest& r) {
   command.add_option("--threshold", r.threshold,
                      "Clip dynamically, to this quantile, such as 0.995 [the model's]");
   command.add_option("--threshold-max", r.threshold_max, "The highest such threshold [no limit]");
-  command.add_option("--guidance", r.guidance,
-                     "Classifier-free guidance: unlabelled + W * (labelled - unlabelled) [1]");
+  command.add_option(
+      "--guidance", r.guidance,
+      "Classifier-free guidance: unconditional + W * (conditional - unconditional) [1]");
 }
 
 void add_sample_flags(CLI::App& command, SampleFlags& flags) {
   SampleRequest& r = flags.request;
   add_model_flags(command, flags.model);
   command.add_option("--out", flags.out,
-                     "x.png (a grid), dir/ (numbered PNG files), x.npz or x.npy");
+                     "x.png (a grid), dir/ (a file for each image), x.npz or x.npy");
   command.add_option("--count", r.count, "Images to draw [16, or one for each that is given]")
       ->transform(whole_number(1, INT32_MAX));
   command.add_option("--batch", r.batch, "Images at once [what fits, up to 256 on a GPU]")
@@ -63,6 +80,19 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
   command.add_option("--label", r.label, "The class to draw, by name or number [no label]");
   command.add_flag("--each-label", r.each_label, "Draw every class in turn");
   add_every_row_flag(command, r.every_row_a_class);
+  add_condition_flags(command, r.condition);
+  command.get_option("--condition")
+      ->description(
+          "An image, folder, archive or array to condition on, with one result for each image");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--condition-values",
+          [&r](const std::vector<std::string>& lists) {
+            for (const std::string& list : lists) take_values(list, r.condition_values);
+          },
+          "The numbers to condition on, as A=1.5,B=2, in the data's units")
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_input(command, "--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
   add_input(command, "--image", r.image,
             "Start from this image, or each of this folder's or .npy's, with noise added");
@@ -106,12 +136,15 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
   const ImageShape shape = plan.output_shape();
   spare_inputs(flags, plan, model.folder);
   warn_of_schedule(spec.scheduler.diffusion.schedule, job.notice);
-  ImageLabels labels = {nullptr, spec.class_names};
+  ImageDetails details = {nullptr, spec.class_names};
   if (flags.request.label || flags.request.each_label)
-    labels.of = [&](int64_t index) { return plan.label_of(index); };
+    details.label_of = [&](int64_t index) { return plan.label_of(index); };
+  if (plan.conditions.images && !plan.conditions.images->names.empty())
+    details.name_of = [&](int64_t index) { return plan.name_of(index); };
+  if (!plan.gives_latents) details.units = spec.units;
   std::unique_ptr<ImageWriter> writer;
   if (job.group.rank() == 0 && flags.out)
-    writer = open_image_writer(*flags.out, shape, plan.count, plan.grid_columns, labels);
+    writer = open_image_writer(*flags.out, shape, plan.count, plan.grid_columns, details);
 
   ImageSampler sampler = ImageSampler::fitting(model.on(flags.device, job), plan, job);
   sampler.draw_images(job, [&](std::span<const float> own) {

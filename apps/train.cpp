@@ -1,6 +1,7 @@
 // ddpm train
 #include "apps/train.h"
 
+#include "engine/io/text.h"
 #include "models/checkpoint/run_paths.h"
 
 namespace ddpm::app {
@@ -22,6 +23,9 @@ CLI::Option* add_flag_of(CLI::App& command, const TrainOption& option, Settings&
                                    option.most < 0x1p63 ? std::llround(option.most) : INT64_MAX));
     case TrainOption::Type::number:
       return command.add_option_function<double>(flag, set, option.help);
+    case TrainOption::Type::list:
+      return command.add_option_function<std::string>(
+          flag, [set](const std::string& text) { set(split_at_commas(text)); }, option.help);
     default:
       return command.add_option_function<std::string>(flag, set, option.help);
   }

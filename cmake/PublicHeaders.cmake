@@ -23,6 +23,8 @@ set(DDPM_PUBLIC_HEADERS
     engine/profile.h
     engine/program.h
     engine/tensor.h
+    engine/units.h
+    models/data/condition_source.h
     models/diffusion/denoiser.h
     models/diffusion/likelihood.h
     models/diffusion/objective.h

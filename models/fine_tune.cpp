@@ -1,6 +1,7 @@
 #include "models/fine_tune.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
@@ -64,6 +65,26 @@ std::vector<float> changed_table(const std::vector<float>& table, const std::vec
   return changed;
 }
 
+// For each input channel, its place in the earlier network's input, or −1 if it is new.
+std::vector<int> input_places(const ModelSpec& now, const ModelSpec& before) {
+  const int noised = now.noised_shape().channels;
+  std::vector<int> places(noised);
+  std::iota(places.begin(), places.end(), 0);
+  for (const int place : now.conditions.places_in(before.conditions))
+    places.push_back(place < 0 ? -1 : noised + place);
+  return places;
+}
+
+// A new channel gets zeros, so that it changes nothing yet. One that goes is as if it was dropped.
+std::vector<float> changed_inputs(const std::vector<float>& weight, int earlier_channels,
+                                  const std::vector<int>& places) {
+  std::vector<float> changed;
+  for (size_t row = 0; row < weight.size(); row += earlier_channels) {
+    for (const int place : places) changed.push_back(place < 0 ? 0 : weight[row + place]);
+  }
+  return changed;
+}
+
 const Parameters::Entry* entry_named(const Parameters& parameters, const std::string& name) {
   const auto found = std::ranges::find(parameters.entries(), name, &Parameters::Entry::name);
   return found == parameters.entries().end() ? nullptr : &*found;
@@ -97,11 +118,24 @@ void take_trained_weights(const Model& model, PipelineFolder& folder, const Mode
                           before.knows_no_label ? "the row for \"no label\"" : "the mean row"));
   }
 
+  const std::vector<int> inputs = input_places(model.spec(), before);
+  if (inputs != input_places(before, before)) {
+    DDPM_REQUIRE(!architecture.input_weight.empty(),
+                 "the conditions of a {} cannot change, as it names no input_weight",
+                 architecture.name);
+    const int64_t fresh = std::ranges::count(inputs, -1);
+    on_notice(fmt::format(
+        "conditions: {} input channels are new and start with no effect, and {} are dropped", fresh,
+        before.network.image.channels - (std::ssize(inputs) - fresh)));
+  }
+
   const bool reads_table = model.spec().takes_labels() || architecture.reads_table_without_labels;
   std::vector<float> flat(parameters.flat_size());
   for (const Parameters::Entry& entry : parameters.entries()) {
     const Parameters::Entry* same = entry_named(earlier.parameters(), entry.name);
     std::vector<float> values = same ? values_of(*same) : std::vector<float>();
+    if (entry.name == architecture.input_weight)
+      values = changed_inputs(values, before.network.image.channels, inputs);
     if (is_label_table(before.network, entry.name)) {
       values = changed_table(values, neutral_of(same, entry.shape.back()), rows,
                              before.class_count(), seed);

@@ -82,7 +82,7 @@ void Model::save(const std::filesystem::path& folder) const {
 void Model::save(const std::filesystem::path& folder, const Diffusion& trained_for) const {
   trained_for.check();
   ModelSpec saved = ModelInternals::current_spec(*this);
-  const int needed = 2 * saved.network.image.channels;
+  const int needed = 2 * saved.noised_shape().channels;
   DDPM_REQUIRE(trained_for.variance != Variance::learned || saved.network.output_channels == needed,
                "save: a learned variance needs {} output channels, and this network has {}", needed,
                saved.network.output_channels);
@@ -100,11 +100,12 @@ const Diffusion& Model::diffusion() const { return spec().scheduler.diffusion; }
 SamplerOptions Model::sampler_defaults(std::optional<int> steps) const {
   SamplerOptions options = spec().scheduler.sampling;
   options.no_label = spec().no_label();
+  options.condition_channels = spec().conditions.channels();
   options.steps = steps;
   return suited_to_steps(diffusion(), options);
 }
 
-ImageShape Model::image_shape() const { return spec().network.image; }
+ImageShape Model::image_shape() const { return spec().noised_shape(); }
 
 ImageShape Model::picture_shape() const { return spec().picture_shape(); }
 

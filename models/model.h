@@ -43,7 +43,8 @@ class Model {
   // A preset, such as tiny or cifar10, for images of this shape, freshly initialised.
   static Model from_preset(const std::string& name, ImageShape shape, uint64_t seed = 0);
   // A model to train on these images. `name` is a preset or a config.json for a new one, or
-  // whatever `load` takes for one to fine-tune, whose classes keep their rows by name.
+  // whatever `load` takes for one to fine-tune, whose classes keep their rows by name. It takes
+  // the images' condition and numbers, and keeps their units.
   static Model for_data(const std::string& name, const Dataset& images,
                         const ModelOptions& options = ModelOptions());
   // For the library's own use; the weights start at zero.
@@ -60,7 +61,7 @@ class Model {
   // The sampler, spacing and clipping that the folder asks for, and the row for "no label".
   // With `steps`, the sampler and spacing are ones that suit that many.
   SamplerOptions sampler_defaults(std::optional<int> steps = std::nullopt) const;
-  // Of what the denoiser takes. Height and width are 0 if the folder does not give them.
+  // Of x_t. Height and width are 0 if the folder does not give them.
   ImageShape image_shape() const;
   // Of its data and its samples, which for a latent model is another.
   ImageShape picture_shape() const;

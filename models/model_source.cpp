@@ -46,7 +46,7 @@ ModelSource find_model(const std::string& name, const Job& job, Weights weights)
     const NetworkConfig network = read_network_config(read_json(name), name, job.notice);
     require_architecture(network, name);
     source.spec.network = network;
-    if (network.output_channels != network.image.channels)
+    if (network.output_channels > network.image.channels)
       source.spec.scheduler.diffusion.variance = Variance::learned;
   }
   return source;
@@ -67,14 +67,15 @@ Model starting_model(const ModelSource& source, const Dataset& images, bool cond
                      uint64_t seed, const Job& job) {
   ModelSpec spec = source.spec;
   spec.check_kind_of_data(images);
-  spec.fit_to_images(images.shape);
-  const NetworkConfig &before = source.spec.network, &now = spec.network;
+  spec.fit_to_data(images);
+  const int before = source.spec.noised_shape().channels, now = spec.noised_shape().channels;
+  const int outputs_before = source.spec.network.output_channels,
+            outputs = spec.network.output_channels;
   DDPM_REQUIRE_OPTIONS(
-      !source.trained || (now.image.channels == before.image.channels &&
-                          now.output_channels == before.output_channels),
+      !source.trained || (now == before && outputs == outputs_before),
       "{} maps {} channels to {}, but this `channels` and `variance` need {} to {}",
-      source.trained->name(), before.image.channels, before.output_channels, now.image.channels,
-      now.output_channels);
+      source.trained->name(), before, outputs_before, now, outputs);
+  spec.warn_of_other_units(images, job.notice);
   DDPM_REQUIRE(!conditional || !images.labels.empty(),
                "training on labels needs data that has them, such as a sub-folder for each class, "
                "and {} has none{}",

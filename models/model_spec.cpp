@@ -10,6 +10,7 @@
 #include "models/architectures.h"
 #include "models/checkpoint/run_paths.h"
 #include "models/migrations.h"
+#include "models/network/network_config.h"
 
 namespace ddpm {
 namespace {
@@ -37,6 +38,11 @@ std::shared_ptr<const Autoencoder> autoencoder_of_checkpoint(const Path& checkpo
   }
   fail("{} needs the autoencoder in its run's model/, or the one that it was trained with: {}",
        shown(checkpoint), failure);
+}
+
+void stop_clipping(SamplerOptions& sampling) {
+  sampling.clip = Clip::none;
+  sampling.threshold_ratio = 0;
 }
 
 }  // namespace
@@ -129,8 +135,18 @@ std::vector<int> ModelSpec::rows_of_classes(const std::vector<std::string>& name
   return rows;
 }
 
+ImageShape ModelSpec::noised_shape() const {
+  return {network.image.height, network.image.width,
+          network.image.channels - conditions.channels()};
+}
+
 ImageShape ModelSpec::picture_shape() const {
-  return autoencoder ? autoencoder->config().picture_shape(network.image) : network.image;
+  return autoencoder ? autoencoder->config().picture_shape(noised_shape()) : noised_shape();
+}
+
+int ModelSpec::condition_picture_channels() const {
+  return autoencoder && conditions.image_channels > 0 ? picture_shape().channels
+                                                      : conditions.image_channels;
 }
 
 ImageShape ModelSpec::network_shape(ImageShape picture) const {
@@ -141,8 +157,23 @@ ImageShape ModelSpec::network_shape(ImageShape picture) const {
 void ModelSpec::use_autoencoder(std::shared_ptr<const Autoencoder> coder) {
   autoencoder = std::move(coder);
   absent_autoencoder.clear();
-  scheduler.sampling.clip = Clip::none;
-  scheduler.sampling.threshold_ratio = 0;
+  stop_clipping(scheduler.sampling);
+}
+
+void ModelSpec::check_channels(const std::string& source) const {
+  if (network.architecture == kBareDenoiser && network.image.channels == 0) return;
+  const int channels = noised_shape().channels, outputs = network.output_channels;
+  const bool is_learned = scheduler.diffusion.variance == Variance::learned;
+  DDPM_REQUIRE(outputs == 2 * channels || (!is_learned && outputs == channels),
+               "{} asks for {}, but the network's out_channels is not {}its in_channels{}", source,
+               is_learned ? "a learned variance" : "a denoiser", is_learned ? "twice " : "",
+               conditions.channels() > 0 ? ", less those of its conditions" : "");
+  const auto suit = [](const Units& some, int count) {
+    return some.empty() || std::ssize(some) == count;
+  };
+  DDPM_REQUIRE(suit(units, picture_shape().channels) &&
+                   suit(conditions.image_units, condition_picture_channels()),
+               "{} does not give one unit for each channel", source);
 }
 
 void ModelSpec::fit_to_images(ImageShape shape) {
@@ -155,8 +186,9 @@ void ModelSpec::fit_to_images(ImageShape shape) {
   network.image = autoencoder ? autoencoder->config().latent_shape(shape) : shape;
   network.output_channels =
       network.image.channels * (scheduler.diffusion.variance == Variance::learned ? 2 : 1);
+  network.image.channels += conditions.channels();
   check_image_size(network, shape, downscale);
-  if (autoencoder) use_autoencoder(autoencoder);  // its sampling may have been chosen anew
+  if (is_unbounded()) stop_clipping(scheduler.sampling);  // it may have been chosen anew
 }
 
 void ModelSpec::fit_to_classes(const std::vector<std::string>& names) {
@@ -177,23 +209,25 @@ void ModelSpec::check_kind_of_data(const Dataset& images) const {
   DataRequest as_stored = *images.request;
   as_stored.height = as_stored.width = as_stored.channels = 0;
   const auto found = peek_at_data(as_stored);
-  DDPM_REQUIRE(!found || found->first != network.image || found->first == images.shape,
+  DDPM_REQUIRE(!found || found->first != noised_shape() || found->first == images.shape,
                "{} has the shape of this model's latents, but the model encodes its data itself: "
                "give it the pictures",
                shown(as_stored.path));
 }
 
-Json label_notes_json(const ModelSpec& spec) {
+Json model_notes_json(const ModelSpec& spec) {
   Json notes = {{"version", 1},
                 {"class_names", spec.class_names.empty() ? Json() : Json(spec.class_names)},
                 {"knows_no_label", spec.knows_no_label}};
   if (spec.is_last_row_a_class) notes["every_row_is_a_class"] = true;
   if (!spec.absent_autoencoder.empty()) notes["autoencoder"] = spec.absent_autoencoder;
+  if (!spec.units.empty()) notes["units"] = units_json(spec.units);
+  if (spec.conditions.channels() > 0) notes["conditions"] = conditions_json(spec.conditions);
   if (spec.training) notes["training"] = training_record_json(*spec.training);
   return notes;
 }
 
-void read_label_notes(const Json& json, const std::string& source, ModelSpec& spec) {
+void read_model_notes(const Json& json, const std::string& source, ModelSpec& spec) {
   ConfigReader in(json, source);
   const int version = in.integer("version", 1, 1, INT32_MAX);
   DDPM_REQUIRE(version == 1, "{} has version {}, from a later release: upgrade ddpm", source,
@@ -203,6 +237,10 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
     spec.class_names.push_back(in.as_text("class_names", name));
   }
   spec.absent_autoencoder = in.text("autoencoder", "");
+  spec.units = read_units(in, "units", source);
+  if (!spec.units.empty()) stop_clipping(spec.scheduler.sampling);
+  if (const Json* conditions = in.find("conditions"))
+    spec.conditions = read_conditions(*conditions, source);
   if (spec.takes_labels() && in.flag("every_row_is_a_class", false))
     spec.take_every_row_as_a_class();
   DDPM_REQUIRE(spec.class_names.empty() || std::ssize(spec.class_names) == spec.class_count(),
@@ -213,7 +251,7 @@ void read_label_notes(const Json& json, const std::string& source, ModelSpec& sp
 Json model_spec_json(const ModelSpec& spec) {
   Json json = {{"network", network_config_json(spec.network)},
                {"scheduler", scheduler_config_json(spec.scheduler)},
-               {"labels", label_notes_json(spec)}};
+               {"labels", model_notes_json(spec)}};
   if (const auto& coder = spec.autoencoder)
     json["autoencoder"] = {{"name", coder->name()}, {"digest", coder->digest()}};
   return json;
@@ -226,7 +264,7 @@ ModelSpec read_model_spec(const CheckpointFile& checkpoint, const Job& job) {
     ModelSpec spec = {read_network_config(json.at("network"), source, {}),
                       read_scheduler_config(json.at("scheduler"), source, {})};
     const Json& notes = json.at("labels");
-    read_label_notes(notes, source, spec);
+    read_model_notes(notes, source, spec);
     if (notes.contains("training")) {
       spec.training = read_training_record(
           notes["training"], source, [&]() -> auto& { return checkpoint.tensors(); }, job.notice);

@@ -115,13 +115,24 @@ void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
   } else {
     spec_.is_last_row_guessed =
         spec_.takes_labels() && !network_config_json(spec_.network).contains(kClassCountKey);
+    infer_condition();
   }
   if (const auto index = files_.find(root_ / "model_index.json")) read_index(*index);
-  DDPM_REQUIRE(spec_.scheduler.diffusion.variance != Variance::learned ||
-                   spec_.network.output_channels == 2 * spec_.network.image.channels,
-               "{} asks for a learned variance, but the network's out_channels is not twice its "
-               "in_channels",
-               scheduler.string());
+  spec_.check_channels(printable(name_));
+}
+
+// diffusers' super-resolution joins the condition in the same way, and its folders do not say so.
+void PipelineFolder::infer_condition() {
+  const int inputs = spec_.network.image.channels, outputs = spec_.network.output_channels;
+  const int noised = spec_.scheduler.diffusion.variance == Variance::learned && outputs % 2 == 0 &&
+                             outputs != inputs
+                         ? outputs / 2
+                         : outputs;
+  if (noised >= inputs) return;
+  spec_.conditions = {.image_channels = inputs - noised, .can_be_dropped = false};
+  on_notice_(fmt::format(
+      "the network takes {} channels and draws {}, so the last {} are taken for a condition's",
+      inputs, noised, inputs - noised));
 }
 
 void PipelineFolder::read_index(const Path& path) {
@@ -139,17 +150,22 @@ void PipelineFolder::read_index(const Path& path) {
     if (!is_autoencoder_class(index[component][1]) ||
         !files_.find(root_ / component / "config.json"))
       return;
+    DDPM_REQUIRE(
+        spec_.conditions.channels() == 0 || files_.find(root_ / "ddpm.json"),
+        "{}: its network takes a condition beside its latents, and the folder does not say "
+        "how that is encoded",
+        shown(path));
     spec_.use_autoencoder(std::make_shared<Autoencoder>(files_, root_ / component, on_notice_));
-    DDPM_REQUIRE(spec_.autoencoder->config().latent_channels == spec_.network.image.channels,
+    DDPM_REQUIRE(spec_.autoencoder->config().latent_channels == spec_.noised_shape().channels,
                  "{}: its {} makes latents of {} channels, and its network takes {}", shown(path),
-                 text, spec_.autoencoder->config().latent_channels, spec_.network.image.channels);
+                 text, spec_.autoencoder->config().latent_channels, spec_.noised_shape().channels);
     return;
   }
 }
 
 void PipelineFolder::read_notes(const Path& path) {
   const Json notes = read_json(path);
-  read_label_notes(notes, path.string(), spec_);
+  read_model_notes(notes, path.string(), spec_);
   if (!notes.contains("training")) return;
   std::optional<SafetensorsFile> file;
   const auto open = [&]() -> const SafetensorsFile& {
@@ -279,7 +295,7 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
   write_config(folder / "scheduler/scheduler_config.json", scheduler);
   // On one line it is no longer than in a checkpoint, so it is within the limit of a JSON file.
   const int indent = spec.class_names.size() > 1000 ? -1 : 2;
-  write_atomically(folder / "ddpm.json", to_text(label_notes_json(spec), indent) + "\n");
+  write_atomically(folder / "ddpm.json", to_text(model_notes_json(spec), indent) + "\n");
   write_config(network / "config.json", network_config_json(spec.network));
   if (replaces_earlier_weights) fs::remove(folder / kEarlierWeights);
   const char* autoencoder_folder = architecture.component == "unet" ? "vqvae" : "vae";

@@ -39,6 +39,7 @@ class PipelineFolder {
   void open_folder(Weights weights, bool needs_architecture);
   void open_checkpoint(const Path& file, Weights weights);
   void read_notes(const Path& path);
+  void infer_condition();
   void read_index(const Path& path);
   WeightSearch weight_search();
   std::optional<Path> find_network(Weights weights);

@@ -168,18 +168,26 @@ std::tuple<std::string, int> train_with(const Words& words, const nb::callable& 
   return {to_text(outcome.json), call.signal()};
 }
 
+std::optional<GivenArray> given_array(const NamedArrays& arrays, const std::string& name) {
+  if (!arrays.contains(name)) return std::nullopt;
+  const auto& [dtype, shape, bytes] = arrays.at(name);
+  return GivenArray{dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))};
+}
+
 EvalFlags eval_flags_from(const Words& words, const NamedArrays& arrays) {
   CLI::App command;
   EvalFlags flags;
   add_eval_flags(command, flags);
   parse(command, words);
-  const auto given = [&](const char* name) -> std::optional<GivenArray> {
-    if (!arrays.contains(name)) return std::nullopt;
-    const auto& [dtype, shape, bytes] = arrays.at(name);
-    return GivenArray{dtype, shape, std::as_bytes(std::span(bytes.data(), bytes.size()))};
-  };
-  if (const auto images = given("data")) flags.data.arrays = {*images, given("labels")};
-  if (const auto images = given("samples")) flags.samples.arrays = {*images};
+  if (const auto images = given_array(arrays, "data"))
+    flags.data.arrays = {*images, given_array(arrays, "labels")};
+  for (const auto& [name, array] : arrays) {
+    constexpr std::string_view kColumn = "column ";
+    if (name.starts_with(kColumn) && flags.data.arrays)
+      flags.data.arrays->columns.emplace(name.substr(kColumn.size()), *given_array(arrays, name));
+  }
+  if (const auto images = given_array(arrays, "samples")) flags.samples.arrays = {*images};
+  if (const auto images = given_array(arrays, "condition")) flags.data.condition.arrays = {*images};
   flags.data.use_cache = !flags.data.arrays;  // nor are its features kept
   return flags;
 }
@@ -220,11 +228,13 @@ class LoadedModel {
       const Model& model = opened_.emplace(flags.model, job).on(device_, job);
       const Device& device = *current_device();
       if (device.is_cuda() || device.precision != Precision::fp32) engine_process = ::getpid();
-      const ImageShape shape = model.image_shape();
+      const ImageShape shape = spec().network.image;
       const ImageShape picture = model.picture_shape();
       facts_ = to_text({{"picture_shape", {picture.channels, picture.height, picture.width}},
                         {"image_shape", {shape.channels, shape.height, shape.width}},
                         {"class_names", model.class_names()},
+                        {"columns", units_json(spec().conditions.columns)},
+                        {"units", units_json(spec().units)},
                         {"parameters", model.parameters().count()},
                         {"scheduler", scheduler_config_json(spec().scheduler)}});
     });
@@ -232,8 +242,11 @@ class LoadedModel {
 
   std::string facts() const { return facts_; }
 
-  ImagesOut sample(const Words& words, const NamedImages& arrays, bool quiet) {
-    const SampleFlags flags = sample_flags_from(words, arrays);
+  ImagesOut sample(const Words& words, const NamedImages& arrays, const NamedArrays& data,
+                   bool quiet) {
+    SampleFlags flags = sample_flags_from(words, arrays);
+    if (const auto images = given_array(data, "condition"))
+      flags.request.condition.arrays = {*images};
     std::vector<float> all;
     Json drawn;
     use(quiet, [&](const Job& job) {

@@ -1,6 +1,7 @@
 #include "engine/data/arrangement.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -41,6 +42,7 @@ class Arrangement {
     if (rules_.enters_wrappers || enters_any) enter_wrappers(enters_any);
     take_splits();
     listed_ ? label_by_metadata() : label_by_folder();
+    if (listed_) take_numbers();
     if (rules_.training_sets_classes) {
       keep_training_classes(catalogue, listed_ && listed_->is_numbered);
     }
@@ -191,6 +193,17 @@ class Arrangement {
     catalogue.class_names = listed_->class_names;
     for (const PlacedImage& image : images)
       catalogue.labels.push_back(listed_->labels[image.index]);
+  }
+
+  void take_numbers() {
+    const size_t columns = request_.columns.size();
+    for (const PlacedImage& image : images) {
+      for (size_t i = 0; i < columns; ++i) {
+        catalogue.numbers.push_back(listed_->numbers[image.index * columns + i]);
+        DDPM_REQUIRE(!std::isnan(catalogue.numbers.back()), "the metadata gives {} no \"{}\"",
+                     printable(names_[image.index]), excerpt(request_.columns[i]));
+      }
+    }
   }
 
   // Folders 0 to N − 1 are the rows of a model that knows its classes only by number.

@@ -78,7 +78,7 @@ ArrayLayout layout_of(const ArrayReader& array, const DataRequest& request, bool
 }
 
 // Hands `use` each image's index and values, in parallel, holding only one batch in memory.
-Extremes visit_array_images(ArrayReader array, int threads,
+Extremes visit_array_images(ArrayReader array, const ArrayLayout& layout, int threads,
                             const std::function<void(int64_t, std::vector<float>)>& use) {
   const ArrayHeader& header = array.header();
   const int64_t count = header.shape[0];
@@ -97,8 +97,8 @@ Extremes visit_array_images(ArrayReader array, int threads,
       std::vector<float> image(values);
       decode_numbers(header.format, &stored[i * image_bytes], image);
       DDPM_REQUIRE(each[i].include(image),
-                   "{}: image {} holds NaN or infinity; drop it, or replace them (np.nan_to_num)",
-                   array.name(), first + i);
+                   "{}: image {} holds {}; drop it, or replace them (np.nan_to_num)", array.name(),
+                   first + i, first_not_finite(image, layout.shape, layout.channels_first));
       if (use) use(first + i, std::move(image));
     });
     for (const Extremes& one : each) seen.include(one);
@@ -127,6 +127,29 @@ void append_labels(ArrayReader array, const ArrayReader& images, std::vector<int
                    "{}: label {} is {}, but labels are whole numbers from 0 to {}", array.name(),
                    first + i, label, max_class_number);
       labels.push_back(static_cast<int32_t>(label));
+    }
+  }
+}
+
+void append_numbers(const ArrayPair& split, const ArrayReader& images,
+                    std::vector<double>& numbers) {
+  const size_t count = images.header().shape[0], columns = split.columns.size();
+  const size_t first = numbers.size();
+  numbers.resize(first + count * columns);
+  for (size_t column = 0; column < columns; ++column) {
+    ArrayReader array = split.columns[column]();
+    const std::vector<int64_t>& shape = array.header().shape;
+    DDPM_REQUIRE(is_one_label_each(shape) && shape[0] == images.header().shape[0],
+                 "{} has the shape {}, but a column needs one number for each of the {} images",
+                 array.name(), describe(shape), count);
+    std::vector<std::byte> stored(count * array.header().format.bytes);
+    array.read_rows(stored);
+    std::vector<float> values(count);
+    decode_numbers(array.header().format, stored.data(), values);
+    for (size_t row = 0; row < count; ++row) {
+      DDPM_REQUIRE(std::isfinite(values[row]), "{}: row {} is {}, and not a finite number",
+                   array.name(), row, values[row]);
+      numbers[first + row * columns + column] = values[row];
     }
   }
 }
@@ -161,7 +184,8 @@ ArraySurvey survey_arrays(const std::vector<ArrayPair>& splits, const DataReques
     }
     survey.count += images.header().shape[0];
     if (split.is_test) catalogue.test_count += images.header().shape[0];
-    if (!split.labels || !uses_labels) continue;
+    append_numbers(split, images, catalogue.numbers);
+    if (!split.labels || !uses_labels || request.is_flat) continue;
     ArrayReader labels = split.labels();
     uses_labels = is_one_label_each(labels.header().shape);
     if (uses_labels) {
@@ -197,7 +221,7 @@ ValueRange choose_array_range(const std::vector<ArrayPair>& splits, const DataRe
   if (const auto implied = range_of_format(survey.format)) return *implied;
   Extremes seen;
   for (const ArrayPair& split : splits) {
-    seen.include(visit_array_images(split.images(), request.threads, nullptr));
+    seen.include(visit_array_images(split.images(), survey.layout, request.threads, nullptr));
   }
   const ValueRange range = range_of_values(seen, survey.name, request);
   survey.catalogue.notices.push_back(fmt::format(
@@ -213,6 +237,8 @@ Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest&
   const ImageShape native = survey.layout.shape;
   const ImageShape shape = fitted_shape(native, request, survey.name);
   const ValueRange range = choose_array_range(splits, request, survey);
+  if (lists_originals(request))
+    survey.catalogue.originals.push_back({"", native.height, native.width});
   sink.start(shape, range.storage_for(survey.format), survey.count);
 
   DecodeProgress progress(request, survey.count);
@@ -224,13 +250,13 @@ Catalogue decode_arrays(const std::vector<ArrayPair>& splits, const DataRequest&
       const std::vector<float> planes = image;
       transpose_values(planes, native.channels, native.height * native.width, image.data());
     }
-    sink.put(first + index, fit_image(native, std::move(image), shape));
+    sink.put(first + index, fit_image(native, std::move(image), shape, range.limit()));
     progress.advance(1);
   };
   for (const ArrayPair& split : splits) {
     ArrayReader images = split.images();
     const int64_t count = images.header().shape[0];
-    seen.include(visit_array_images(std::move(images), request.threads, store));
+    seen.include(visit_array_images(std::move(images), survey.layout, request.threads, store));
     first += count;
   }
   if (const auto notice = range_notice(range, seen, survey.name, request)) {

@@ -18,6 +18,7 @@ struct ArrayPair {
   bool is_test = false;
   // As CIFAR and downsampled ImageNet are: each image may be a row of three square planes.
   bool may_be_rows = false;
+  std::vector<std::function<ArrayReader()>> columns = std::vector<std::function<ArrayReader()>>();
 };
 
 // The parts of the test split come last.

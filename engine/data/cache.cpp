@@ -24,6 +24,8 @@ std::string cache_name_for(const DataRequest& request, const Path& real) {
   digest.add(real.native());
   digest.add(fmt::format("{}x{}x{} {} {} {} {}", request.height, request.width, request.channels,
                          request.layout, request.range, request.rules, request.label_column));
+  if (lists_originals(request)) digest.add(request.is_flat ? "flat" : "paired");
+  for (const std::string& column : request.columns) digest.add(column + ',');
   digest.add(option_name(range_option(request)));  // its notices name options as the caller does
   return fmt::format("{}-{:016x}.images", real.filename().string().substr(0, 64), digest.value());
 }
@@ -38,6 +40,7 @@ DecodedData decode_without_cache(const Source& source, const DataRequest& reques
 PixelStore::Remake remake_for(DataRequest request, const Path& file) {
   request.path = std::filesystem::absolute(request.path);
   if (!request.leave_out.empty()) request.leave_out = std::filesystem::absolute(request.leave_out);
+  request.condition = nullptr;  // it changes no pixel
   request.on_progress = nullptr;
   request.on_notice = nullptr;
   return [request = std::move(request), file](const std::string& cause) {

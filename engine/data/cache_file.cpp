@@ -12,13 +12,13 @@ namespace ddpm {
 namespace {
 
 // Raise the number with any change to this layout, or to the pixels that a source gives.
-constexpr std::array<char, 16> cache_magic = {"ddpm data v3"};
+constexpr std::array<char, 16> cache_magic = {"ddpm data v4"};
 constexpr int64_t cache_pixels_at = 8192;
 
 struct CacheHeader {
   std::array<char, 16> magic;
   uint64_t stamp;
-  int64_t count, test_count, label_count, class_count, text_bytes;
+  int64_t count, test_count, label_count, number_count, original_count, class_count, text_bytes;
   ImageShape shape;
   DType type;
   uint32_t tables_checksum;  // of all that follows the pixels
@@ -45,18 +45,19 @@ std::optional<DecodedData> read_cache_file(const Path& path, uint64_t stamp,
                                            const PixelStore::Remake& remake) try {
   InputFile file(path);
   const CacheHeader header = read_cache_header(file).value_or(CacheHeader());
-  const uint64_t end =
-      header.tables_at() + 4 * (header.count + header.label_count) + header.text_bytes;
+  const uint64_t end = header.tables_at() + 4 * (header.count + header.label_count) +
+                       8 * header.number_count + header.text_bytes;
   if (header.stamp != stamp || file.size() != end) return {};
 
   std::vector<uint32_t> checksums(header.count);
   std::vector<int32_t> labels(header.label_count);
+  std::vector<double> numbers(header.number_count);
   std::string text(header.text_bytes, '\0');
   uint64_t at = header.tables_at();
   uint32_t checksum = 0;
   for (const std::span<std::byte> table :
        {std::as_writable_bytes(std::span(checksums)), std::as_writable_bytes(std::span(labels)),
-        std::as_writable_bytes(std::span(text))}) {
+        std::as_writable_bytes(std::span(numbers)), std::as_writable_bytes(std::span(text))}) {
     file.read(at, table);
     checksum = crc_of(table, checksum);
     at += table.size();
@@ -71,8 +72,12 @@ std::optional<DecodedData> read_cache_file(const Path& path, uint64_t stamp,
   Catalogue& catalogue = data.catalogue;
   catalogue.test_count = header.test_count;
   catalogue.labels = std::move(labels);
+  catalogue.numbers = std::move(numbers);
   std::istringstream strings(text);
   std::getline(strings, catalogue.why_no_labels, '\0');
+  catalogue.originals.resize(header.original_count);
+  for (Original& original : catalogue.originals)
+    std::getline((strings >> original.height >> original.width).ignore(), original.name, '\0');
   for (std::string one; std::getline(strings, one, '\0');) {
     const bool is_class = std::ssize(catalogue.class_names) < header.class_count;
     (is_class ? catalogue.class_names : catalogue.notices).push_back(one);
@@ -113,6 +118,8 @@ void CacheFileWriter::store(uint64_t offset, Bytes bytes) {
 
 void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp, const Path& source) {
   std::string text = catalogue.why_no_labels + '\0';
+  for (const auto& [name, height, width] : catalogue.originals)
+    text += fmt::format("{} {} {}{}", height, width, name, '\0');
   for (const std::string& name : catalogue.class_names) text += name + '\0';
   for (const std::string& notice : catalogue.notices) text += notice + '\0';
   CacheHeader header{.magic = cache_magic,
@@ -120,6 +127,8 @@ void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp, const P
                      .count = std::ssize(checksums_),
                      .test_count = catalogue.test_count,
                      .label_count = std::ssize(catalogue.labels),
+                     .number_count = std::ssize(catalogue.numbers),
+                     .original_count = std::ssize(catalogue.originals),
                      .class_count = std::ssize(catalogue.class_names),
                      .text_bytes = std::ssize(text),
                      .shape = shape,
@@ -127,8 +136,9 @@ void CacheFileWriter::finish(const Catalogue& catalogue, uint64_t stamp, const P
                      .tables_checksum = 0,
                      .checksum = 0};
   uint64_t at = header.tables_at();
-  for (const Bytes table : {std::as_bytes(std::span(checksums_)),
-                            std::as_bytes(std::span(catalogue.labels)), bytes_of(text)}) {
+  for (const Bytes table :
+       {std::as_bytes(std::span(checksums_)), std::as_bytes(std::span(catalogue.labels)),
+        std::as_bytes(std::span(catalogue.numbers)), bytes_of(text)}) {
     file_.write_at(at, table);
     header.tables_checksum = crc_of(table, header.tables_checksum);
     at += table.size();

@@ -1,6 +1,6 @@
 // The file that holds decoded data. In order: a header, and the path of the source; from byte 8192
-// the pixels, [N, H, W, C]; a CRC-32 of each image; the labels; and the texts, each ended by a NUL:
-// why there are no labels, the class names and the notices.
+// the pixels, [N, H, W, C]; a CRC-32 of each image; the labels; the numbers; and the texts, each
+// ended by a NUL: why there are no labels, the originals, the class names and the notices.
 #pragma once
 
 #include <cstdint>

@@ -92,6 +92,8 @@ Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, Imag
   }
   const ImageShape shape = fitted_shape(cifar_shape, request, shown(request.path));
   const ValueRange range = parse_range(request).value_or(ValueRange{0, 255});
+  if (lists_originals(request))
+    catalogue.originals.push_back({"", cifar_shape.height, cifar_shape.width});
   sink.start(shape, range.storage_for(NumberFormat{}), count);
   catalogue.labels.resize(count);
 
@@ -111,7 +113,7 @@ Catalogue decode_cifar(const CifarFiles& files, const DataRequest& request, Imag
       decode_numbers(NumberFormat{}, &record[kind.label_bytes], planes);
       range.normalise(planes);
       transpose_values(planes, 3, cifar_values / 3, image.data());
-      sink.put(first + i, fit_image(cifar_shape, std::move(image), shape));
+      sink.put(first + i, fit_image(cifar_shape, std::move(image), shape, range.limit()));
       progress.advance(1);
     });
     first += records;

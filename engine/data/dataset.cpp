@@ -1,6 +1,8 @@
 #include "engine/data/dataset.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "engine/data/digest.h"
@@ -29,6 +31,28 @@ void Dataset::copy_images(int64_t first, int64_t count, std::byte* to) const {
                "cannot read {} images from image {} on: the data has {}", count, first,
                this->count());
   for (int64_t i = 0; i < count; ++i) store_->copy_image(rows_[first + i], to + i * image_bytes());
+  if (units.empty()) return;
+  DDPM_REQUIRE(type == DType::f32 && std::ssize(units) == shape.channels,
+               "units need f32 data, and there must be one for each channel");
+  std::vector<float> image(shape.values());
+  for (int64_t i = 0; i < count; ++i, to += image_bytes()) {
+    std::memcpy(image.data(), to, image_bytes());
+    standardise(image, units);
+    std::memcpy(to, image.data(), image_bytes());
+  }
+}
+
+std::vector<float> Dataset::standard_numbers(int64_t first, int64_t count) const {
+  std::vector<float> values(count * columns.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = columns[i % columns.size()].standard(numbers.at(first * columns.size() + i));
+  return values;
+}
+
+Dataset Dataset::in_own_units() const {
+  Dataset stored = *this;
+  stored.units.clear();
+  return stored;
 }
 
 std::vector<float> Dataset::floats(int64_t first, int64_t count) const {
@@ -53,7 +77,13 @@ Dataset Dataset::head(int64_t count) const {
 Dataset Dataset::select(const std::vector<int32_t>& positions) const {
   DDPM_REQUIRE(labels.empty() || std::ssize(labels) == count(),
                "the data has {} images but {} labels", count(), labels.size());
+  DDPM_REQUIRE(numbers.size() == count() * columns.size(),
+               "the data has {} images and {} columns, but {} numbers", count(), columns.size(),
+               numbers.size());
   Dataset part;
+  part.units = units;
+  part.columns = columns;
+  if (condition) part.condition = std::make_shared<Dataset>(condition->select(positions));
   part.shape = shape;
   part.type = type;
   part.class_names = class_names;
@@ -65,16 +95,21 @@ Dataset Dataset::select(const std::vector<int32_t>& positions) const {
                  position, count());
     part.rows_.push_back(rows_[position]);
     if (!labels.empty()) part.labels.push_back(labels[position]);
+    if (!names.empty()) part.names.push_back(names.at(position));
+    for (size_t i = 0; i < columns.size(); ++i)
+      part.numbers.push_back(numbers[position * columns.size() + i]);
   }
   return part;
 }
 
 Dataset Dataset::as_read_in(const Dataset& other) const {
   DDPM_REQUIRE(other.store_->count() == store_->count(), "the data changed while it was read");
-  Dataset same = other;
-  same.rows_ = rows_;
-  same.labels = labels;
-  same.class_names = class_names;
+  Dataset same = *this;
+  same.shape = other.shape;
+  same.type = other.type;
+  same.request = other.request;
+  same.units = other.units;
+  same.store_ = other.store_;
   return same;
 }
 
@@ -84,6 +119,8 @@ std::string Dataset::fingerprint() const {
                          count()));
   for (const int32_t row : rows_) digest.add(store_->checksum(row));
   for (const int32_t label : labels) digest.add(label);
+  for (const double number : numbers) digest.add(std::bit_cast<uint64_t>(number));
+  if (condition) digest.add(condition->fingerprint());
   return fmt::format("{:016x}", digest.value());
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "engine/image_shape.h"
+#include "engine/units.h"
 #include "kernels/core/dtype.h"
 
 namespace ddpm {
@@ -33,6 +35,15 @@ class Dataset {
   // How `load_data` read them, without the callbacks. Null for images that were made otherwise.
   std::shared_ptr<const DataRequest> request;
 
+  // With these, f32 values are stored in the data's own units, and are standard once they are read.
+  Units units;
+  // What a model may be conditioned on: an image for each image, and a number for each column.
+  std::shared_ptr<const Dataset> condition;
+  Units columns;
+  std::vector<double> numbers;  // [count, columns], in their own units
+  // Of each image's file, from the data's folder. Only data that was read flat has them.
+  std::vector<std::string> names;
+
   Dataset() = default;
   // Holds `pixels`, laid out [N, H, W, C], in memory.
   Dataset(ImageShape image_shape, DType value_type, std::vector<std::byte> pixels);
@@ -41,16 +52,19 @@ class Dataset {
   int64_t count() const;
   size_t image_bytes() const { return shape.values() * size_of(type); }
 
-  // Copies images as stored, [count, H, W, C]. Resident memory does not grow with what is read.
+  // Copies images in their type, [count, H, W, C]. Resident memory does not grow with what is read.
   // Safe from several threads.
   void copy_images(int64_t first, int64_t count, std::byte* to) const;
-  // The same images as floats in [−1, 1].
+  // The same images as floats in [−1, 1], or as standard values.
   std::vector<float> floats(int64_t first, int64_t count) const;
+  std::vector<float> standard_numbers(int64_t first, int64_t count) const;
+  // The same images, read as they are stored.
+  Dataset in_own_units() const;
   // The first `count` images, or all if there are fewer.
   Dataset head(int64_t count) const;
-  // Changes with the pixels, labels or order, and not with where the files lie or their dates.
+  // Changes with the pixels, conditions or order, and not with where the files lie or their dates.
   std::string fingerprint() const;
-  // The images at these positions, in this order, with their labels.
+  // The images at these positions, in this order, with their labels and conditions.
   Dataset select(const std::vector<int32_t>& positions) const;
   // These images with the pixels of `other`, which was read from the same data in another way.
   Dataset as_read_in(const Dataset& other) const;
@@ -73,7 +87,12 @@ struct GivenArray {
 struct GivenArrays {
   GivenArray images;
   std::optional<GivenArray> labels = std::nullopt;
+  std::map<std::string, GivenArray> columns = std::map<std::string, GivenArray>();
 };
+
+// As a range: the values keep their own units, and each channel gets mean 0 and deviation 1.
+inline constexpr const char* standard_range = "standard";
+inline constexpr size_t max_columns = 64;
 
 // How images are brought to one shape. Zero: as the data has it.
 struct DataRequest {
@@ -81,7 +100,7 @@ struct DataRequest {
   int height = 0, width = 0, channels = 0;
   // For arrays whose axes or range of values cannot be told.
   std::string layout = "auto";  // auto, nhwc or nchw
-  std::string range = "auto";   // auto, or the ends as "LOW,HIGH", such as "0,1"
+  std::string range = "auto";   // auto, standard, or the ends as "LOW,HIGH", such as "0,1"
   int threads = 1;
   // Called from one thread at a time while files are decoded.
   std::function<void(int64_t done, int64_t total)> on_progress;
@@ -103,6 +122,14 @@ struct DataRequest {
   std::optional<GivenArrays> arrays = std::nullopt;
   // Messages put it before `layout` and `range`, for a caller that has several of each.
   std::string option_prefix = std::string();
+
+  // Of the metadata, or arrays of an .npz: each gives a number for each image.
+  std::vector<std::string> columns = std::vector<std::string>();
+  // A second set, which is read flat and at the data's size. Its files pair with the data's by
+  // name, and arrays pair by position.
+  std::shared_ptr<const DataRequest> condition = nullptr;
+  // Every image file is taken, with its name. Splits, class folders and metadata mean nothing.
+  bool is_flat = false;
 };
 
 struct Data {

@@ -69,6 +69,10 @@ BicubicWindow pillow_window(double centre, double step, int source_size) {
   return window;
 }
 
+std::string channels_option(const DataRequest& request) {
+  return request.is_flat ? request.option_prefix + "channels" : "channels";
+}
+
 ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std::string& name) {
   DDPM_REQUIRE(
       (request.height > 0 && request.width > 0) || (request.height == 0 && request.width == 0),
@@ -82,7 +86,7 @@ ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std
       shape.channels == native.channels ||
           (grey_or_rgb(shape.channels) && grey_or_rgb(native.channels)),
       "{} has {} channels and cannot be given {}: {} only changes grey (1) to RGB (3) and back",
-      name, native.channels, shape.channels, option_name("channels"));
+      name, native.channels, shape.channels, option_name(channels_option(request)));
   DDPM_REQUIRE(int64_t{shape.height} * shape.width <= max_image_values / shape.channels,
                "{} would give images of {}x{}x{}, and the limit is {} values; pass a smaller {}",
                name, shape.height, shape.width, shape.channels, max_image_values,
@@ -90,7 +94,8 @@ ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std
   return shape;
 }
 
-std::vector<float> fit_image(ImageShape from, const RowReader& read_row, ImageShape to) {
+std::vector<float> fit_image(ImageShape from, const RowReader& read_row, ImageShape to,
+                             float limit) {
   const double step = std::min(static_cast<double>(from.height) / to.height,
                                static_cast<double>(from.width) / to.width);
   const std::vector<FilterTaps> down = filter_taps(from.height, to.height, step);
@@ -113,14 +118,15 @@ std::vector<float> fit_image(ImageShape from, const RowReader& read_row, ImageSh
         for (size_t tap = 0; tap < horizontal.weights.size(); ++tap) {
           sum += horizontal.weights[tap] * pixels[tap * channels + channel];
         }
-        result.push_back(std::clamp(sum, -1.0F, 1.0F));  // the cubic overshoots at edges
+        result.push_back(std::clamp(sum, -limit, limit));
       }
     }
   }
   return with_channels(std::move(result), from.channels, to.channels);
 }
 
-std::vector<float> fit_image(ImageShape from, std::vector<float> image, ImageShape to) {
+std::vector<float> fit_image(ImageShape from, std::vector<float> image, ImageShape to,
+                             float limit) {
   if (from.height == to.height && from.width == to.width) {
     return with_channels(std::move(image), from.channels, to.channels);
   }
@@ -128,7 +134,7 @@ std::vector<float> fit_image(ImageShape from, std::vector<float> image, ImageSha
     std::copy_n(&image[(int64_t{y} * from.width + x) * from.channels], pixels.size(),
                 pixels.data());
   };
-  return fit_image(from, read_row, to);
+  return fit_image(from, read_row, to, limit);
 }
 
 }  // namespace ddpm

@@ -223,14 +223,18 @@ void check_float_pixels(const DecodedPixels& pixels, const ImageFileHeader& head
   Extremes seen;
   for (int y = 0; y < header.shape.height; ++y) {
     decode_numbers(header.format, pixels.at(y, 0), row);
-    DDPM_REQUIRE(seen.include(row), "{} holds NaN or infinity", shown(path));
+    DDPM_REQUIRE(seen.include(row), "{} holds {}", shown(path),
+                 first_not_finite(row, {1, header.shape.width, bands}, false, y));
   }
-  DDPM_REQUIRE(decoding.range || (header.format.is_float() && ValueRange{0, 1}.contains(seen)),
-               "{} has values from {} to {}, so its range is ambiguous; {}", shown(path),
-               seen.least, seen.greatest,
-               decoding.range_option.empty() ? "save it as floats from 0 to 1, or as a PNG"
-                                             : "say which are black and white with " +
-                                                   option_name(decoding.range_option, "LOW,HIGH"));
+  DDPM_REQUIRE(
+      decoding.range || (header.format.is_float() && ValueRange{0, 1}.contains(seen)),
+      "{} has values from {} to {}, so its range is ambiguous; {}", shown(path), seen.least,
+      seen.greatest,
+      decoding.range_option.empty()
+          ? "save it as floats from 0 to 1, or as a PNG"
+          : fmt::format("say which are black and white with {}, or keep their units with {}",
+                        option_name(decoding.range_option, "LOW,HIGH"),
+                        option_name(decoding.range_option, standard_range)));
 }
 
 DecodedImage fit_decoded(const VImage& image, std::string_view profile, const Path& path,
@@ -264,6 +268,10 @@ DecodedImage fit_decoded(const VImage& image, std::string_view profile, const Pa
     for (size_t i = 0; i < opacity.size(); ++i) {
       const float alpha = with_alpha[i * bands + channels] / static_cast<float>(native.high);
       opacity[i] = std::clamp(alpha, 0.0F, 1.0F);
+      DDPM_REQUIRE(alpha >= 1 || !range.is_unbounded(),
+                   "{} is transparent at row {}, column {}, so it has no value there; an .npy "
+                   "keeps every band as a channel",
+                   shown(path), y, x + i);
       if (alpha > 0) seen.include(std::span(with_alpha).subspan(i * bands, channels));
     }
     range.normalise(with_alpha);
@@ -274,7 +282,7 @@ DecodedImage fit_decoded(const VImage& image, std::string_view profile, const Pa
       }
     }
   };
-  std::vector<float> values = fit_image(header.shape, read_row, shape);
+  std::vector<float> values = fit_image(header.shape, read_row, shape, range.limit());
   return {std::move(values), range, seen, conversion && !conversion->is_usable()};
 }
 

@@ -31,7 +31,7 @@ struct Decoding {
 };
 
 struct DecodedImage {
-  std::vector<float> values;  // in [−1, 1]
+  std::vector<float> values;  // in [−1, 1], unless the range has no ends
   ValueRange range;           // that they were read with
   Extremes seen;              // as stored
   bool has_unusable_profile = false;

@@ -157,7 +157,8 @@ class RangesSeen {
 }  // namespace
 
 void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest& request,
-                      ImageSink& sink, std::vector<std::string>& notices) {
+                      ImageSink& sink, Catalogue& catalogue) {
+  std::vector<std::string>& notices = catalogue.notices;
   const std::string name = shown(request.path);
   start_vips("reading the images in " + name);
   constexpr int header_steps = 1, pixel_steps = 3;  // roughly their shares of the time
@@ -172,6 +173,10 @@ void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest
     bad.attempt(i, [&] {
       const ImageFileHeader header = read_image_header(file, decoding.rules);
       survey.include(header);
+      if (!catalogue.originals.empty()) {
+        catalogue.originals[i].height = header.shape.height;
+        catalogue.originals[i].width = header.shape.width;
+      }
       if (header.has_more_pages) with_pages.add(i, file.path);
       if (header.has_unused_band) with_bands.add(i, file.path);
     });
@@ -208,7 +213,7 @@ void decode_image_set(int64_t count, const VisitImages& visit, const DataRequest
   if (all_look_grey) {
     notices.push_back(
         fmt::format("the images are stored as RGB but hold only grey; {} makes them grey",
-                    option_name("channels", "1")));
+                    option_name(channels_option(request), "1")));
   }
 }
 

@@ -20,6 +20,7 @@ struct ListedImages {
   std::string why_no_labels;             // of the last file that gives none
   bool is_meant_to_have_none = false;
   std::map<size_t, std::string> empty_cells;  // where each is, by its image
+  std::vector<double> numbers;                // as NumberColumns' values
 
   // For an unlabelled image that is used. It passes only if none has a label.
   void refuse_without_label(size_t image, std::string_view name) const;

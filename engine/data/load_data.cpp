@@ -4,6 +4,8 @@
 #include "engine/data/cache.h"
 #include "engine/data/dataset.h"
 #include "engine/data/fit.h"
+#include "engine/data/pairs.h"
+#include "engine/data/statistics.h"
 #include "engine/data/value_range.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
@@ -35,13 +37,8 @@ std::vector<bool> choose_held_out(const Dataset& all) {
   return held;
 }
 
-// Without the test images that the catalogue leaves out.
-Dataset dataset_of(DecodedData& decoded) {
-  Catalogue& catalogue = decoded.catalogue;
-  Dataset all(decoded.shape, decoded.type, decoded.pixels);
-  all.labels = std::move(catalogue.labels);
-  all.class_names = std::move(catalogue.class_names);
-  all.why_no_labels = catalogue.why_no_labels;
+// `all` without the test images that the catalogue leaves out.
+Dataset without_left_out(Dataset all, Catalogue& catalogue) {
   const int64_t left_out = std::count(all.labels.begin(), all.labels.end(), -1);
   if (left_out == 0) return all;
   std::vector<int32_t> kept;
@@ -57,36 +54,91 @@ void check_data_request(const DataRequest& request) {
   DDPM_REQUIRE(request.layout == "auto" || request.layout == "nhwc" || request.layout == "nchw",
                "{} takes auto, nhwc or nchw, not \"{}\"",
                option_name(request.option_prefix + "layout"), excerpt(request.layout));
-  DDPM_REQUIRE(request.channels >= 0, "{} must be positive, not {}", option_name("channels"),
-               request.channels);
+  DDPM_REQUIRE(request.channels >= 0, "{} must be positive, not {}",
+               option_name(channels_option(request)), request.channels);
+  DDPM_REQUIRE(request.columns.size() <= max_columns, "{} names {} columns, and the limit is {}",
+               option_name("condition_columns"), request.columns.size(), max_columns);
+  for (const std::string& name : request.columns) {
+    DDPM_REQUIRE(!name.empty() && std::ranges::count(request.columns, name) == 1,
+                 "{} must name each column once, and has \"{}\"", option_name("condition_columns"),
+                 excerpt(name));
+  }
   DDPM_REQUIRE(request.rules >= 1 && request.rules <= newest_data_rules, "{} takes 1 to {}, not {}",
                option_name("data_rules"), newest_data_rules, request.rules);
   parse_range(request);
   fitted_shape({1, 1, std::max(request.channels, 1)}, request, shown(request.path));
 }
 
-}  // namespace
-
-Data load_data(const DataRequest& request) {
+// Returns every image that the source gives, and leaves the rest of what it found in `catalogue`.
+Dataset decode_data(const DataRequest& request, Catalogue& catalogue) {
   check_data_request(request);
   const auto announce = [&](const std::vector<std::string>& notices) {
     if (request.on_notice) std::for_each(notices.begin(), notices.end(), request.on_notice);
   };
   const Source source = find_source(request);
   DecodedData decoded = load_through_cache(source, request);
-  const Catalogue& catalogue = decoded.catalogue;
+  catalogue = std::move(decoded.catalogue);
   announce(source.notices);
   announce(catalogue.notices);
-  if (!catalogue.why_no_labels.empty()) {
+  if (!catalogue.why_no_labels.empty() && request.columns.empty()) {
     announce({"the data has no labels, because " + catalogue.why_no_labels});
   }
 
-  Data data;
-  data.all = dataset_of(decoded);
+  Dataset all(decoded.shape, decoded.type, decoded.pixels);
+  if (!request.is_flat) {
+    all.labels = std::move(catalogue.labels);
+    all.class_names = std::move(catalogue.class_names);
+    all.why_no_labels = catalogue.why_no_labels;
+  }
+  all.numbers = std::move(catalogue.numbers);
+  for (const std::string& name : request.columns) all.columns.push_back({.name = name});
+  DDPM_REQUIRE(all.numbers.size() == all.count() * all.columns.size(),
+               "{} needs images with a metadata file, or an .npz, and {} is neither",
+               option_name("condition_columns"), shown(request.path));
   const auto remembered = std::make_shared<DataRequest>(request);
   remembered->on_progress = nullptr;
   remembered->on_notice = remembered->on_repair = nullptr;
-  data.all.request = remembered;
+  remembered->condition = nullptr;  // the condition remembers its own
+  all.request = remembered;
+  return all;
+}
+
+Dataset paired_condition(const PairedSet& data, ImageShape shape) {
+  DataRequest request = *data.request.condition;
+  request.height = shape.height;
+  request.width = shape.width;
+  request.is_flat = true;
+  Catalogue catalogue;
+  const Dataset images = decode_data(request, catalogue);
+  return images.select(find_partners(data, {request, catalogue.originals, images.count()}));
+}
+
+// Only the training images have a say in the units.
+void measure_units(Dataset& all, const Dataset& train) {
+  if (all.request->range == standard_range) all.units = channel_statistics(train);
+  all.columns = column_statistics(train);
+  if (!all.condition) return;
+  Dataset condition = *all.condition;
+  if (condition.request->range == standard_range)
+    condition.units = channel_statistics(*train.condition);
+  all.condition = std::make_shared<Dataset>(std::move(condition));
+}
+
+}  // namespace
+
+Data load_data(const DataRequest& request) {
+  Catalogue catalogue;
+  Dataset all = decode_data(request, catalogue);
+  if (request.condition) {
+    all.condition = std::make_shared<Dataset>(
+        paired_condition({request, catalogue.originals, all.count()}, all.shape));
+  }
+  for (const Original& original : catalogue.originals) {
+    if (request.is_flat && !original.name.empty()) all.names.push_back(original.name);
+  }
+
+  Data data;
+  data.all = without_left_out(std::move(all), catalogue);
   data.has_own_test = catalogue.test_count > 0;
   const int64_t count = data.all.count();
   std::vector<bool> is_test =
@@ -94,6 +146,7 @@ Data load_data(const DataRequest& request) {
   std::fill(is_test.end() - catalogue.test_count, is_test.end(), true);
   std::vector<int32_t> train, test;
   for (int32_t i = 0; i < count; ++i) (is_test[i] ? test : train).push_back(i);
+  measure_units(data.all, data.all.select(train));
   data.train = data.all.select(train);
   if (!test.empty()) data.test = data.all.select(test);
   return data;

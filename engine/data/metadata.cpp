@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engine/data/folder_listing.h"
+#include "engine/data/number_columns.h"
 #include "engine/data/shards.h"
 #include "engine/io/csv.h"
 #include "engine/io/file_kind.h"
@@ -36,7 +37,7 @@ MetadataKind kind_of_metadata(std::string_view path) {
 
 bool is_metadata_off(const DataRequest& request) {
   const DataRules rules = {request.rules};
-  return !rules.reads_metadata ||
+  return !rules.reads_metadata || request.is_flat ||
          (rules.refuses_unused_metadata && request.label_column == no_metadata_column);
 }
 
@@ -113,15 +114,19 @@ class MetadataReader {
       const Cells keys = keys_of(row);
       const std::optional<size_t> column = find_columns(keys).label;
       if (!column) note_missing_labels(keys);
-      label(owners[i], row.at(keys[column.value_or(0)]));
+      if (column) label(owners[i], row.at(keys[*column]));
+      add_numbers(owners[i], row);
+      numbers_.finish_file(source_, /*has_semicolons=*/false);
     });
     std::vector<int32_t>& labels = lister_.listed.labels;
     std::replace(labels.begin(), labels.end(), ListedImages::unlisted, ListedImages::unlabelled);
-    lister_.listed.why_no_labels = fmt::format("no {} file has its name", ending);
+    if (lister_.listed.why_no_labels.empty())
+      lister_.listed.why_no_labels = fmt::format("no {} file has its name", ending);
   }
 
   std::optional<ListedImages> finish() {
     if (!is_used_) return {};
+    lister_.listed.numbers = std::move(numbers_.values);
     return lister_.finish();
   }
 
@@ -201,6 +206,35 @@ class MetadataReader {
     return columns;
   }
 
+  // Where each of the request's columns of numbers is.
+  std::vector<size_t> find_number_columns(const Cells& header) const {
+    Cells names = header;
+    for (std::string& name : names) name = column_name(name);
+    std::vector<size_t> places;
+    for (const std::string& wanted : request_.columns) {
+      // T and t may be two columns.
+      const bool is_exact = std::ranges::count(header, wanted) > 0;
+      const Cells& among = is_exact ? header : names;
+      const std::string name = is_exact ? wanted : column_name(wanted);
+      const int64_t count = std::ranges::count(among, name);
+      DDPM_REQUIRE(count == 1, "{} has {} \"{}\": its columns are {}", where(),
+                   count == 0 ? "no column" : "several columns called", excerpt(wanted),
+                   excerpt(to_text(header), 300));
+      places.push_back(std::ranges::find(among, name) - among.begin());
+    }
+    return places;
+  }
+
+  void add_numbers(size_t image, const Json& row) {
+    if (request_.columns.empty()) return;
+    const Cells keys = keys_of(row);
+    const std::vector<size_t> places = find_number_columns(keys);
+    for (size_t i = 0; i < places.size(); ++i) {
+      const Json& value = row.at(keys[places[i]]);
+      numbers_.add(image, i, row_, value.is_structured() ? to_text(value) : text_of(value));
+    }
+  }
+
   void note_missing_labels(const Cells& columns) {
     const std::string all = excerpt(to_text(columns), 300);
     DDPM_REQUIRE(request_.label_column.empty(), "{} has no column \"{}\", only {}", source_,
@@ -257,6 +291,7 @@ class MetadataReader {
       return "it has no column file_name, and starts with " + excerpt(to_text(header.names), 200);
     }
     if (!columns.label) note_missing_labels(header.names);
+    const std::vector<size_t> number_columns = find_number_columns(header.names);
     const auto take = [&](int64_t row, const Cells& cells) {
       row_ = row;
       if (row <= header.row || is_blank_row(cells) || cells == header.names) return true;
@@ -268,11 +303,14 @@ class MetadataReader {
       const auto cell = [&](size_t i) { return i < cells.size() ? cells[i] : ""; };
       const size_t image = place_of(cell(*columns.file));
       columns.label ? label(image, cell(*columns.label)) : leave_unlabelled(image);
+      for (size_t i = 0; i < number_columns.size(); ++i)
+        numbers_.add(image, i, row, cell(number_columns[i]));
       return true;
     };
     for_each_csv_row(text, header.separator,
                      rules_.refuses_stray_quotes ? CsvQuotes::end_cells : CsvQuotes::closed,
                      source_, take);
+    numbers_.finish_file(source_, header.separator == ';');
     return "";
   }
 
@@ -297,7 +335,9 @@ class MetadataReader {
       }
       const size_t image = place_of(text_of(row.value(*file, Json())));
       label_key ? label(image, row.value(*label_key, Json())) : leave_unlabelled(image);
+      add_numbers(image, row);
     }
+    numbers_.finish_file(source_, /*has_semicolons=*/false);
     if (!file) return "it has no rows";
     if (!label_key) note_missing_labels(first_keys);
     if (label_key) lister_.listed.why_no_labels = fmt::format("its row of {} gives none", source_);
@@ -353,6 +393,7 @@ class MetadataReader {
   std::vector<std::string>& notices_;
   DataRules rules_{request_.rules};
   ImageLister lister_{images_, rules_};
+  NumberColumns numbers_{request_.columns, images_.size()};
   bool is_used_ = false;
 
   Path folder_;  // of the file that is being read
@@ -388,7 +429,7 @@ bool may_be_another_tools(std::string_view path) {
 
 bool is_sidecar_name(const std::string& name, const DataRequest& request) {
   return DataRules{request.rules}.reads_webdataset && !is_metadata_off(request) &&
-         name.ends_with(request.label_column.empty() ? ".cls" : ".json");
+         name.ends_with(request.label_column.empty() && request.columns.empty() ? ".cls" : ".json");
 }
 
 std::optional<ListedImages> read_metadata(const Tree& tree, const TreeContents& contents,
@@ -430,6 +471,11 @@ std::optional<ListedImages> read_metadata(const Tree& tree, const TreeContents& 
                "{} needs a metadata.csv or metadata.jsonl with a column file_name, and "
                "{} has none",
                option_name("label_column"), shown(request.path));
+  DDPM_REQUIRE(listed || request.columns.empty(),
+               "{} needs a metadata.csv or metadata.jsonl with a column file_name, and {}",
+               option_name("condition_columns"),
+               is_metadata_off(request) ? "the other options turn those files off"
+                                        : shown(request.path) + " has none");
   return listed;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/io/npy.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
+#include "kernels/core/option_name.h"
 
 namespace ddpm {
 namespace {
@@ -50,15 +51,21 @@ class NpzArrays {
   }
 
   // As Keras and MedMNIST name the arrays of a split.
-  ArrayPair take_split(const std::string& split) {
+  ArrayPair take_split(const std::string& split, const std::vector<std::string>& columns) {
     ArrayPair pair{take({"x_" + split, split + "_x", split + "_images"}), nullptr};
-    if (pair.images) pair.labels = take({"y_" + split, split + "_y", split + "_labels"});
+    if (!pair.images) return pair;
+    for (const std::string& name : columns) {
+      pair.columns.push_back(
+          take_column({fmt::format("{}_{}", name, split), fmt::format("{}_{}", split, name)}));
+    }
+    pair.labels = take({"y_" + split, split + "_y", split + "_labels"});
     return pair;
   }
 
   // The arrays of a file that has no splits.
-  ArrayPair take_only_set() {
+  ArrayPair take_only_set(const std::vector<std::string>& columns) {
     ArrayPair pair;
+    for (const std::string& name : columns) pair.columns.push_back(take_column({name}));
     pair.labels = take({"labels", "arr_1", "y", "label", "targets"});
     pair.images = take({"images", "arr_0", "x"});
     if (!pair.images) pair.may_be_rows = static_cast<bool>(pair.images = take({"data"}));
@@ -78,6 +85,13 @@ class NpzArrays {
   }
 
  private:
+  std::function<ArrayReader()> take_column(const std::vector<std::string>& names) {
+    auto open = take(names);
+    DDPM_REQUIRE(open, "{} has no array \"{}\" for {}, only [{}]", shown(path_), excerpt(names[0]),
+                 option_name("condition_columns"), describe_unused());
+    return open;
+  }
+
   void add(const std::string& member) {
     if (member.ends_with(".npy")) unused_.push_back(member.substr(0, member.size() - 4));
   }
@@ -87,18 +101,20 @@ class NpzArrays {
   std::vector<std::string> unused_;
 };
 
-Source named_arrays_source(NpzArrays arrays, std::vector<std::string> files, int rules) {
+Source named_arrays_source(NpzArrays arrays, std::vector<std::string> files,
+                           const DataRequest& request) {
   const Path& path = arrays.path();
-  const bool knows_all_names = DataRules{rules}.knows_all_split_names;
+  const bool knows_all_names = DataRules{request.rules}.knows_all_split_names;
   DDPM_REQUIRE(!arrays.unused().empty(), "{} is a ZIP file with no NumPy arrays in it",
                shown(path));
-  std::vector<ArrayPair> parts = {arrays.take_split("train")};
-  if (!parts[0].images && knows_all_names) parts[0] = arrays.take_split("training");
+  std::vector<ArrayPair> parts = {arrays.take_split("train", request.columns)};
+  if (!parts[0].images && knows_all_names)
+    parts[0] = arrays.take_split("training", request.columns);
   if (!parts[0].images) {
-    parts[0] = arrays.take_only_set();
+    parts[0] = arrays.take_only_set(request.columns);
   } else {
     for (const char* split : {"test", "testing", "eval", "val", "valid", "validation", "dev"}) {
-      ArrayPair pair = arrays.take_split(split);
+      ArrayPair pair = arrays.take_split(split, request.columns);
       if (pair.images) parts.emplace_back(std::move(pair)).is_test = true;
       if (parts.size() > 1 || !knows_all_names) break;
     }
@@ -131,7 +147,7 @@ std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& 
   const auto add = [&](const std::string& name) {
     if (!files.contains(name)) return false;
     used.push_back(files.at(name).name);
-    parts.push_back(NpzArrays(files.at(name)).take_only_set());
+    parts.push_back(NpzArrays(files.at(name)).take_only_set({}));
     return true;
   };
   for (size_t i = 1; i <= imagenet_training_files; ++i) add(imagenet_batch_name(i));
@@ -146,26 +162,32 @@ std::optional<Source> imagenet_set_source(const FilesByName& files, const Path& 
   return source;
 }
 
-Source npz_source(const NamedFile& file, int rules) {
-  return named_arrays_source(NpzArrays(file), {file.name}, rules);
+Source npz_source(const NamedFile& file, const DataRequest& request) {
+  return named_arrays_source(NpzArrays(file), {file.name}, request);
 }
 
-Source given_arrays_source(const GivenArrays& arrays, const Path& path) {
+Source given_arrays_source(const GivenArrays& arrays, const DataRequest& request) {
   const auto opener = [&](const GivenArray& array, std::string_view member) {
-    return [array, name = fmt::format("{}.npy in {}", member, shown(path))] {
+    return [array, name = fmt::format("{}.npy in {}", member, shown(request.path))] {
       return ArrayReader(memory_stream(name, array.bytes),
                          {npy_format(array.dtype, name), array.shape});
     };
   };
   ArrayPair pair{opener(arrays.images, "images"), nullptr};
   if (arrays.labels) pair.labels = opener(*arrays.labels, "labels");
+  for (const std::string& name : request.columns) {
+    const auto found = arrays.columns.find(name);
+    DDPM_REQUIRE(found != arrays.columns.end(), "{} gives no numbers for \"{}\"",
+                 option_name("condition_columns"), excerpt(name));
+    pair.columns.emplace_back(opener(found->second, name));
+  }
   return array_source({}, {std::move(pair)});
 }
 
-Source npy_set_source(const FilesByName& files, const Path& folder, int rules) {
+Source npy_set_source(const FilesByName& files, const Path& folder, const DataRequest& request) {
   std::vector<std::string> names;
   for (const auto& [name, file] : files) names.push_back(file.name);
-  return named_arrays_source(NpzArrays(files, folder), std::move(names), rules);
+  return named_arrays_source(NpzArrays(files, folder), std::move(names), request);
 }
 
 }  // namespace ddpm

@@ -93,13 +93,13 @@ bool may_be_array_file(const std::string& name) {
          lower.find("-ubyte") != std::string::npos || array_set_role(name) != ArraySetRole::none;
 }
 
-Source array_file_source(const NamedFile& file, int rules) {
+Source array_file_source(const NamedFile& file, const DataRequest& request) {
   if (is_cifar_file(file)) return cifar_file_source(file);
   const Path& path = file.name;
   const std::string name = lower_case(path.filename());
   const std::string start = open_stream(file)->text(512);
   if (start.starts_with(npy_magic)) return npy_source(file);
-  if (is_zip(start)) return npz_source(file, rules);
+  if (is_zip(start)) return npz_source(file, request);
   DDPM_REQUIRE(!is_pickle(start),
                "{} is a Python pickle, which is never opened; save its images with np.save, or for "
                "CIFAR fetch the binary version (cifar-10-binary.tar.gz)",
@@ -137,8 +137,8 @@ Source find_source(const DataRequest& request) {
     if (!is_image && is_archive(path, request.rules)) return archive_source(path);
   }
   refuse_label_column(request);
-  if (request.arrays) return given_arrays_source(*request.arrays, path);
-  if (!is_image) return array_file_source(path, request.rules);
+  if (request.arrays) return given_arrays_source(*request.arrays, request);
+  if (!is_image) return array_file_source(path, request);
   return image_file_source(InputFile(path).path());
 }
 

@@ -1,5 +1,6 @@
 // What a tree gives: a set of arrays, its images, or those of its shards.
 #include <algorithm>
+#include <set>
 
 #include "engine/data/arrangement.h"
 #include "engine/data/folder_listing.h"
@@ -86,10 +87,21 @@ Source arrays_in_tree(const SharedTree& tree, const NameList& names, const DataR
       if (name.extension() == ".npy") by_path.emplace(names[i].substr(around.size()), files[i]);
     }
     if (std::optional<Source> set = array_set_source(by_name, folder)) return std::move(*set);
-    if (files.size() == 1) return array_file_source(files[0], request.rules);
+    if (files.size() == 1) return array_file_source(files[0], request);
     if (by_path.empty()) refuse_tree_without_images(*tree, names[0]);
-    return npy_set_source(by_path, folder, request.rules);
+    return npy_set_source(by_path, folder, request);
   });
+}
+
+std::vector<Original> originals_of(TreeNames used, TreeNames all) {
+  std::vector<Original> originals;
+  originals.reserve(all.size());
+  for (const std::string_view name : used) originals.push_back({std::string(name)});
+  const std::set<std::string_view> taken(used.begin(), used.end());
+  for (const std::string_view name : all) {
+    if (!taken.contains(name)) originals.push_back({std::string(name)});
+  }
+  return originals;
 }
 
 // The files are named with `prefix` in front, so that no second list of them is kept.
@@ -120,11 +132,13 @@ Source images_in_tree(const SharedTree& tree, FolderListing listing, const std::
     if (DataRules{request.rules}.reads_webdataset && shards.empty()) {
       refuse_shards_beside_images(*tree, views_of(tars), contents.images);
     }
-    Catalogue catalogue = arrange_images(*tree, contents, request);
+    Catalogue catalogue = request.is_flat ? Catalogue() : arrange_images(*tree, contents, request);
+    if (lists_originals(request))
+      catalogue.originals = originals_of(contents.images, views_of(files.first(images), skipped));
     const auto visit = [&](const VisitFile& use) {
       tree->visit(contents.images, request.threads, use);
     };
-    decode_image_set(std::ssize(contents.images), visit, request, sink, catalogue.notices);
+    decode_image_set(std::ssize(contents.images), visit, request, sink, catalogue);
     return catalogue;
   };
   return source;
@@ -186,8 +200,9 @@ Source archive_source(const Path& path) {
 Source image_file_source(const Path& path) {
   return {{path}, {}, [path](const Source&, const DataRequest& request, ImageSink& sink) {
             Catalogue catalogue;
+            if (lists_originals(request)) catalogue.originals.push_back({path.filename()});
             decode_image_set(
-                1, [&](const VisitFile& use) { use(0, {path}); }, request, sink, catalogue.notices);
+                1, [&](const VisitFile& use) { use(0, {path}); }, request, sink, catalogue);
             return catalogue;
           }};
 }

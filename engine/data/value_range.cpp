@@ -27,6 +27,7 @@ void Extremes::include(const Extremes& other) {
 }
 
 void ValueRange::normalise(std::span<float> values) const {
+  if (is_unbounded()) return;
   const double scale = 2 / (high - low), middle = (low + high) / 2;
   for (float& value : values) {
     value = std::min(std::max(static_cast<float>((value - middle) * scale), -1.0F), 1.0F);
@@ -48,11 +49,23 @@ DType ValueRange::storage_for(NumberFormat format) const {
   return high == 65535 ? DType::u16 : DType::f32;
 }
 
+std::string first_not_finite(std::span<const float> image, ImageShape shape, bool channels_first,
+                             int first_row) {
+  const int64_t at =
+      std::ranges::find_if(image, [](float x) { return !std::isfinite(x); }) - image.begin();
+  const int64_t pixels = int64_t{shape.height} * shape.width;
+  const int64_t pixel = channels_first ? at % pixels : at / shape.channels;
+  return fmt::format("NaN or infinity: {} in channel {}, row {}, column {}", image[at],
+                     channels_first ? at / pixels : at % shape.channels,
+                     first_row + pixel / shape.width, pixel % shape.width);
+}
+
 std::string range_option(const DataRequest& request) { return request.option_prefix + "range"; }
 
 std::optional<ValueRange> parse_range(const DataRequest& request) {
   const std::string& text = request.range;
   if (text == "auto") return {};
+  if (text == standard_range) return ValueRange{-INFINITY, INFINITY};
   const auto number = [](const std::string& part) {
     char* end = nullptr;
     const double value = std::strtod(part.c_str(), &end);
@@ -62,7 +75,7 @@ std::optional<ValueRange> parse_range(const DataRequest& request) {
   const ValueRange range{number(text.substr(0, comma)), number(text.substr(comma + 1))};
   DDPM_REQUIRE(range.low < range.high && std::isnormal(range.high - range.low),
                "{} takes the values for black and white as LOW,HIGH, such as 0,1, or "
-               "auto; not \"{}\"",
+               "auto or standard; not \"{}\"",
                option_name(range_option(request)), excerpt(text));
   return range;
 }
@@ -87,8 +100,9 @@ ValueRange range_of_values(const Extremes& seen, const std::string& name,
   const auto example = [&](const char* range) { return option_name(range_option(request), range); };
   fail(
       "the range of {} is ambiguous: its values run from {} to {}; say which values are black and "
-      "white, as in {} or {} or {}",
-      name, seen.least, seen.greatest, example("0,1"), example("-1,1"), example("0,255"));
+      "white, as in {} or {} or {}. For measurements, {} keeps their units",
+      name, seen.least, seen.greatest, example("0,1"), example("-1,1"), example("0,255"),
+      example(standard_range));
 }
 
 std::optional<std::string> range_notice(const ValueRange& range, const Extremes& seen,

@@ -1,6 +1,7 @@
 // Which stored value is black, and which is white.
 #pragma once
 
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <span>
@@ -24,7 +25,11 @@ struct Extremes {
 struct ValueRange {
   double low = 0, high = 255;
 
-  // Maps [low, high] to [−1, 1], and clamps what lies outside.
+  // The standard range has no ends.
+  bool is_unbounded() const { return std::isinf(high); }
+  // Of the size of a normalised value.
+  float limit() const { return is_unbounded() ? INFINITY : 1; }
+  // Maps [low, high] to [−1, 1], and clamps what lies outside. Without ends it changes nothing.
   void normalise(std::span<float> values) const;
   // Whether `seen` lies inside, give or take a rounding error.
   bool contains(const Extremes& seen) const;
@@ -34,6 +39,10 @@ struct ValueRange {
   DType storage_for(NumberFormat format) const;
   bool operator==(const ValueRange&) const = default;
 };
+
+// For a message: the first value that is not finite, which the image must hold, and its place.
+std::string first_not_finite(std::span<const float> image, ImageShape shape,
+                             bool channels_first = false, int first_row = 0);
 
 // The member by which messages name the request's range.
 std::string range_option(const DataRequest& request);

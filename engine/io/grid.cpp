@@ -87,4 +87,22 @@ Picture make_grid(const Images& images, int columns) {
   return picture;
 }
 
+Picture side_by_side(const std::vector<Images>& sets) {
+  const auto is_colour = [](const Images& set) { return set.shape.channels == 3; };
+  Images tiles = {sets.at(0).shape};
+  tiles.shape.channels = std::ranges::any_of(sets, is_colour) ? 3 : 1;
+  for (int64_t row = 0; row < sets[0].count(); ++row) {
+    for (const Images& set : sets) {
+      const auto image =
+          std::span(set.values).subspan(row * set.shape.values(), set.shape.values());
+      if (is_colour(set)) tiles.values.insert(tiles.values.end(), image.begin(), image.end());
+      for (int channel = 0; channel < set.shape.channels && !is_colour(set); ++channel) {
+        for (size_t i = channel; i < image.size(); i += set.shape.channels)
+          tiles.values.insert(tiles.values.end(), tiles.shape.channels, image[i]);
+      }
+    }
+  }
+  return make_grid(tiles, static_cast<int>(tiles.count() / sets[0].count()));
+}
+
 }  // namespace ddpm

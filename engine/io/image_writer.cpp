@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "engine/io/grid.h"
 #include "engine/io/images.h"
@@ -16,7 +17,9 @@ struct WritingJob {
   Path path;
   ImageShape shape;
   int64_t count;
-  ImageLabels labels;
+  ImageDetails details;
+
+  bool has_units() const { return !details.units.empty(); }
 
   void require_space(const Path& folder, double bytes_per_pixel) const {
     const double pixels = static_cast<double>(count) * shape.height * shape.width;
@@ -25,7 +28,7 @@ struct WritingJob {
   }
 
   void require_grey_or_colour() const {
-    DDPM_REQUIRE(shape.channels == 1 || shape.channels == 3,
+    DDPM_REQUIRE(has_units() || shape.channels == 1 || shape.channels == 3,
                  "{} can hold grey or RGB images, but these have {} channels; write x.npy or x.png",
                  shown(path), shape.channels);
   }
@@ -80,7 +83,10 @@ class GridWriter : public CountingWriter {
  private:
   void write(int64_t index, std::span<const float> image) override {
     job_.require_numbers(index, image);
-    grid_.draw(index, image, picture_);
+    std::vector<float> values(image.begin(), image.end());
+    standardise(values, job_.details.units);
+    scale_for_display(values, job_.details.units);
+    grid_.draw(index, values, picture_);
   }
 
   void close() override {
@@ -93,6 +99,12 @@ class GridWriter : public CountingWriter {
   Picture picture_;
 };
 
+void write_planes(std::span<const float> image, int channels, AtomicFile& file) {
+  std::vector<float> planes(image.size());
+  transpose_values(image, std::ssize(image) / channels, channels, planes.data());
+  file.write(std::as_bytes(std::span(planes)));
+}
+
 class NpyWriter : public CountingWriter {
  public:
   explicit NpyWriter(const WritingJob& job) : CountingWriter(job), file_(job.path) {
@@ -103,10 +115,7 @@ class NpyWriter : public CountingWriter {
 
  private:
   void write(int64_t /*index*/, std::span<const float> image) override {
-    std::vector<float> planes(image.size());
-    const int channels = job_.shape.channels;
-    transpose_values(image, std::ssize(image) / channels, channels, planes.data());
-    file_.write(std::as_bytes(std::span(planes)));
+    write_planes(image, job_.shape.channels, file_);
   }
 
   void close() override { file_.commit(); }
@@ -118,8 +127,10 @@ class NpzWriter : public CountingWriter {
  public:
   explicit NpzWriter(const WritingJob& job) : CountingWriter(job), zip_(job.path) {
     job.require_grey_or_colour();
-    job.require_space(folder_of(job.path), 3);
-    add_array("arr_0.npy", "|u1", {job.count, job.shape.height, job.shape.width, 3}, 1);
+    const int channels = job.has_units() ? job.shape.channels : 3, bytes = job.has_units() ? 4 : 1;
+    job.require_space(folder_of(job.path), channels * bytes);
+    add_array("arr_0.npy", job.has_units() ? "<f4" : "|u1",
+              {job.count, job.shape.height, job.shape.width, channels}, bytes);
   }
 
  private:
@@ -132,6 +143,7 @@ class NpzWriter : public CountingWriter {
 
   void write(int64_t index, std::span<const float> image) override {
     job_.require_numbers(index, image);
+    if (job_.has_units()) return zip_.write(std::as_bytes(image));
     const bool grey = job_.shape.channels == 1;
     std::vector<uint8_t> pixels(image.size() * (grey ? 3 : 1));
     for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = to_pixel(image[grey ? i / 3 : i]);
@@ -139,10 +151,10 @@ class NpzWriter : public CountingWriter {
   }
 
   void close() override {
-    if (job_.labels.of) {
+    if (job_.details.label_of) {
       add_array("arr_1.npy", "<i8", {job_.count}, sizeof(int64_t));
       for (int64_t i = 0; i < job_.count; ++i) {
-        const int64_t label = job_.labels.of(i);
+        const int64_t label = job_.details.label_of(i);
         zip_.write(std::as_bytes(std::span(&label, 1)));
       }
     }
@@ -157,11 +169,11 @@ class FolderWriter : public CountingWriter {
   explicit FolderWriter(const WritingJob& job) : CountingWriter(job) {
     job.require_grey_or_colour();
     make_folder(job.path);
-    refuse_numbered_files();
+    job.details.name_of ? refuse_taken_names() : refuse_numbered_files();
     DDPM_REQUIRE(!std::filesystem::exists(metadata()),
                  "{} would be taken for the new images' labels; remove it or choose another folder",
                  shown(metadata()));
-    const AtomicFile trial(file_name(0));  // a folder that cannot be written fails now
+    const AtomicFile trial(metadata());  // a folder that cannot be written fails now
   }
 
  private:
@@ -178,15 +190,29 @@ class FolderWriter : public CountingWriter {
     DDPM_REQUIRE(!error, "cannot list {}: {}", shown(job_.path), error.message());
   }
 
+  void refuse_taken_names() const {
+    std::set<Path> names;
+    for (int64_t i = 0; i < job_.count; ++i) {
+      const Path name = file_name(i).lexically_normal();
+      DDPM_REQUIRE(name.is_relative() && *name.begin() != "..", "{} would lie outside {}",
+                   shown(name), shown(job_.path));
+      DDPM_REQUIRE(names.insert(name).second, "two results would be called {}; rename an input",
+                   shown(name));
+      DDPM_REQUIRE(!std::filesystem::exists(job_.path / name),
+                   "{} is there already; remove it or choose another folder",
+                   shown(job_.path / name));
+    }
+  }
+
   Path metadata() const { return job_.path / "metadata.jsonl"; }
 
   void write_labels() const {
-    const std::vector<std::string>& names = job_.labels.class_names;
+    const std::vector<std::string>& names = job_.details.class_names;
     std::string lines;
     for (int64_t i = 0; i < job_.count; ++i) {
-      const int label = job_.labels.of(i);
+      const int label = job_.details.label_of(i);
       lines +=
-          to_text({{"file_name", file_name(i).filename()},
+          to_text({{"file_name", file_name(i)},
                    {"label", label < std::ssize(names) ? names[label] : std::to_string(label)}});
       lines += '\n';
     }
@@ -194,21 +220,30 @@ class FolderWriter : public CountingWriter {
   }
 
   Path file_name(int64_t index) const {
+    const char* ending = job_.has_units() ? ".npy" : ".png";
+    if (job_.details.name_of) return job_.details.name_of(index) + ending;
     const size_t digits = std::max<size_t>(5, std::to_string(job_.count - 1).size());
-    return job_.path / fmt::format("{:0{}}.png", index, digits);
+    return fmt::format("{:0{}}{}", index, digits, ending);
   }
 
   void write(int64_t index, std::span<const float> image) override {
     job_.require_numbers(index, image);
-    Picture picture{job_.shape, std::vector<uint8_t>(image.size())};
-    std::transform(image.begin(), image.end(), picture.pixels.begin(), to_pixel);
-    AtomicFile file(file_name(index));
-    file.write(bytes_of(encode_png(picture)));
+    const Path path = job_.path / file_name(index);
+    make_folder(path.parent_path());
+    AtomicFile file(path);
+    if (const auto [height, width, channels] = job_.shape; job_.has_units()) {
+      file.write(bytes_of(npy_header("<f4", {1, channels, height, width})));
+      write_planes(image, channels, file);
+    } else {
+      Picture picture{job_.shape, std::vector<uint8_t>(image.size())};
+      std::transform(image.begin(), image.end(), picture.pixels.begin(), to_pixel);
+      file.write(bytes_of(encode_png(picture)));
+    }
     file.commit_without_sync();
   }
 
   void close() override {
-    if (job_.labels.of) write_labels();
+    if (job_.details.label_of) write_labels();
     sync_folder(job_.path);
   }
 };
@@ -217,14 +252,15 @@ class FolderWriter : public CountingWriter {
 
 bool is_numbered_image(const Path& path) {
   const std::string name = lower_case(path.filename().string());
-  return name.ends_with(".png") && name.find_first_not_of("0123456789") == name.size() - 4;
+  return (name.ends_with(".png") || name.ends_with(".npy")) &&
+         name.find_first_not_of("0123456789") == name.size() - 4;
 }
 
 std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
-                                               int grid_columns, const ImageLabels& labels) {
+                                               int grid_columns, const ImageDetails& details) {
   DDPM_REQUIRE(!path.empty(), "the output path is empty; name x.png, x.npy, x.npz or a folder/");
   DDPM_REQUIRE(count > 0 && shape.values() > 0, "there are no images to write to {}", shown(path));
-  const WritingJob job{path, shape, count, labels};
+  const WritingJob job{path, shape, count, details};
   const std::string ending = lower_case(path.extension().string());
   if (ending == ".png") return std::make_unique<GridWriter>(job, grid_columns);
   if (ending == ".npy") return std::make_unique<NpyWriter>(job);

@@ -9,6 +9,7 @@
 
 #include "engine/image_shape.h"
 #include "engine/io/file.h"
+#include "engine/units.h"
 
 namespace ddpm {
 
@@ -24,6 +25,8 @@ std::vector<float> mirrored(std::vector<float> images, ImageShape shape);
 // `columns` 0 makes the grid about square. Images with neither 1 nor 3 channels show each channel
 // as a grey tile, side by side.
 Picture make_grid(const Images& images, int columns = 0);
+// A row for each image, with that of every set in turn. The sets may differ in their channels.
+Picture side_by_side(const std::vector<Images>& sets);
 std::string encode_png(const Picture& picture);
 
 // Takes `count` images in any number of `append` calls, in memory that does not grow with
@@ -38,9 +41,14 @@ class ImageWriter {
   virtual void finish() = 0;
 };
 
-struct ImageLabels {
-  std::function<int(int64_t index)> of;  // absent for images without labels
-  std::vector<std::string> class_names;  // a label past their end goes by its number
+struct ImageDetails {
+  std::function<int(int64_t index)> label_of;  // absent for images without labels
+  std::vector<std::string> class_names;        // a label past their end goes by its number
+  // In a folder: each image's path, less its ending. Absent for numbered images.
+  std::function<std::string(int64_t index)> name_of = nullptr;
+  // The images then arrive in these units, and only a grid rounds them: an .npz holds float32
+  // [N, H, W, C], and a folder an .npy for each image.
+  Units units = Units();
 };
 
 // Whether its name is like those of `dir/`.
@@ -50,7 +58,7 @@ bool is_numbered_image(const Path& path);
 // holds the labels too, as arr_1, and a folder their names, in metadata.jsonl.
 std::unique_ptr<ImageWriter> open_image_writer(const Path& path, ImageShape shape, int64_t count,
                                                int grid_columns = 0,
-                                               const ImageLabels& labels = ImageLabels());
+                                               const ImageDetails& details = ImageDetails());
 
 // Frames of the same images over time: x.png is a strip with a row for each image, x.gif an
 // animated grid. `check_animation` refuses early what `write_animation` would.

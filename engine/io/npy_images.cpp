@@ -30,9 +30,11 @@ Images read_npy_images(const Path& path) {
   std::vector<float> planes(values);
   for (int64_t i = 0; i < shape[0]; ++i) {
     decode_numbers(header.format, &stored[i * values * header.format.bytes], planes);
+    const auto at =
+        std::ranges::find_if(planes, [](float x) { return !std::isfinite(x); }) - planes.begin();
     DDPM_REQUIRE(
-        std::all_of(planes.begin(), planes.end(), [](float x) { return std::isfinite(x); }),
-        "{}: image {} holds NaN or infinity", array.name(), i);
+        at == values, "{}: image {} holds NaN or infinity, in channel {}, row {}, column {}",
+        array.name(), i, at / shape[3] / shape[2], at / shape[3] % shape[2], at % shape[3]);
     transpose_values(planes, shape[1], shape[2] * shape[3], &images.values[i * values]);
   }
   return images;

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ddpm {
 
@@ -42,6 +43,9 @@ std::string caseless_name(std::string_view name);
 std::string_view trimmed(std::string_view text);
 // Also without Unicode's other spaces, which come along when text is pasted into a spreadsheet.
 std::string_view trimmed_cell(std::string_view text);
+
+// Each part is trimmed as a cell is.
+std::vector<std::string> split_at_commas(std::string_view text);
 
 // ASCII letters only, whatever the locale.
 std::string lower_case(std::string text);

@@ -9,7 +9,7 @@ namespace {
 struct ImageChoice {
   uint32_t stored;
   int32_t t;
-  bool mirrored;
+  bool mirrored, has_image = false, has_numbers = false;
 };
 
 template <int V>
@@ -18,7 +18,7 @@ struct NoiseAddBody : NoiseAdd {
 
   DDPM_BOTH int values() const { return height * width * channels; }
   DDPM_BOTH int chunks() const { return ceil_div(values(), kChunk); }
-  bool packable() const { return values() % V == 0; }
+  bool packable() const { return values() % V == 0 && condition.planes() == 0; }
   void run(Device& device) const {
     const int threads = lesser(256, round_up(values() / V, kWarp));
     for_each_block(device, {int64_t{batch} * chunks(), threads, sizeof(ImageChoice)}, *this);
@@ -37,27 +37,65 @@ struct NoiseAddBody : NoiseAdd {
       const Random random = key.of_image(image, kNoiseStream);
       const int end = lesser(begin + kChunk, values());
       for (int e = begin + thread * V; e < end; e += block.threads * V) {
-        const Pack<V> clean = latent_views > 0 ? draw_latent(own, e, random) : read_pixels(own, e);
+        const Pack<V> clean =
+            latent_views > 0 ? draw_latent(own, e, random) : read_pixels(pixels, channels, own, e);
         const Pack<V> noise = random.normal<V>(e);
         const auto mix = [&](float a, float b) {
           return pack_of<V>([&](int i) { return a * clean[i] + b * noise[i]; });
         };
         const int64_t at = int64_t{image} * values() + e;
-        store(x_t, at, mix(row.sqrt_alpha_bar, row.sqrt_one_minus_alpha_bar));
+        store(x_t, in_x_t(at), mix(row.sqrt_alpha_bar, row.sqrt_one_minus_alpha_bar));
         store(target + at, mix(row.target_per_x0, row.target_per_noise));
         if (x0) store(x0 + at, clean);
       }
+      if constexpr (V == 1)
+        join_condition(own, image, begin / kChunk * block.threads + thread,
+                       chunks() * block.threads);
     });
+  }
+
+  DDPM_BOTH int64_t in_x_t(int64_t at) const {
+    return V > 1 || condition.planes() == 0 ? at : at + at / channels * condition.planes();
+  }
+
+  DDPM_BOTH void join_condition(const ImageChoice& choice, int image, int first, int stride) const {
+    const int planes = condition.planes(), area = height * width;
+    for (int i = first; i < area * planes; i += stride) {
+      const int pixel = i / planes, plane = i % planes, column = plane - condition.channels;
+      Pack<V> value = {};
+      if (column < 0 && choice.has_image) {
+        value = read_condition(choice, pixel * condition.channels + plane);
+      } else if (column >= 0 && choice.has_numbers) {
+        const float* numbers = condition.numbers + int64_t{choice.stored} * condition.columns;
+        value[0] = column < condition.columns ? numbers[column] : 1;
+      }
+      store(x_t, (int64_t{image} * area + pixel) * (channels + planes) + channels + plane, value);
+    }
+  }
+
+  DDPM_BOTH Pack<V> read_condition(ImageChoice choice, int e) const {
+    if (latent_views > 0) {
+      choice.stored = choice.stored * latent_views + (choice.mirrored ? 1 : 0);
+      choice.mirrored = false;
+    }
+    return read_pixels(condition.images, condition.channels, choice, e);
   }
 
   DDPM_BOTH ImageChoice choose(int image, bool publish) const {
     const RandomBits drawn = key.of_image(image, kChoiceStream).bits(0);
     const uint64_t position = uint64_t{key.clock->step} * shuffled_batch + key.global_image(image);
-    const ImageChoice choice = {
+    ImageChoice choice = {
         shuffled_batch != 0
             ? shuffled_index(key.seed, key.stream + kOrderStream, position, stored_images)
             : first_stored + image,
         given_t ? given_t[image] : timestep_for(drawn.word[0]), flip && drawn.word[1] % 2 == 1};
+    if (V == 1 && condition.planes() > 0) {
+      // Guidance drops all conditions at once, so half of the time one draw decides for all.
+      const RandomBits own = key.of_image(image, kChoiceStream).bits(1);
+      const bool together = drawn.word[3] % 2 == 1;
+      choice.has_image = Random::unit(together ? drawn.word[2] : own.word[0]) > condition.dropout;
+      choice.has_numbers = Random::unit(together ? drawn.word[2] : own.word[1]) > condition.dropout;
+    }
     if (!publish) return choice;
     t[image] = choice.t;
     if (labels) {
@@ -90,26 +128,30 @@ struct NoiseAddBody : NoiseAdd {
     return pack_of<V>([&](int i) { return mean[i] + deviation[i] * drawn[i]; });
   }
 
-  DDPM_BOTH Pack<V> read_pixels(const ImageChoice& choice, int e) const {
-    if (pixels.type == DType::u8) return read_as<uint8_t>(choice, e, 2.0F / 255, -1);
-    if (pixels.type == DType::u16) return read_as<uint16_t>(choice, e, 2.0F / 65535, -1);
-    return read_as<float>(choice, e, 1, 0);
+  // From images of `depth` channels.
+  DDPM_BOTH Pack<V> read_pixels(Input images, int depth, const ImageChoice& choice, int e) const {
+    if (images.type == DType::u8)
+      return read_as(images.as<uint8_t>(), depth, choice, e, 2.0F / 255, -1);
+    if (images.type == DType::u16)
+      return read_as(images.as<uint16_t>(), depth, choice, e, 2.0F / 65535, -1);
+    return read_as(images.as<float>(), depth, choice, e, 1, 0);
   }
 
   template <class Pixel>
-  DDPM_BOTH Pack<V> read_as(const ImageChoice& choice, int e, float scale, float offset) const {
-    const Pixel* from = pixels.as<Pixel>() + int64_t{choice.stored} * values();
+  DDPM_BOTH Pack<V> read_as(const Pixel* images, int depth, const ImageChoice& choice, int e,
+                            float scale, float offset) const {
+    const Pixel* from = images + int64_t{choice.stored} * (height * width * depth);
     Pack<V> stored;
     if (choice.mirrored) {
-      int channel = e % channels, column = e / channels % width;
-      int row_start = e - column * channels - channel;
+      int channel = e % depth, column = e / depth % width;
+      int row_start = e - column * depth - channel;
       for (int i = 0; i < V; ++i) {  // counting on is cheaper than dividing again
-        stored[i] = from[row_start + (width - 1 - column) * channels + channel];
-        if (++channel < channels) continue;
+        stored[i] = from[row_start + (width - 1 - column) * depth + channel];
+        if (++channel < depth) continue;
         channel = 0;
         if (++column < width) continue;
         column = 0;
-        row_start += width * channels;
+        row_start += width * depth;
       }
     } else {
       stored = load<V>(from + e);

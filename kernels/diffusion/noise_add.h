@@ -20,6 +20,18 @@ struct ForwardRow {
 // The streams that noise_add draws from, counted from its key's.
 enum ForwardStream : uint32_t { kNoiseStream, kChoiceStream, kOrderStream, kForwardStreams };
 
+// What follows x_t's own channels in each of its pixels: those of a second image, then a plane for
+// each number, then a plane of ones which says that there are numbers. What is dropped is all zero.
+struct JoinedCondition {
+  Input images = {};  // stored as the pixels are; of latents, only each view's means
+  int channels = 0;
+  const float* numbers = nullptr;  // [stored_images, columns]
+  int columns = 0;
+  float dropout = 0;
+
+  DDPM_BOTH int planes() const { return channels + columns + (columns > 0 ? 1 : 0); }
+};
+
 struct NoiseAdd {
   int batch, height, width, channels;
   Input pixels;  // [stored_images, …]: u8 or u16 over their whole range, or f32 in [−1, 1]
@@ -49,6 +61,7 @@ struct NoiseAdd {
   // Above 0, each stored image is so many pairs of f32 planes: a latent's means and its deviations,
   // from which x0 is drawn. The second pair is that of the mirrored picture.
   int latent_views = 0;
+  JoinedCondition condition = {};
 };
 extern const Kernel<NoiseAdd> noise_add;
 

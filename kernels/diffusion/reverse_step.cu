@@ -12,6 +12,11 @@ DDPM_BOTH int64_t in_output(const Denoised& in, int64_t at) {
 }
 
 template <int V>
+DDPM_BOTH int64_t in_x(const Denoised& in, int64_t at) {
+  return V > 1 || in.condition_channels == 0 ? at : at + at / in.channels * in.condition_channels;
+}
+
+template <int V>
 DDPM_BOTH Pack<V> guided_output(const Denoised& in, int64_t at) {
   const Pack<V> labelled = load<V>(in.output, in_output(in, at));
   if (!in.guided) return labelled;
@@ -21,14 +26,16 @@ DDPM_BOTH Pack<V> guided_output(const Denoised& in, int64_t at) {
 
 template <int V>
 struct ReverseStepBody : ReverseStep {
-  bool packable() const { return values % V == 0 && output_channels == channels; }
+  bool packable() const {
+    return values % V == 0 && output_channels == channels && condition_channels == 0;
+  }
   void run(Device& device) const { for_each(device, int64_t{batch} * values / V, *this); }
 
   DDPM_BOTH void operator()(int64_t pack) const {
     const auto at = static_cast<uint32_t>(pack * V);
     const uint32_t image = at / values, element = at % values;
     const ReverseRow row = table[key.clock->step];
-    const Pack<V> now = load<V>(x + at), m = guided_output<V>(*this, at);
+    const Pack<V> now = load<V>(x + in_x<V>(*this, at)), m = guided_output<V>(*this, at);
 
     Pack<V> x0 =
         pack_of<V>([&](int i) { return row.x0_per_x * now[i] + row.x0_per_output * m[i]; });
@@ -57,8 +64,8 @@ struct ReverseStepBody : ReverseStep {
       next = pack_of<V>([&](int i) { return row.rise_signal * next[i] + row.rise_noise * z[i]; });
     }
 
-    store(x + at, next);
-    if (guided) store(x + at + int64_t{batch} * values, next);
+    store(x + in_x<V>(*this, at), next);
+    if (guided) store(x + in_x<V>(*this, at + int64_t{batch} * values), next);
   }
 
   // Only with V = 1. Guidance takes the labelled half's variance.
@@ -104,8 +111,8 @@ struct FindThresholdsBody : FindThresholds {
         int count = 0;
         for (int e = thread; e < values; e += block.threads) {
           const int64_t at = block.index * values + e;
-          const float x0 =
-              row.x0_per_x * x[at] + row.x0_per_output * guided_output<1>(*this, at)[0];
+          const float x0 = row.x0_per_x * x[in_x<1>(*this, at)] +
+                           row.x0_per_output * guided_output<1>(*this, at)[0];
           count += same_bits<uint32_t>(fabsf(x0)) < (found | bit) ? 1 : 0;
         }
         return static_cast<float>(count);

@@ -40,6 +40,9 @@ struct Denoised {
   Input output;
   const ReverseRow* table;
   RandomKey key;
+  // So many more follow in each pixel of x, so that the network reads both at once. They stay as
+  // they are.
+  int condition_channels = 0;
 };
 
 struct ReverseStep : Denoised {

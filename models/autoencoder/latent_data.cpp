@@ -28,9 +28,13 @@ class DataEncoder {
   std::vector<float> moments_of(const Dataset& part, bool is_mirrored,
                                 const std::function<void(int64_t)>& on_images) {
     const Device& device = *current_device();
+    std::string units;
+    for (const Statistics& channel : part.units)
+      units += fmt::format(" {} {}", channel.mean, channel.deviation);
     const CachedFloats cache = {
-        part.fingerprint(), fmt::format("latents {} {} {} {}", autoencoder_->digest(), is_mirrored,
-                                        device.is_cuda(), static_cast<int>(device.precision))};
+        part.fingerprint(),
+        fmt::format("latents {} {} {} {}{}", autoencoder_->digest(), is_mirrored, device.is_cuda(),
+                    static_cast<int>(device.precision), units)};
     const bool may_cache = !part.request || part.request->use_cache;
     std::vector<float> moments = may_cache ? cache.read() : std::vector<float>();
     if (std::ssize(moments) == part.count() * 2 * latent_.values()) return moments;
@@ -64,7 +68,8 @@ class DataEncoder {
   bool has_warned_ = false;
 };
 
-// Each image gets `planes` of each view: its means, and then its deviations.
+// Each image gets `planes` of each view: its means, and then its deviations. A condition gets
+// means. NOLINTNEXTLINE(misc-no-recursion): a condition has none of its own
 Dataset encode(const std::shared_ptr<const Autoencoder>& autoencoder, const Dataset& pictures,
                int views, int planes, const Job& job) {
   const ImageShape latent = autoencoder->config().latent_shape(pictures.shape);
@@ -91,6 +96,9 @@ Dataset encode(const std::shared_ptr<const Autoencoder>& autoencoder, const Data
     Dataset part = pictures.select(positions);
     part.labels.clear();  // the latents do not depend on them
     part.class_names.clear();
+    part.columns.clear();
+    part.numbers.clear();
+    part.condition = nullptr;
     for (int view = 0; view < views; ++view, done += part.count()) {
       const std::vector<float> moments = encoder.moments_of(part, view == 1, [&](int64_t more) {
         job.counting("encoding")(done + more, views * count);
@@ -109,6 +117,11 @@ Dataset encode(const std::shared_ptr<const Autoencoder>& autoencoder, const Data
   Dataset latents(stored, DType::f32, std::move(all));
   latents.labels = pictures.labels;
   latents.class_names = pictures.class_names;
+  latents.columns = pictures.columns;
+  latents.numbers = pictures.numbers;
+  if (pictures.condition)
+    latents.condition =
+        std::make_shared<Dataset>(encode(autoencoder, *pictures.condition, views, 1, job));
   return latents;
 }
 

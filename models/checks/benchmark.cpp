@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <random>
 
 #include "engine/ops/launches.h"
 #include "engine/program/planning_device.h"
@@ -12,6 +11,7 @@
 #include "kernels/core/option_name.h"
 #include "kernels/tuning/timer.h"
 #include "models/architectures.h"
+#include "models/checks/random_images.h"
 #include "models/diffusion/names.h"
 #include "models/job/batch_fit.h"
 #include "models/model_source.h"
@@ -36,15 +36,6 @@ double seconds_since_process_start() {
          std::stod(field) / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
-Dataset random_images(ImageShape shape, int64_t count) {
-  std::mt19937 random(0);
-  std::vector<std::byte> pixels(count * shape.values());
-  for (std::byte& pixel : pixels) pixel = static_cast<std::byte>(random());
-  Dataset images(shape, DType::u8, std::move(pixels));
-  images.labels.resize(count);
-  return images;
-}
-
 // The model, and the parts of the recipe that its step takes.
 struct BenchedModel {
   ModelSpec spec;
@@ -60,8 +51,10 @@ class Stepper {
       TrainerOptions options = benched.training;
       options.batch = batch * group.size();
       options.muon.except = layers_left_to_adam(model.spec().network, model.parameters());
-      trainer_.emplace(model, random_images(model.image_shape(), std::min(batch, 256)), options,
-                       group);
+      trainer_.emplace(model,
+                       random_images(model.image_shape(), std::min(batch, 256), 0,
+                                     model.spec().conditions.channels()),
+                       options, group);
     } else {
       sampler_.emplace(model.denoiser(), model.diffusion(), model.image_shape(), batch,
                        model.sampler_defaults(), model.spec().takes_labels());
@@ -96,8 +89,8 @@ BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
   ModelSource source = find_model(request.model, job);
   ModelSpec& spec = source.spec;
   spec.autoencoder = nullptr;  // a step does not run it
-  ImageShape shape = request.size.value_or(spec.network.image);
-  shape.channels = static_cast<int>(request.channels.value_or(spec.network.image.channels));
+  ImageShape shape = request.size.value_or(spec.noised_shape());
+  shape.channels = static_cast<int>(request.channels.value_or(spec.noised_shape().channels));
   DDPM_REQUIRE_OPTIONS(shape.height > 0, "{} does not say what size its images have: give `size`",
                        request.model);
   spec.fit_to_images(shape);

@@ -25,7 +25,7 @@ std::vector<Precision> precisions_to_check(const Device& device, const CheckRequ
 ModelSource checked_model(const std::string& name, const Job& job) {
   ModelSource source = find_model(name, job);
   source.spec.autoencoder = nullptr;  // a step does not run it
-  const ImageShape shape = source.spec.network.image;
+  const ImageShape shape = source.spec.noised_shape();
   DDPM_REQUIRE(shape.height > 0, "the model {} does not say what size its images have", name);
   DDPM_REQUIRE(source.spec.scheduler.diffusion.schedule.timesteps() >= 2,
                "the model {} has one timestep, and the check takes two", name);
@@ -70,7 +70,9 @@ CheckResult check_current_device(const CheckRequest& request, const Job& job) {
     steps.allocate();
     const Model model(steps.source.spec);
     const Sampler sampler(model.denoiser(), model.diffusion(), model.image_shape(), steps.batch,
-                          {.kind = plain_sampler(model.diffusion())}, model.spec().takes_labels());
+                          {.kind = plain_sampler(model.diffusion()),
+                           .condition_channels = model.spec().conditions.channels()},
+                          model.spec().takes_labels());
   });
 
   std::vector<MakeProgram> programs = {[&] { return steps.training_program(); },

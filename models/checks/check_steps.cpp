@@ -1,8 +1,7 @@
 #include "models/checks/check_steps.h"
 
-#include <random>
-
 #include "kernels/tuning/accuracy.h"
+#include "models/checks/random_images.h"
 #include "models/diffusion/labels.h"
 #include "models/training/recipes.h"
 #include "models/training/step.h"
@@ -25,10 +24,8 @@ std::vector<int32_t> checked_labels(const Model& model, int count) {
 
 std::shared_ptr<TrainingStep> new_trainer(const CheckedSteps& steps, const Model& model) {
   const int count = std::min(steps.batch, 64);
-  std::mt19937_64 random(steps.seed);
-  std::vector<std::byte> pixels(count * model.image_shape().values());
-  for (std::byte& pixel : pixels) pixel = static_cast<std::byte>(random());
-  Dataset images(model.image_shape(), DType::u8, std::move(pixels));
+  Dataset images =
+      random_images(model.image_shape(), count, steps.seed, model.spec().conditions.channels());
   images.labels = checked_labels(model, count);
   TrainerOptions options = trainer_options(with_recipe(Settings::object(), steps.source));
   options.batch = steps.batch;
@@ -43,7 +40,8 @@ std::shared_ptr<Sampler> new_sampler(const CheckedSteps& steps) {
   // Long strides and no clipping, or the network would have little say in the result.
   const SamplerOptions options = {.kind = plain_sampler(model.diffusion()),
                                   .steps = std::min(10, model.diffusion().schedule.timesteps()),
-                                  .seed = steps.seed};
+                                  .seed = steps.seed,
+                                  .condition_channels = model.spec().conditions.channels()};
   const bool with_labels = model.spec().takes_labels();
   auto sampler = std::make_shared<Sampler>(model.denoiser(), model.diffusion(), model.image_shape(),
                                            steps.batch, options, with_labels);

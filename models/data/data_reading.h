@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/data/dataset.h"
+#include "models/data/condition_source.h"
 
 namespace ddpm {
 
@@ -22,11 +23,20 @@ std::optional<std::pair<ImageShape, DType>> peek_at_data(DataRequest request);
 
 // With a range that was told from the values spelled out, since other values would tell another.
 DataReading reading_of(const Data& data);
+DataReading reading_of(const Dataset& all);
 
 // Whether a model's range is meant for this data. That of 12-bit scans is not for 8-bit pictures.
 bool range_suits(const DataReading& model, const DataRequest& request);
 
+// How a condition is read: as `given` says, and then as `like` has to say about these images.
+DataRequest condition_request(const ConditionSource& given, const DataReading& like);
+
 // `given` comes first, and then what the model's reading has to say about this data.
-Data read_data_like(DataRequest request, const DataReading& given, const DataReading& model);
+DataRequest request_like(DataRequest request, const DataReading& given, const DataReading& model);
+// With the model's label column, unless one is given or the data lacks it.
+Data load_with_label_column(const DataRequest& request, const DataReading& model);
+
+// The kind of numbers that the data stores, as in a DataReading.
+std::string numbers_in(DataRequest request);
 
 }  // namespace ddpm

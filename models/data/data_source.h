@@ -19,6 +19,8 @@ struct DataSource {
   Path leave_out = Path();
   bool use_cache = true;
   std::string option_prefix = "data_";
+  ConditionSource condition = ConditionSource();
+  std::optional<std::vector<std::string>> columns = std::nullopt;
 };
 
 // `wanted` gives whatever the source leaves open; its zeros are left to the data.
@@ -26,6 +28,10 @@ DataRequest data_request(const DataSource& source, ImageShape wanted = {});
 
 Data read_data(const DataSource& source, const Job& job, ImageShape wanted = {},
                const TrainingRecord& model = TrainingRecord());
+
+// The conditions to sample from, at this size.
+Dataset read_conditions_to_sample(const ConditionSource& source, ImageShape shape,
+                                  const DataReading& model, const Job& job);
 
 // Images that a model has sampled. They leave nothing in the cache.
 Dataset read_samples(DataSource source, const Job& job);

@@ -126,6 +126,9 @@ void split_as_before(const TrainingRecord& record, Data& data, const Job& job) {
 void record_training(TrainingRecord& record, const Data& data, const Job& job) {
   recognise_by_fingerprint(record, data, job);
   record.reading = reading_of(data);
+  const Dataset& all = data.all.condition ? data.all : data.train;
+  record.condition_reading =
+      all.condition ? std::optional(reading_of(*all.condition)) : std::nullopt;
   add_training_images(record, with_range_of(record, data.train), job);
 }
 

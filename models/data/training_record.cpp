@@ -17,9 +17,9 @@ constexpr uint64_t kDigestHalf = 1 << 24;
 constexpr uint64_t kDigestPrime = kDigestHalf * kDigestHalf - 59;
 constexpr size_t kMostReadings = 1000;
 
-uint64_t image_digest(const Dataset& images, int64_t index) {
-  std::string pixels(images.shape.values(), '\0');
-  if (images.type == DType::u8) {
+uint64_t image_digest(const Dataset& images, int64_t index, bool in_units) {
+  std::string pixels(in_units ? images.image_bytes() : images.shape.values(), '\0');
+  if (images.type == DType::u8 || in_units) {
     images.copy_images(index, 1, reinterpret_cast<std::byte*>(pixels.data()));
   } else {
     std::ranges::transform(images.floats(index, 1), pixels.begin(), to_pixel);
@@ -35,6 +35,23 @@ std::optional<std::string> optional_text(ConfigReader& in, const std::string& ke
   return in.find(key) ? std::optional(in.text(key, "")) : std::nullopt;
 }
 
+Json reading_json(const DataReading& reading) {
+  Json json = Json::object();
+  if (reading.rules) json["data_rules"] = *reading.rules;
+  if (reading.range) json["data_range"] = *reading.range;
+  if (reading.range) json["data_numbers"] = reading.numbers;
+  if (reading.layout) json["data_layout"] = *reading.layout;
+  if (reading.label_column) json["label_column"] = *reading.label_column;
+  return json;
+}
+
+DataReading read_reading(const Json& json, const std::string& source) {
+  ConfigReader in(json, source);
+  return {optional_text(in, "data_range"), optional_text(in, "data_layout"),
+          optional_text(in, "label_column"), in.optional_integer("data_rules", 1, INT32_MAX),
+          in.text("data_numbers", "")};
+}
+
 TrainedImages read_trained_images(const Json& json, const std::string& source) {
   ConfigReader in(json, source);
   const auto side = [&](const char* key) { return in.integer(key, 0, 1, INT32_MAX); };
@@ -46,28 +63,26 @@ TrainedImages read_trained_images(const Json& json, const std::string& source) {
 std::vector<uint64_t> image_digests(const Dataset& images, const Job& job) {
   constexpr int64_t kValuesAtOnce = 1 << 28;  // so that only large data shows its progress
   const int64_t count = images.count(), at_once = 1 + kValuesAtOnce / images.shape.values();
+  const Dataset stored = images.in_own_units();
   std::vector<uint64_t> digests(count);
   for (int64_t first = 0; first < count; first += at_once) {
     const int64_t end = std::min(first + at_once, count);
-    for_each_in_parallel(end - first, current_device()->threads,
-                         [&](int64_t i) { digests[first + i] = image_digest(images, first + i); });
+    for_each_in_parallel(end - first, current_device()->threads, [&](int64_t i) {
+      digests[first + i] = image_digest(stored, first + i, !images.units.empty());
+    });
     if (count > at_once) job.counting("reading")(end, count);
   }
   return digests;
 }
 
 Json training_record_json(const TrainingRecord& record) {
-  const DataReading& reading = record.reading;
   Json json = {{"recipe", record.recipe},
                {"optimizer", record.optimizer},
                {"images_crc32", trained_images_checksum(record)},
                {"is_complete", record.is_complete}};
   if (!record.class_counts.empty()) json["class_counts"] = record.class_counts;
-  if (reading.rules) json["data_rules"] = *reading.rules;
-  if (reading.range) json["data_range"] = *reading.range;
-  if (reading.range) json["data_numbers"] = reading.numbers;
-  if (reading.layout) json["data_layout"] = *reading.layout;
-  if (reading.label_column) json["label_column"] = *reading.label_column;
+  json.update(reading_json(record.reading));
+  if (record.condition_reading) json["condition"] = reading_json(*record.condition_reading);
   if (!record.fingerprint.empty()) json["fingerprint"] = record.fingerprint;
   if (record.chosen_held_out) json["chosen_held_out"] = *record.chosen_held_out;
   for (const TrainedImages& images : record.images) {
@@ -108,9 +123,9 @@ TrainingRecord read_training_record(const Json& json, const std::string& source,
   DDPM_REQUIRE(json.is_object(), "{}: \"training\" must be an object", source);
   ConfigReader in(json, source);
   TrainingRecord record;
-  record.reading = {optional_text(in, "data_range"), optional_text(in, "data_layout"),
-                    optional_text(in, "label_column"),
-                    in.optional_integer("data_rules", 1, INT32_MAX), in.text("data_numbers", "")};
+  record.reading = read_reading(json, source);
+  if (const Json* condition = in.find("condition"))
+    record.condition_reading = read_reading(*condition, source);
   for (const Json& count : in.list("class_counts", INT32_MAX))
     record.class_counts.push_back(in.as_integer("class_counts", count, 0, INT32_MAX));
   record.recipe = in.text("recipe", "");

@@ -31,9 +31,11 @@ struct TrainingRecord {
   // The size of a held-out part that was chosen by content, since the usual one had been trained
   // on.
   std::optional<int64_t> chosen_held_out = std::nullopt;
+  std::optional<DataReading> condition_reading = std::nullopt;
 };
 
 // Of 48 bits. It is of the pixels at 8 bits, so it does not depend on how they are stored.
+// Values in their own units count in full.
 std::vector<uint64_t> image_digests(const Dataset& images, const Job& job);
 
 // The digests are left out of the JSON, and are stored as tensors.

@@ -17,7 +17,8 @@ struct KnownTimesteps {
 };
 
 struct DenoiserInput {
-  Tensor x;                                 // [batch, height, width, channels], of a float type
+  // [batch, height, width, channels], of a float type. Any condition's channels follow x_t's.
+  Tensor x;
   Tensor t;                                 // i32 [batch]; for a flow f32, σ·timesteps
   Tensor labels = {};                       // i32 [batch], or absent
   Randomness randomness = {};               // for dropout; absent unless training
@@ -26,7 +27,7 @@ struct DenoiserInput {
   bool has_known_timesteps() const;
 };
 
-// Any function built from ops. Its result is shaped as x, or has twice the channels when the
+// Any function built from ops. Its result is shaped as x_t, or has twice the channels when the
 // second half gives a variance.
 using Denoiser = std::function<Tensor(const DenoiserInput&)>;
 

@@ -1,5 +1,6 @@
 #include "models/diffusion/edge_programs.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "models/diffusion/launches.h"
@@ -14,9 +15,11 @@ constexpr ImageShape kWholeImage = {36, 38, 4}, kRaggedImage = {37, 39, 3};
 constexpr int kEdgeBatch = 3;
 
 // It learns nothing, but gives each value another result, and has a gradient.
-Denoiser stand_in(Variance variance) {
-  return [variance](const DenoiserInput& input) {
-    const Tensor x = variance == Variance::learned ? concatenate({input.x, input.x}, -1) : input.x;
+Denoiser stand_in(Variance variance, int condition_channels = 0) {
+  return [=](const DenoiserInput& input) {
+    const int64_t channels = input.x.dim(-1) - condition_channels;
+    Tensor x = condition_channels > 0 ? slice(input.x, -1, 1, channels) : input.x;
+    if (variance == Variance::learned) x = concatenate({x, x}, -1);
     return 0.5F * x + cast(0.5F * Tensor::randn(x.shape(), 1).requires_grad(), x.type());
   };
 }
@@ -60,6 +63,23 @@ std::shared_ptr<Program> draw_latents(ImageShape image) {
   });
 }
 
+std::shared_ptr<Program> join_conditions(ImageShape image, int latent_views) {
+  return std::make_shared<Program>([&] {
+    const int views = std::max(latent_views, 1), planes = std::max(2 * latent_views, 1);
+    TrainingImages images =
+        stored_images({planes * image.height, image.width, image.channels}, DType::f32);
+    images.latent_views = latent_views;
+    images.condition = stored_images({views * image.height, image.width, 2},
+                                     latent_views > 0 ? DType::f32 : DType::u8)
+                           .pixels;
+    images.numbers = Tensor::randn({images.pixels.dim(0), 2}, 5);
+    Randomness randomness(5);
+    noise_add(forward_table(Diffusion()), images,
+              {.batch = 2 * kEdgeBatch, .flip = true, .condition_dropout = 0.3F}, {},
+              /*with_x0=*/false, randomness);
+  });
+}
+
 // As a score does: at given timesteps, with no gradient.
 std::shared_ptr<Program> score_on(ImageShape image) {
   return std::make_shared<Program>([&] {
@@ -79,9 +99,13 @@ std::shared_ptr<Program> sample(ImageShape image, SamplerOptions options, Varian
     options.mask.push_back(i % 7 < 3 ? 0 : 1);
   }
   const bool has_labels = options.guidance != 1;
-  const auto sampler = std::make_shared<Sampler>(
-      stand_in(variance), Diffusion{.variance = variance}, image, kEdgeBatch, options, has_labels);
+  const auto sampler = std::make_shared<Sampler>(stand_in(variance, options.condition_channels),
+                                                 Diffusion{.variance = variance}, image, kEdgeBatch,
+                                                 options, has_labels);
   if (has_labels) sampler->set_labels({0, 1, 0});
+  if (const int64_t channels = options.condition_channels; channels > 0)
+    sampler->set_condition(
+        Tensor::randn({kEdgeBatch, image.height, image.width, channels}, 6).to_vector());
   sampler->restart(sampler->starting_point(0));
   return {sampler, &sampler->program()};
 }
@@ -123,6 +147,12 @@ std::vector<EdgeProgram> diffusion_edge_programs() {
     all.push_back({kernels, [=] { return sample(image, solving, Variance::small, 1); }});
     all.push_back({kernels, [=] { return sample(image, striding, Variance::small, 0); }});
   }
+  for (const int views : {0, 2})
+    all.push_back({{"noise_add"}, [=] { return join_conditions(kWholeImage, views); }});
+  SamplerOptions conditioned = solving;
+  conditioned.condition_channels = 2;
+  all.push_back({{"reverse_step", "find_thresholds"},
+                 [=] { return sample(kWholeImage, conditioned, Variance::small, 0); }});
   return all;
 }
 

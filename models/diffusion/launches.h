@@ -9,6 +9,9 @@ struct NoisedBatch {
   Tensor x_t, t, labels;
   Tensor target;
   Tensor x0;  // if asked for
+
+  // They follow x_t's own.
+  int condition_channels() const { return static_cast<int>(x_t.dim(-1) - target.dim(-1)); }
 };
 
 // With neither, t is uniform.
@@ -26,7 +29,8 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
 int64_t shuffled_image(uint64_t seed, int64_t position, int64_t stored_images);
 
 // Calls the denoiser, and checks the shape of what it returns.
-Tensor denoise(const Denoiser& denoiser, const DenoiserInput& input, bool needs_variance);
+Tensor denoise(const Denoiser& denoiser, const DenoiserInput& input, bool needs_variance,
+               int condition_channels);
 
 struct LossSums {
   Tensor sums;      // [batch, chunks]

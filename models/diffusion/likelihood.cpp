@@ -10,6 +10,7 @@
 #include "engine/storage.h"
 #include "kernels/cluster/shared_failure.h"
 #include "kernels/core/check.h"
+#include "models/diffusion/data_tensors.h"
 #include "models/diffusion/launches.h"
 
 namespace ddpm {
@@ -52,10 +53,7 @@ Scorer::Scorer(const Denoiser& denoiser, const Diffusion& diffusion, Dataset dat
       data_(std::move(data)),
       options_(options),
       randomness_(options.seed),
-      images_{Tensor::empty(
-                  {options.batch, data_.shape.height, data_.shape.width, data_.shape.channels},
-                  data_.type),
-              options.with_labels ? Tensor::zeros({options.batch}, DType::i32) : Tensor{}},
+      images_(blank_tensors(data_, options.batch, options.with_labels)),
       t_(Tensor::zeros({options.batch}, DType::i32)),
       program_([&] { record(denoiser); }) {}
 
@@ -76,7 +74,7 @@ void Scorer::record(const Denoiser& denoiser) {
   const auto variance = variance_output(diffusion_, bound ? options_.variance : Variance::small);
   const Tensor output = denoise(
       denoiser, {batch.x_t, time_for_network(flow_time_table(diffusion_), batch.t), batch.labels},
-      variance != kernels::VarianceOutput::none);
+      variance != kernels::VarianceOutput::none, batch.condition_channels());
   // One kernel gives either the bound's term or the squared error, beside a variance or not.
   const Tensor table = bound_table(diffusion_, options_.variance, bound ? 0 : 1);
   sums_ = bound_term(output, batch, table,
@@ -88,16 +86,14 @@ void Scorer::record(const Denoiser& denoiser) {
 std::vector<double> Scorer::score_batch(int64_t first, int64_t end,
                                         const std::function<Draw(int64_t)>& draw) {
   if (first >= end) return {};
-  std::vector<std::byte> pixels(images_.pixels.bytes());
-  std::vector<int32_t> t(options_.batch), labels(options_.batch);
-  for (int n = 0; n < end - first; ++n) {
-    const Draw own = draw(first + n);
-    data_.copy_images(own.image, 1, &pixels[n * data_.image_bytes()]);
-    t[n] = own.t;
-    if (options_.with_labels) labels[n] = data_.labels.at(own.image);
+  for (const DataTensor& part : data_tensors(data_, images_)) {
+    std::vector<std::byte> bytes(part.tensor.bytes());
+    for (int n = 0; n < end - first; ++n)
+      part.copy(draw(first + n).image, &bytes[n * part.bytes_each()]);
+    part.tensor.upload(bytes.data());
   }
-  images_.pixels.upload(pixels.data());
-  if (options_.with_labels) images_.labels.upload(labels.data());
+  std::vector<int32_t> t(options_.batch);
+  for (int n = 0; n < end - first; ++n) t[n] = draw(first + n).t;
   t_.upload(t.data());
   // Training counts its steps up from 0, so this counts down and never shares its noise.
   randomness_.set_clock(UINT32_MAX - 1 - static_cast<uint32_t>(first >> 32),

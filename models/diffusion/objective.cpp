@@ -41,6 +41,23 @@ Tensor as_scalar_loss(const Tensor& output, const LossSums& loss, float scale) {
   });
 }
 
+// All but its addresses, for a batch of this shape.
+kernels::JoinedCondition checked_condition(const TrainingImages& images, const Shape& batch,
+                                           const BatchOptions& options) {
+  const Tensor &second = images.condition, &numbers = images.numbers;
+  const int64_t count = images.pixels.dim(0), views = std::max(images.latent_views, 1);
+  DDPM_REQUIRE(
+      !second || (second.rank() == 4 && !is_half(second.type()) && second.type() != DType::i32 &&
+                  second.shape() == Shape{count, views * batch[1], batch[2], second.dim(3)}),
+      "{} does not hold a condition for each of {}", describe(second), describe(images.pixels));
+  DDPM_REQUIRE(
+      !numbers || (numbers.rank() == 2 && numbers.type() == DType::f32 && numbers.dim(0) == count),
+      "{} does not hold numbers for each of {}", describe(numbers), describe(images.pixels));
+  return {.channels = second ? static_cast<int>(second.dim(3)) : 0,
+          .columns = numbers ? static_cast<int>(numbers.dim(1)) : 0,
+          .dropout = options.condition_dropout};
+}
+
 }  // namespace
 
 double loss_weight(const Diffusion& diffusion, Loss loss, int t, const ObjectiveOptions& options) {
@@ -105,7 +122,7 @@ Tensor Objective::operator()(const Denoiser& denoiser, const TrainingImages& ima
                 learns_variance_, randomness);
   const Tensor output = denoise(
       denoiser, {batch.x_t, time_for_network(flow_times_, batch.t), batch.labels, randomness},
-      learns_variance_);
+      learns_variance_, batch.condition_channels());
 
   const double share = options.global_batch > 0 ? 1.0 * options.batch / options.global_batch : 1;
   const auto scale = static_cast<float>(share / static_cast<double>(batch.target.count()));
@@ -141,8 +158,10 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
                "{} does not hold the views of latents that this batch needs", describe(pixels));
 
   const Shape shape = {options.batch, pixels.dim(1) / planes, pixels.dim(2), pixels.dim(3)};
+  const kernels::JoinedCondition condition = checked_condition(images, shape, options);
   NoisedBatch batch;
-  batch.x_t = Tensor::empty(shape, current_device()->activation_type());
+  batch.x_t = Tensor::empty(with_last_axis(shape, shape[3] + condition.planes()),
+                            current_device()->activation_type());
   batch.t = Tensor::empty({options.batch}, DType::i32);
   batch.target = Tensor::empty(shape);
   if (images.labels) batch.labels = Tensor::empty({options.batch}, DType::i32);
@@ -151,13 +170,19 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
 
   Launch noising = make_launch(
       kernels::noise_add, [=, own = randomness.take(kernels::kForwardStreams)](Operands& use) {
+        const auto share_of = [&](const Tensor& stored) {
+          return use.read_part(stored, stored.bytes() / pixels.dim(0) * options.batch);
+        };
+        kernels::JoinedCondition joined = condition;
+        joined.images = share_of(images.condition);
+        joined.numbers = share_of(images.numbers).as<float>();
         return kernels::NoiseAdd{
             .batch = options.batch,
             .height = static_cast<int>(shape[1]),
             .width = static_cast<int>(shape[2]),
             .channels = static_cast<int>(shape[3]),
             .pixels = use.read_part(
-                pixels, std::min(planes, 2) * batch.x_t.count() * size_of(pixels.type())),
+                pixels, std::min(planes, 2) * batch.target.count() * size_of(pixels.type())),
             .labels = use.read_part(images.labels, batch.labels.bytes()).as<int32_t>(),
             .stored_images = static_cast<uint32_t>(pixels.dim(0)),
             .shuffled_batch = static_cast<uint32_t>(options.shuffle ? global_batch : 0),
@@ -175,7 +200,8 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
             .t = use.write(batch.t).as<int32_t>(),
             .batch_labels = use.write(batch.labels).as<int32_t>(),
             .chances = use.read(timesteps.chances).as<uint32_t>(),
-            .latent_views = views};
+            .latent_views = views,
+            .condition = joined};
       });
   noising.info.edge_programs = diffusion_edge_programs;
   submit(std::move(noising));
@@ -186,13 +212,16 @@ int64_t shuffled_image(uint64_t seed, int64_t position, int64_t stored_images) {
   return shuffled_index(seed, kernels::kOrderStream, position, stored_images);
 }
 
-Tensor denoise(const Denoiser& denoiser, const DenoiserInput& input, bool needs_variance) {
+Tensor denoise(const Denoiser& denoiser, const DenoiserInput& input, bool needs_variance,
+               int condition_channels) {
   Tensor output = denoiser(input);
   require_real("the denoiser", output);
-  const Shape doubled = with_last_axis(input.x.shape(), 2 * input.x.dim(-1));
-  DDPM_REQUIRE(output.shape() == doubled || (!needs_variance && output.shape() == input.x.shape()),
+  const int64_t channels = input.x.dim(-1) - condition_channels;
+  const Shape single = with_last_axis(input.x.shape(), channels),
+              doubled = with_last_axis(single, 2 * channels);
+  DDPM_REQUIRE(output.shape() == doubled || (!needs_variance && output.shape() == single),
                "the denoiser returned {}, not the shape {}", describe(output),
-               describe(needs_variance ? doubled : input.x.shape()));
+               describe(needs_variance ? doubled : single));
   return output;
 }
 

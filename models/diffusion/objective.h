@@ -40,6 +40,10 @@ struct TrainingImages {
   // Above 0, the pixels are f32 [count, 2·views·height, width, channels]: for each view, the means
   // of a latent and then its deviations. Flipping takes the second view, of the mirrored picture.
   int latent_views = 0;
+  // Either may be absent. The denoiser gets them as more channels of x: docs/conditions.md has the
+  // order.
+  Tensor condition = {};  // an image for each, stored as the pixels are; of latents, only means
+  Tensor numbers = {};    // f32 [count, columns]
 };
 
 struct BatchOptions {
@@ -53,6 +57,8 @@ struct BatchOptions {
   bool flip = false;
   float label_dropout = 0;  // the share of labels replaced by `no_label`
   int no_label = 0;
+  float condition_dropout =
+      0;  // the share of the condition's images, and of its numbers, that are zeroed
 };
 
 class Objective {

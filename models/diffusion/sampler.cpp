@@ -1,8 +1,10 @@
 #include "models/diffusion/sampler.h"
 
+#include <algorithm>
 #include <span>
 
 #include "engine/autograd.h"
+#include "engine/ops/launches.h"
 #include "engine/ops/randomness.h"
 #include "engine/program/loop_invariants.h"
 #include "engine/storage.h"
@@ -23,9 +25,15 @@ struct Sampler::State {
   Tensor table, x, t, labels;
   Tensor every_t, row, known, mask;
   std::optional<Program> program, once_a_draw;
+  std::vector<float> condition;
 
   int network_batch() const { return guided ? 2 * batch : batch; }
   Shape batch_shape(int count) const { return {count, shape.height, shape.width, shape.channels}; }
+
+  // Of x, in which the condition lies beside the state.
+  Shape joined_shape(int count) const {
+    return {count, shape.height, shape.width, shape.channels + options.condition_channels};
+  }
 
   int given_images() const { return static_cast<int>(std::ssize(options.image) / shape.values()); }
 
@@ -34,7 +42,7 @@ struct Sampler::State {
     const Tensor time = path.flow_times.empty() ? t : time_for_network(every_t, row);
     const Tensor output =
         denoise(denoiser, {x, time, labels, {}, KnownTimesteps{every_t, row, time}},
-                variance != kernels::VarianceOutput::none);
+                variance != kernels::VarianceOutput::none, options.condition_channels);
     const auto denoised = [this, output](Operands& use) {
       return kernels::Denoised{.batch = batch,
                                .values = static_cast<int>(shape.values()),
@@ -45,7 +53,8 @@ struct Sampler::State {
                                .x = use.update(x).as<float>(),
                                .output = use.read(output),
                                .table = use.read_part(table, 0).as<kernels::ReverseRow>(),
-                               .key = RandomnessInternals::key(use, randomness)};
+                               .key = RandomnessInternals::key(use, randomness),
+                               .condition_channels = options.condition_channels};
     };
 
     const Tensor thresholds = options.threshold_ratio > 0 ? Tensor::empty({batch}) : Tensor{};
@@ -85,7 +94,8 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
                                            reverse_path(diffusion, options),
                                            Randomness(options.seed)})) {
   State& s = *state_;
-  DDPM_REQUIRE(with_labels || !s.guided, "guidance needs labels");
+  DDPM_REQUIRE(with_labels || options.condition_channels > 0 || !s.guided,
+               "guidance needs labels or a condition");
   DDPM_REQUIRE(options.image.empty() || std::ssize(options.image) == shape.values() ||
                    std::ssize(options.image) == batch * shape.values(),
                "the image has {} values, not {}", options.image.size(), shape.values());
@@ -97,7 +107,7 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
   std::vector<kernels::ReverseRow> with_spare = s.path.rows;
   with_spare.push_back({});
   s.table = upload_records(with_spare);
-  s.x = Tensor::empty(s.batch_shape(s.network_batch()));
+  s.x = Tensor::empty(s.joined_shape(s.network_batch()));
   s.t = Tensor::zeros({s.network_batch()}, DType::i32);
   if (with_labels) s.labels = Tensor::from_ints(std::vector(s.network_batch(), options.no_label));
   const Variance variance = options.kind == SamplerKind::ddpm
@@ -131,6 +141,16 @@ void Sampler::set_labels(const std::vector<int32_t>& labels) {
                "this sampler takes {} labels, not {}", state_->labels ? state_->batch : 0,
                labels.size());
   state_->labels.view(0, {state_->batch}).upload(labels.data());
+  if (state_->guided && !state_->options.drops_labels)
+    state_->labels.view(state_->batch, {state_->batch}).upload(labels.data());
+}
+
+void Sampler::set_condition(std::vector<float> condition) {
+  State& s = *state_;
+  const Shape shape = with_last_axis(s.batch_shape(s.batch), s.options.condition_channels);
+  DDPM_REQUIRE(std::ssize(condition) == element_count(shape),
+               "a condition of {} values does not fill {}", condition.size(), describe(shape));
+  s.condition = std::move(condition);
 }
 
 void Sampler::set_image(std::vector<float> image, const std::vector<float>& mask) {
@@ -166,8 +186,14 @@ void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
   DDPM_REQUIRE(std::ssize(start) == s.batch * s.shape.values(),
                "a starting point of {} values does not fill {}", start.size(),
                describe(s.batch_shape(s.batch)));
-  std::vector<float> x = start;
-  if (s.guided) x.insert(x.end(), start.begin(), start.end());
+  const int64_t own = s.shape.channels, more = s.options.condition_channels;
+  const int64_t pixels = std::ssize(start) / own;
+  std::vector<float> x(s.x.count());
+  for (int64_t i = 0; i < std::ssize(x) / (own + more); ++i) {
+    float* rest = std::copy_n(&start[i % pixels * own], own, &x[i * (own + more)]);
+    if (!s.condition.empty() && (i < pixels || !s.options.drops_condition))
+      std::copy_n(&s.condition[i % pixels * more], more, rest);
+  }
   s.x.upload(x.data());
   s.t.upload(std::vector(s.network_batch(), s.path.rows[0].t).data());
   s.randomness.set_clock(0, static_cast<uint32_t>(first_image));
@@ -176,7 +202,12 @@ void Sampler::restart(const std::vector<float>& start, int64_t first_image) {
 }
 
 std::vector<float> Sampler::state() const {
-  return state_->x.view(0, state_->batch_shape(state_->batch)).to_vector();
+  const State& s = *state_;
+  std::vector<float> x = s.x.view(0, s.joined_shape(s.batch)).to_vector();
+  const int64_t own = s.shape.channels, more = s.options.condition_channels;
+  for (int64_t i = 0; more > 0 && i < s.batch * s.shape.values(); ++i) x[i] = x[i + i / own * more];
+  x.resize(s.batch * s.shape.values());
+  return x;
 }
 
 std::vector<float> Sampler::draw_from(const std::vector<float>& start, int64_t first_image,

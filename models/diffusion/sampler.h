@@ -61,6 +61,11 @@ struct SamplerOptions {
   // this many times, with its noise added back in between. Default: a fifth of the steps, up to 10.
   int resample = 1;
   std::optional<int> jump = {};
+
+  // The denoiser takes so many channels after x_t's own. They are zero until `set_condition`.
+  int condition_channels = 0;
+  // What the unlabelled half of guidance goes without. It keeps the rest.
+  bool drops_labels = true, drops_condition = true;
 };
 
 // Exactly `steps` strictly falling timesteps in [0, timesteps).
@@ -83,6 +88,8 @@ class Sampler {
   int steps() const;
   // One for each image of the batch, until set again.
   void set_labels(const std::vector<int32_t>& labels);
+  // [batch, height, width, condition_channels], for the draws that start after this.
+  void set_condition(std::vector<float> condition);
   // Replaces the options' image and mask by others of the same sizes.
   void set_image(std::vector<float> image, const std::vector<float>& mask = {});
 

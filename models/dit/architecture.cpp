@@ -40,9 +40,7 @@ DitConfig read_dit_config(const Json& json, const std::string& source, const OnN
       c.width() % 4 == 0 && c.width() <= kMostWidth,
       "{}: num_attention_heads times attention_head_dim must divide by 4, and be at most {}",
       source, kMostWidth);
-  DDPM_REQUIRE(c.out_channels == c.in_channels || c.out_channels == 2 * c.in_channels,
-               "{}: out_channels is {}, but a denoiser needs in_channels ({}) or twice that",
-               source, c.out_channels, c.in_channels);
+  check_output_channels(c.in_channels, c.out_channels, source);
   return c;
 }
 
@@ -125,6 +123,7 @@ Architecture dit_architecture() {
           .outer_layers = {"pos_embed.", "proj_out_2."},
           .label_table = "class_embedder.embedding_table.weight",
           .reads_table_without_labels = true,
+          .input_weight = "pos_embed.proj.weight",
           .component = "transformer",
           .library = "diffusers",
           .complete_config = complete_dit_config};

@@ -18,8 +18,9 @@ struct NetworkConfig {
   std::string architecture = std::string();  // its _class_name
   std::string settings = "{}";               // the architecture's own keys, as a JSON object
 
-  ImageShape image = ImageShape();  // the height and the width are 0 if they are not known
-  int output_channels = 0;          // those of the image, or twice as many for a learned variance
+  // Of its input, with any condition's channels. The sides are 0 if they are not known.
+  ImageShape image = ImageShape();
+  int output_channels = 0;  // those of x_t, or twice as many for a learned variance
   std::optional<int> label_rows = std::nullopt;  // the last stands for "no label"
   double dropout = 0;
   // The last layer of each branch starts all but zero, as in Ho's networks. It is not stored.
@@ -57,6 +58,9 @@ struct Architecture {
   // or a network that reads the one row of its table when it is given no labels.
   std::string label_bias = std::string();
   bool reads_table_without_labels = false;
+  // The weight that meets the input, whose channels vary fastest in it. Fine-tuning can change the
+  // conditions only with this.
+  std::string input_weight = std::string();
 
   // The network's folder within a model's, and the Python library that has its class.
   std::string component = "network", library = "ddpm";

@@ -45,6 +45,13 @@ Json network_config_json(const NetworkConfig& config) {
   return json;
 }
 
+void check_output_channels(int inputs, int outputs, const std::string& network) {
+  DDPM_REQUIRE(outputs <= inputs || (outputs % 2 == 0 && outputs <= 2 * inputs),
+               "{}: out_channels is {}, but a denoiser needs at most in_channels ({}) or, with a "
+               "learned variance, twice such a number",
+               network, outputs, inputs);
+}
+
 void check_image_sides(int multiple, int height, int width) {
   const int fit_height = round_up(height, multiple), fit_width = round_up(width, multiple);
   DDPM_REQUIRE_OPTIONS(

@@ -18,6 +18,9 @@ constexpr const char* kClassCountKey = "num_embeds_ada_norm";
 NetworkConfig network_config_from(const Json& json, const std::string& source);
 Json network_config_json(const NetworkConfig& config);
 
+// Some of the inputs may be a condition's, and the outputs may be doubled by a variance.
+void check_output_channels(int inputs, int outputs, const std::string& network);
+
 // Refuses images whose sides do not divide by `multiple`, and suggests a size that does.
 void check_image_sides(int multiple, int height, int width);
 

@@ -6,12 +6,12 @@
 #include "kernels/core/option_name.h"
 #include "models/data/held_out.h"
 #include "models/data/subsets.h"
-#include "models/diffusion/reverse_table.h"
 #include "models/job/batch_fit.h"
 #include "models/model_internals.h"
 #include "models/quality/evaluate.h"
 #include "models/quality/frechet_scorer.h"
 #include "models/quality/scored_images.h"
+#include "models/quality/scored_plan.h"
 
 namespace ddpm {
 namespace {
@@ -26,46 +26,8 @@ EvalRequest with_distance_defaults(EvalRequest request) {
 
 ModelSpec spec_that_gives_pictures(const Model& model) {
   ModelSpec spec = ModelInternals::current_spec(model);
-  DDPM_REQUIRE_OPTIONS(spec.absent_autoencoder.empty(),
-                       "this model draws latents, and DINOv2 takes pictures: decode them, and give "
-                       "those as `samples`");
+  check_gives_pictures(spec);
   return spec;
-}
-
-// How often each row is to be drawn: as in the compared images, or else as in the model's own.
-std::vector<int64_t> label_shares(const Dataset& real, const ModelSpec& spec, const Job& job) {
-  if (const std::optional<Dataset> labelled = with_model_labels(real, spec, job))
-    return label_counts(*labelled, spec.no_label() + 1);
-  if (spec.training && std::ssize(spec.training->class_counts) == spec.class_count()) {
-    job.notice("the data does not have the model's classes, so they come in their training shares");
-    return spec.training->class_counts;
-  }
-  job.notice("the data does not have the model's classes, so they come in equal shares");
-  return std::vector<int64_t>(spec.class_count(), 1);  // NOLINT(modernize-return-braced-init-list)
-}
-
-// Unless a sampler is named, it is the one that training scores with.
-SamplePlan plan_for(const EvalRequest& r, ModelSpec spec, const Dataset& real, const Job& job) {
-  spec.settle_last_row(r.every_row_a_class, real.class_names.size(), job.notice);
-  SampleRequest sampling = r.sampling;
-  sampling.seed = r.seed;
-  sampling.count = r.count;
-  sampling.batch = r.batch;
-  sampling.variance = r.variance;
-  sampling.size = real.shape;
-  sampling.each_label = spec.takes_labels() && spec.class_count() > 0;
-  DDPM_REQUIRE_OPTIONS(sampling.each_label || !sampling.guidance,
-                       "`guidance` needs a model with classes");
-  if (!sampling.sampler && !sampling.variance) {
-    const SamplerOptions quick = quick_sampling(spec.scheduler.diffusion, {});
-    sampling.sampler = quick.kind;
-    sampling.spacing = sampling.spacing.value_or(quick.spacing);
-    if (!sampling.steps) sampling.steps = quick.steps;
-  }
-  SamplePlan plan = plan_sampling(sampling, spec, job);
-  if (sampling.each_label)
-    plan.labels = labels_in_shares(label_shares(real, spec, job), plan.count);
-  return plan;
 }
 
 std::unique_ptr<FrechetScorer> loaded_scorer(const Dataset& real, const EvalRequest& request,
@@ -187,7 +149,7 @@ Copies find_copies(const Model& model, const Data& data, const EvalRequest& requ
   settled.count = request.count.value_or(usual_distance_count());
   const ScoredImages real =
       training_images(data, settled, spec.training.value_or(TrainingRecord()), job);
-  const SamplePlan plan = plan_for(settled, spec, real.images, job);
+  const SamplePlan plan = plan_to_compare(settled, spec, real.images, job);
   const Images samples = ImageSampler::fitting(model, plan, job).images(job);
   settled.batch.reset();  // it is the sampler's
   return copies_among(dataset_of(samples.shape, samples.values), plan.count, real, settled, job);
@@ -208,7 +170,7 @@ Comparison compare_samples(const Model& model, const Data& data, const EvalReque
   EvalRequest settled = with_distance_defaults(request);
   const ScoredImages real =
       choose_scored_images(data, settled, spec.training.value_or(TrainingRecord()), job);
-  const SamplePlan plan = plan_for(settled, spec, real.images, job);
+  const SamplePlan plan = plan_to_compare(settled, spec, real.images, job);
   settled.batch.reset();  // it is the sampler's
   SamplerOptions sampling = plan.options;
   Comparison result = compare(real, plan.count, settled, job, [&](FrechetScorer& scorer) {

@@ -9,19 +9,6 @@
 #include "models/quality/scored_images.h"
 
 namespace ddpm {
-namespace {
-
-Dataset labelled_for(Dataset images, const ModelSpec& spec, const Job& job) {
-  if (!spec.takes_labels()) return images;
-  if (std::optional<Dataset> labelled = with_model_labels(images, spec, job)) return *labelled;
-  DDPM_REQUIRE(spec.knows_no_label,
-               "this model needs labels, and the data does not have its classes");
-  job.notice("the data does not have the model's classes, so it is scored without labels");
-  images.labels.assign(images.count(), spec.no_label());
-  return images;
-}
-
-}  // namespace
 
 Evaluation evaluate(const Model& model, const Data& data, const EvalRequest& request,
                     const Job& job) {
@@ -35,7 +22,8 @@ Evaluation evaluate(const Model& model, const Data& data, const EvalRequest& req
   DDPM_REQUIRE_OPTIONS(!spec.autoencoder || request.metric != Metric::bpd,
                        "a latent model gives pictures no likelihood: use `metric = loss or fd`");
   spec.network_shape(scored.images.shape);  // for its refusal
-  Dataset images = labelled_for(scored.images, spec, job);
+  spec.warn_of_other_units(scored.images, job.notice);
+  Dataset images = labelled_for(spec.in_model_units(scored.images), spec, job);
   if (spec.autoencoder) images = encode_means(spec.autoencoder, images, job);
 
   ScoringOptions options = {.metric = request.metric,

@@ -59,6 +59,30 @@ Comparison compare_samples(const Model& model, const Data& data,
 Comparison compare_samples(const Dataset& samples, const Data& data,
                            const EvalRequest& request = EvalRequest(), const Job& job = Job());
 
+// Of images against their targets. Pictures are clamped, and count from 0 for black to 1 for white.
+struct ImageErrors {
+  // In decibels, from the mean squared error of all images. For data in its own units it is the
+  // mean over the channels, each with its targets' range as the peak.
+  double psnr = 0;
+  double mae = 0;  // the mean absolute error
+  std::vector<double> mae_by_channel = std::vector<double>();
+};
+
+// Only rank 0 gets the errors.
+struct TargetErrors {
+  ImageErrors samples = ImageErrors();
+  // Of the condition itself, if it shows the same quantities as its target, or that in grey.
+  std::optional<ImageErrors> condition = std::nullopt;
+  int64_t count = 0;
+  ScoredPart part = ScoredPart();
+  SamplerOptions sampling = SamplerOptions();
+};
+
+// Draws one sample from each image's conditions, and compares it with that image.
+TargetErrors compare_with_targets(const Model& model, const Data& data,
+                                  const EvalRequest& request = EvalRequest(),
+                                  const Job& job = Job());
+
 // A sample, and the training image that is nearest to it, or to its mirror image.
 struct NearestImage {
   int64_t sample, image;  // their places among the samples, and among the images compared

@@ -5,7 +5,17 @@
 
 namespace ddpm {
 
+void check_gives_pictures(const ModelSpec& spec) {
+  DDPM_REQUIRE_OPTIONS(spec.absent_autoencoder.empty(),
+                       "this model draws latents, and DINOv2 takes pictures: decode them, and give "
+                       "those as `samples`");
+  DDPM_REQUIRE_OPTIONS(spec.units.empty(),
+                       "this model has `data_range = standard`, and DINOv2 takes only pictures");
+}
+
 void check_compared_images(const Dataset& images, const char* option) {
+  DDPM_REQUIRE(images.units.empty(), "DINOv2 takes only pictures, so {} cannot be read as standard",
+               option_name(option));
   check_feature_channels(images.shape.channels);
   DDPM_REQUIRE(images.count() >= kLeastImages,
                "a distance needs at least {} images a side, and {} gives {}", kLeastImages,

@@ -7,6 +7,7 @@
 namespace ddpm {
 
 // Refuses images that a distance cannot be taken of. `option` names where they came from.
+void check_gives_pictures(const ModelSpec& spec);
 void check_compared_images(const Dataset& images, const char* option);
 
 class FrechetScorer {

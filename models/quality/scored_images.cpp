@@ -75,4 +75,14 @@ std::optional<Dataset> with_model_labels(Dataset images, const ModelSpec& spec, 
   return images;
 }
 
+Dataset labelled_for(Dataset images, const ModelSpec& spec, const Job& job) {
+  if (!spec.takes_labels()) return images;
+  if (std::optional<Dataset> labelled = with_model_labels(images, spec, job)) return *labelled;
+  DDPM_REQUIRE(spec.knows_no_label,
+               "this model needs labels, and the data does not have its classes");
+  job.notice("the data does not have the model's classes, so it is scored without labels");
+  images.labels.assign(images.count(), spec.no_label());
+  return images;
+}
+
 }  // namespace ddpm

@@ -20,4 +20,7 @@ ScoredImages choose_scored_images(const Data& data, const EvalRequest& request,
 // row for "no label". Nothing if that goes for all of them.
 std::optional<Dataset> with_model_labels(Dataset images, const ModelSpec& spec, const Job& job);
 
+// The same, but such data gets that row throughout.
+Dataset labelled_for(Dataset images, const ModelSpec& spec, const Job& job);
+
 }  // namespace ddpm

@@ -1,6 +1,7 @@
 #include "models/sampling/given_images.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "engine/data/fit.h"
@@ -50,11 +51,12 @@ ImageSource file_or_array(const ImageInput& input) {
 }
 
 // Values stay as they are, unless they have to be resized.
-std::vector<float> array_image(const ImageSource& source, int64_t place, ImageShape shape) {
+std::vector<float> array_image(const ImageSource& source, int64_t place, ImageShape shape,
+                               float limit = 1) {
   const ImageShape own = source.array->shape;
   fitted_shape(own, {.channels = shape.channels}, shown(source.files[0]));  // for its refusal
   const auto first = source.array->values.begin() + place * own.values();
-  return fit_image(own, {first, first + own.values()}, shape);
+  return fit_image(own, {first, first + own.values()}, shape, limit);
 }
 
 std::vector<float> array_mask(const ImageSource& source, int64_t place, ImageShape shape,
@@ -80,7 +82,7 @@ std::vector<float> file_image(const Path& path, ImageShape shape, const DataRead
                          .use_cache = false};
   if (!range_suits(reading, request)) return load_given_image(path, shape, on_notice);
   request.range = *reading.range;
-  return load_data(request).all.floats(0, 1);
+  return load_data(request).all.in_own_units().floats(0, 1);
 }
 
 }  // namespace
@@ -89,9 +91,10 @@ GivenImages::Batch GivenImages::load(const std::vector<int64_t>& places, ImageSh
                                      const OnNotice& on_notice) const {
   Batch batch;
   for (const int64_t place : places) {
-    const std::vector<float> image =
-        images.array ? array_image(images, place, shape)
-                     : file_image(images.files[place], shape, reading, on_notice);
+    std::vector<float> image = images.array
+                                   ? array_image(images, place, shape, units.empty() ? 1 : INFINITY)
+                                   : file_image(images.files[place], shape, reading, on_notice);
+    standardise(image, units);
     batch.images.insert(batch.images.end(), image.begin(), image.end());
     if (masks.count() == 0) continue;
     const int64_t own = place % masks.count();
@@ -103,9 +106,11 @@ GivenImages::Batch GivenImages::load(const std::vector<int64_t>& places, ImageSh
 }
 
 GivenImages find_given_images(const ImageInput& input, const std::optional<ImageInput>& mask,
-                              const DataReading& reading, const Job& job) {
+                              const ModelSpec& spec, const Job& job) {
   GivenImages given;
-  given.reading = reading;
+  if (spec.training) given.reading = spec.training->reading;
+  given.units = spec.units;
+  if (!spec.units.empty()) given.reading.range = standard_range;
   const Path& image = input.path;
   std::vector<std::string> names(1, image.filename());
   if (is_folder(input)) {

@@ -5,8 +5,7 @@
 #include <optional>
 
 #include "engine/io/images.h"
-#include "models/data/data_reading.h"
-#include "models/job/job.h"
+#include "models/model_spec.h"
 #include "models/sampling/sample.h"
 
 namespace ddpm {
@@ -24,15 +23,16 @@ struct GivenImages {
   ImageSource masks;                    // one for each image, one for all, or none
   bool is_folder = false;               // or an array of several
   DataReading reading = DataReading();  // of the model's data
+  Units units = Units();
 
   struct Batch {
     std::vector<float> images, masks;
   };
-  // The images at these places, each with its mask.
+  // The images at these places, as a network sees them, each with its mask.
   Batch load(const std::vector<int64_t>& places, ImageShape shape, const OnNotice& on_notice) const;
 };
 
 GivenImages find_given_images(const ImageInput& input, const std::optional<ImageInput>& mask,
-                              const DataReading& reading, const Job& job);
+                              const ModelSpec& spec, const Job& job);
 
 }  // namespace ddpm

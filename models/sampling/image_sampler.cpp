@@ -32,12 +32,14 @@ Sampler make_sampler(const Model& model, const SamplePlan& plan, SamplerOptions 
 
 // The noise from which DDIM draws each of the two ends.
 std::vector<float> invert_ends(const Model& model, const SamplePlan& plan,
-                               const std::vector<float>& ends) {
+                               const std::vector<float>& ends, std::vector<float> condition) {
   SamplerOptions options = plan.options;
   options.invert = true;
   options.clip = Clip::none;
   options.threshold_ratio = 0;
-  return make_sampler(model, plan, options, 2).draw_from(ends);
+  Sampler sampler = make_sampler(model, plan, options, 2);
+  sampler.set_condition(std::move(condition));
+  return sampler.draw_from(ends);
 }
 
 // Replaces the seeded noise of the images from `first` by what the request gives instead.
@@ -110,7 +112,7 @@ ImageSampler::ImageSampler(Model model, SamplePlan plan, int batch)
       sampler_(make_sampler(model_, plan_, plan_.options, batch)) {
   const auto& autoencoder = model_.spec().autoencoder;
   if (!autoencoder) return;
-  if (plan_.given.images.count() > 0 || !plan_.ends.empty())
+  if (plan_.given.images.count() > 0 || !plan_.ends.empty() || plan_.conditions.images)
     encoder_.emplace(autoencoder, Coder::Direction::encode, plan_.shape, batch);
   if (!plan_.gives_latents || plan_.trajectory)
     decoder_.emplace(autoencoder, Coder::Direction::decode, plan_.shape, batch);
@@ -146,6 +148,28 @@ GivenImages::Batch ImageSampler::place_given_images(int64_t first) {
   return given;
 }
 
+std::vector<float> ImageSampler::joined_conditions(int64_t first, int count) {
+  const Conditions& conditions = model_.spec().conditions;
+  const GivenConditions& given = plan_.conditions;
+  std::vector<float> images, joined;
+  for (int n = 0; n < count && given.images; ++n) {
+    const std::vector<float> one =
+        given.images->floats(plan_.start_of(first + n, given.image_count()), 1);
+    images.insert(images.end(), one.begin(), one.end());
+  }
+  if (given.images) images = to_network(images);
+  const int64_t each = std::ssize(images) / count;
+  const int64_t columns = given.numbers.empty() ? 0 : std::ssize(conditions.columns);
+  for (int n = 0; n < count && conditions.channels() > 0; ++n) {
+    const int64_t row =
+        columns > 0 ? plan_.start_of(first + n, std::ssize(given.numbers) / columns) : 0;
+    append_condition(conditions, plan_.network_shape.values() / plan_.network_shape.channels,
+                     std::span(images).subspan(n * each, each),
+                     std::span(given.numbers).subspan(row * columns, columns), joined);
+  }
+  return joined;
+}
+
 // A decoder changes every pixel a little, so those that a mask keeps are put back.
 std::vector<float> ImageSampler::results(int64_t count, const GivenImages::Batch& given) {
   std::vector<float> images = sampler_.state();
@@ -153,10 +177,11 @@ std::vector<float> ImageSampler::results(int64_t count, const GivenImages::Batch
   DDPM_REQUIRE_OPTIONS(all_finite(images),
                        "sampling gave values that are not finite: try `clip = rederive`, less "
                        "`guidance` or `precision = fp32`");
-  if (!decoder_ || plan_.gives_latents) return images;
+  if (plan_.gives_latents) return images;
   images = to_pictures(images);
-  for (size_t i = 0; i < images.size() && !given.masks.empty(); ++i)
+  for (size_t i = 0; decoder_ && i < images.size() && !given.masks.empty(); ++i)
     images[i] = std::lerp(given.images[i], images[i], given.masks[i]);
+  restore_units(images, model_.spec().units);
   return images;
 }
 
@@ -164,7 +189,9 @@ void ImageSampler::draw_images(const Job& job, const TakeImages& take, const cha
   std::optional<Trajectory> trajectory;
   if (plan_.trajectory) trajectory.emplace(*plan_.trajectory, plan_, steps());
   const std::vector<float> inverted =
-      plan_.ends.empty() ? plan_.ends : invert_ends(model_, plan_, to_network(plan_.ends));
+      plan_.ends.empty()
+          ? plan_.ends
+          : invert_ends(model_, plan_, to_network(plan_.ends), joined_conditions(0, 2));
 
   // In each round every rank draws one batch.
   const int64_t count = plan_.count, round = int64_t{batch_} * job.group.size();
@@ -173,6 +200,7 @@ void ImageSampler::draw_images(const Job& job, const TakeImages& take, const cha
     const int64_t first = std::min(done + int64_t{batch_} * job.group.rank(), count);
     const int64_t own = std::min<int64_t>(count - first, batch_);
     if (model_.spec().takes_labels()) sampler_.set_labels(plan_.labels_from(first, batch_));
+    sampler_.set_condition(joined_conditions(first, batch_));
     const auto given =
         places_each_image(model_, plan_) ? place_given_images(first) : GivenImages::Batch();
     std::vector<float> start = sampler_.starting_point(first);
@@ -181,7 +209,9 @@ void ImageSampler::draw_images(const Job& job, const TakeImages& take, const cha
     const auto first_pictures = [&] {
       std::vector<float> state = sampler_.state();
       state.resize(std::min(own, kTrajectoryImages) * plan_.network_shape.values());
-      return to_pictures(state);
+      state = to_pictures(state);
+      scale_for_display(state, model_.spec().units);
+      return state;
     };
     sampler_.restart(start, first);
     for (int step = 0; step <= steps(); ++step) {

@@ -8,7 +8,8 @@
 
 namespace ddpm {
 
-// Every rank is called in each round, with its own images of it, which may be none. The rounds, and
+// Every rank is called in each round, with its own images of it, which may be none. They
+// are in the data's units. The rounds, and
 // within them the ranks, are in the images' order.
 using TakeImages = std::function<void(std::span<const float>)>;
 
@@ -34,6 +35,8 @@ class ImageSampler {
   std::vector<float> to_pictures(const std::vector<float>& values);
   // Returns them as pictures.
   GivenImages::Batch place_given_images(int64_t first);
+  // Those of `count` images from `first`, as the network takes them.
+  std::vector<float> joined_conditions(int64_t first, int count);
   std::vector<float> results(int64_t count, const GivenImages::Batch& given);
 
   Model model_;

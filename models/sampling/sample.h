@@ -2,10 +2,12 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "models/data/condition_source.h"
 #include "models/job/job.h"
 #include "models/model.h"
 
@@ -43,12 +45,17 @@ struct SampleRequest {
   std::optional<std::string> trajectory = {};                       // a .png or a .gif to write
   bool latents = false;  // of a latent model: give those, and not the pictures that they decode to
 
+  ConditionSource condition = ConditionSource();  // one result for each of its images
+  // By the names of the model's columns, in their own units.
+  std::map<std::string, double> condition_values = std::map<std::string, double>();
+
   bool chooses_a_sampler() const {
     return sampler || steps || spacing || eta || clip || threshold || threshold_max || guidance;
   }
 };
 
-// The images are neither clamped nor rounded. Of several ranks, only rank 0 gets them.
+// The images are in the data's units, neither clamped nor rounded. Of several ranks, only rank 0
+// gets them.
 Images sample(const Model& model, const SampleRequest& request = SampleRequest(),
               const Job& job = Job());
 

@@ -29,8 +29,7 @@ void check_request(const SampleRequest& r, const ModelSpec& spec) {
   DDPM_REQUIRE_OPTIONS(!r.label || !r.each_label, "give `label` or `each_label`, not both");
   DDPM_REQUIRE_OPTIONS(!r.each_label || (spec.class_count() > 0 && !interpolates),
                        "`each_label` needs a model with classes, and cannot go with `interpolate`");
-  DDPM_REQUIRE_OPTIONS(!r.guidance || has_labels, "`guidance` needs `label` or `each_label`");
-  DDPM_REQUIRE_OPTIONS(spec.knows_no_label || (has_labels && r.guidance.value_or(1) == 1),
+  DDPM_REQUIRE_OPTIONS(spec.knows_no_label || has_labels,
                        "this model has no trained row for \"no label\", as it was trained without "
                        "label dropout, so it needs `label` and cannot be guided");
   if (!interpolates) return;
@@ -43,9 +42,10 @@ void check_request(const SampleRequest& r, const ModelSpec& spec) {
 void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
   DDPM_REQUIRE_OPTIONS(!r.latents || spec.autoencoder || !spec.absent_autoencoder.empty(),
                        "`latents` needs a model that works on an autoencoder's");
-  DDPM_REQUIRE_OPTIONS(!spec.autoencoder || (r.clip.value_or(Clip::none) == Clip::none &&
-                                             r.threshold.value_or(0) == 0),
-                       "latents have no range, so they take no `clip` or `threshold`");
+  DDPM_REQUIRE_OPTIONS(!spec.is_unbounded() || (r.clip.value_or(Clip::none) == Clip::none &&
+                                                r.threshold.value_or(0) == 0),
+                       "{} have no range, so they take no `clip` or `threshold`",
+                       spec.autoencoder ? "latents" : "standard values");
   if (spec.absent_autoencoder.empty()) return;
   DDPM_REQUIRE(!r.trajectory && !r.image && r.interpolate.empty(),
                "this model draws latents, which only its autoencoder, {}, turns into pictures, and "
@@ -115,6 +115,9 @@ SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
   o.eta = r.eta.value_or(0);
   o.guidance = r.guidance.value_or(1);
   o.no_label = spec.no_label();
+  o.condition_channels = spec.conditions.channels();
+  o.drops_labels = spec.knows_no_label;
+  o.drops_condition = spec.conditions.can_be_dropped;
   o.strength = r.strength.value_or(r.image && !r.mask ? 0.5 : 1);
   o.seed = r.seed;
   o.resample = r.resample.value_or(1);
@@ -123,7 +126,7 @@ SamplerOptions sampler_options(const SampleRequest& r, const ModelSpec& spec) {
 }
 
 void take_given_noise(const SampleRequest& r, const ModelSpec& spec, SamplePlan& plan) {
-  const int classes = spec.class_count(), channels = spec.network.image.channels;
+  const int classes = spec.class_count(), channels = spec.noised_shape().channels;
   const Path& path = r.init_noise->path;
   Images noise = r.init_noise->array ? *r.init_noise->array : read_npy_images(path);
   DDPM_REQUIRE(noise.shape.channels == channels,
@@ -145,9 +148,10 @@ void take_given_noise(const SampleRequest& r, const ModelSpec& spec, SamplePlan&
 }
 
 // Every file is read now, so that a bad one is refused before any work.
-void take_given_images(const SampleRequest& r, int classes, const DataReading& reading,
-                       SamplePlan& plan, const Job& job) {
-  plan.given = find_given_images(*r.image, r.mask, reading, job);
+void take_given_images(const SampleRequest& r, const ModelSpec& spec, SamplePlan& plan,
+                       const Job& job) {
+  const int classes = spec.class_count();
+  plan.given = find_given_images(*r.image, r.mask, spec, job);
   const int64_t given = plan.given.images.count();
   if (plan.given.is_folder) {
     if (r.each_label) plan.uses_in_a_row = classes;
@@ -165,9 +169,52 @@ void take_given_images(const SampleRequest& r, int classes, const DataReading& r
   }
 }
 
+// Each image of the condition gets one result, or one for each label.
+void count_by_conditions(const SampleRequest& r, int classes, SamplePlan& plan) {
+  const int64_t conditions = plan.conditions.image_count();
+  const ImageSource& starts = plan.given.images;
+  DDPM_REQUIRE_OPTIONS(conditions == 1 || r.interpolate.empty(),
+                       "`interpolate` takes one `condition`");
+  const int64_t noises = std::ssize(plan.given_noise) / plan.network_shape.values();
+  const int64_t given = std::max(starts.count(), noises);
+  if (!r.interpolate.empty() || (conditions == 1 && given > 1)) return;
+  DDPM_REQUIRE_OPTIONS(given <= 1 || given == conditions,
+                       "`condition` gives {} images and `{}` gives {}: give one, or as many",
+                       conditions, r.image ? "image" : "init_noise", given);
+  const std::vector<std::string>& names = plan.conditions.images->names;
+  for (size_t i = 0; given > 1 && i < names.size() && !starts.array && r.image; ++i) {
+    DDPM_REQUIRE_OPTIONS(
+        is_same_name(starts.files[i].stem().native(), Path(names[i]).stem().native()),
+        "{} has no partner of that name in `condition`", shown(starts.files[i]));
+  }
+  plan.uses_in_a_row = r.each_label ? classes : 1;
+  plan.count = r.count.value_or(conditions * plan.uses_in_a_row);
+}
+
+void check_guidance(const SampleRequest& r, const SamplePlan& plan) {
+  const bool has_labels = r.label || r.each_label, has_conditions = plan.conditions.any();
+  DDPM_REQUIRE_OPTIONS(
+      !r.guidance || has_labels || has_conditions,
+      "`guidance` needs `label` or `each_label`, or else `condition` or `condition_values`");
+  DDPM_REQUIRE(plan.options.guidance == 1 || (has_labels && plan.options.drops_labels) ||
+                   (has_conditions && plan.options.drops_condition),
+               "this model was trained without {} dropout, so it cannot be guided",
+               has_labels ? "label" : "condition");
+}
+
 }  // namespace
 
-SamplePlan plan_sampling(const SampleRequest& r, ModelSpec spec, const Job& job) {
+std::string SamplePlan::name_of(int64_t index) const {
+  const std::vector<std::string>& names = conditions.images.value().names;
+  const int64_t files = std::ssize(names);
+  const std::string name = Path(names.at(start_of(index, files))).replace_extension();
+  if (count <= files && uses_in_a_row == 1) return name;
+  return fmt::format("{}-{}", name,
+                     index / uses_in_a_row / files * uses_in_a_row + index % uses_in_a_row);
+}
+
+SamplePlan plan_sampling(const SampleRequest& r, ModelSpec spec, const Job& job,
+                         const Dataset* data) {
   spec.settle_last_row(r.every_row_a_class, 0, job.notice);
   check_request(r, spec);
   check_latents(r, spec, job);
@@ -185,11 +232,14 @@ SamplePlan plan_sampling(const SampleRequest& r, ModelSpec spec, const Job& job)
                        "this model does not say what size its images have: give `size`");
   plan.network_shape = spec.network_shape(plan.shape);
 
-  const DataReading reading = spec.training ? spec.training->reading : DataReading();
-  if (r.image) take_given_images(r, spec.class_count(), reading, plan, job);
+  if (r.image) take_given_images(r, spec, plan, job);
+  plan.conditions =
+      data ? GivenConditions::of(*data) : read_given_conditions(r, spec, plan.shape, job);
+  if (r.condition.path && !data) count_by_conditions(r, spec.class_count(), plan);
+  check_guidance(r, plan);
   for (const ImageInput& input : r.interpolate) {
     DDPM_REQUIRE_OPTIONS(plan.count >= 2, "`interpolate` needs a `count` of 2 or more");
-    const GivenImages end = find_given_images(input, std::nullopt, reading, job);
+    const GivenImages end = find_given_images(input, std::nullopt, spec, job);
     DDPM_REQUIRE_OPTIONS(!end.is_folder, "`interpolate` takes two single images, and {} is not one",
                          shown(input.path));
     const std::vector<float> image = end.load({0}, plan.shape, job.notice).images;

@@ -3,6 +3,7 @@
 
 #include "engine/io/images.h"
 #include "models/model_spec.h"
+#include "models/sampling/given_conditions.h"
 #include "models/sampling/given_images.h"
 #include "models/sampling/sample.h"
 
@@ -21,6 +22,7 @@ struct SamplePlan {
   std::optional<int64_t> batch = std::nullopt;
   std::optional<std::string> trajectory = std::nullopt;
   bool gives_latents = false;
+  GivenConditions conditions = GivenConditions();  // taken as given images are
 
   ImageShape output_shape() const { return gives_latents ? network_shape : shape; }
   int label_of(int64_t index) const { return labels[index % std::ssize(labels)]; }
@@ -33,9 +35,14 @@ struct SamplePlan {
   int64_t start_of(int64_t index, int64_t given_count) const {
     return index / uses_in_a_row % given_count;
   }
+  // If the conditions came from files: that of this image's, less its ending. Several results of
+  // one file are numbered.
+  std::string name_of(int64_t index) const;
 };
 
-// Refuses options that cannot go together.
-SamplePlan plan_sampling(const SampleRequest& request, ModelSpec spec, const Job& job);
+// Refuses options that cannot go together. With `data`, which is in the model's units, sample i
+// gets the conditions of its image i.
+SamplePlan plan_sampling(const SampleRequest& request, ModelSpec spec, const Job& job,
+                         const Dataset* data = nullptr);
 
 }  // namespace ddpm

@@ -28,7 +28,7 @@ class ImageFeed {
   void stage(int64_t step, int64_t position);
 
  private:
-  // A batch's pixels and then its labels.
+  // A batch's tensors, end to end.
   struct Slot {
     Device::Memory on_host, on_device;
     std::shared_ptr<Event> consumed;
@@ -41,6 +41,7 @@ class ImageFeed {
   bool stream_;
   TrainingImages images_;
   std::array<Slot, 2> slots_;
+  size_t slot_bytes_ = 0;
 };
 
 }  // namespace ddpm

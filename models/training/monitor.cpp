@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/data/statistics.h"
 #include "engine/program/combine.h"
 #include "engine/storage.h"
 #include "models/data/subsets.h"
@@ -11,7 +12,7 @@
 namespace ddpm {
 namespace {
 
-constexpr int kPreviewImages = 16;
+constexpr int kPreviewImages = 16, kPreviewPairs = 8;
 
 // Unlike a launch that adds zero, it keeps the sign of −0.
 void copy_bits(const Tensor& to, const Tensor& from) {
@@ -42,6 +43,7 @@ Monitor::Monitor(const Model& model, const Data& data, const NetworkData& seen,
                  const TrainerOptions& options, int ranks,
                  const std::optional<Dinov2Folder>& features)
     : parameters_(&model.parameters()),
+      units_(model.spec().units),
       trained_(Tensor::empty({parameters_->flat_size()})),
       probe_(model.denoiser(), model.diffusion(), seen.probe,
              {.batch = std::min(options.batch / ranks / options.accumulate, kProbeImages),
@@ -57,17 +59,29 @@ Monitor::Monitor(const Model& model, const Data& data, const NetworkData& seen,
                                    .with_labels = model.spec().takes_labels()});
     scorer_->program().prepare();
   }
-  if (options.preview_every > 0) {
-    preview_sampler_.emplace(model, preview_plan(model, data.train.shape, options.seed),
-                             std::min(batch, kPreviewImages));
-  }
+  if (options.preview_every > 0) plan_preview(model, data, options.seed, batch);
   if (features) plan_distance(model, data, options, features->config(), batch);
   TensorInternals::address(trained_);  // so that a memory plan counts it
+}
+
+void Monitor::plan_preview(const Model& model, const Data& data, uint64_t seed, int batch) {
+  SamplePlan plan = preview_plan(model, data.train.shape, seed);
+  if (model.spec().conditions.channels() > 0) {
+    const Dataset targets = from_each_class(data.test.value_or(data.train), kPreviewPairs);
+    plan.count = targets.count();
+    plan.conditions = GivenConditions::of(targets);
+    if (model.spec().takes_labels()) plan.labels = targets.labels;
+    shown_targets_ = for_display(targets);
+    if (targets.condition) shown_conditions_ = for_display(*targets.condition);
+  }
+  preview_sampler_.emplace(
+      model, plan, static_cast<int>(std::min<int64_t>({batch, kPreviewImages, plan.count})));
 }
 
 // It gives what `compare_samples` does: against all of the data, as is the field's convention.
 void Monitor::plan_distance(const Model& model, const Data& data, const TrainerOptions& options,
                             const Dinov2Config& network, int batch) {
+  check_gives_pictures(model.spec());
   const int64_t count = options.fd_count.value_or(usual_distance_count());
   const Dataset real = pick_images(data.all.count() > 0 ? data.all : data.train, count, "random",
                                    options.seed, Job());
@@ -76,6 +90,8 @@ void Monitor::plan_distance(const Model& model, const Data& data, const TrainerO
     const Dataset& labelled = real.labels.empty() ? data.train : real;
     plan.labels = labels_in_shares(label_counts(labelled, model.spec().no_label()), count);
   }
+  plan.conditions = GivenConditions::of(real);
+  if (plan.conditions.any() && model.spec().takes_labels()) plan.labels = real.labels;
   batch = static_cast<int>(std::min<int64_t>(batch, count));
   scored_sampler_.emplace(model, plan, batch);
   frechet_.emplace(real, network, std::min(batch, usual_feature_batch()));
@@ -112,7 +128,12 @@ double Monitor::frechet_distance(const Job& job) {
 }
 
 Picture Monitor::preview(const Job& job) {
-  return make_grid(preview_sampler_->images(job, "preview"), preview_sampler_->plan().grid_columns);
+  Images samples = preview_sampler_->images(job, "preview");
+  standardise(samples.values, units_);
+  scale_for_display(samples.values, units_);
+  if (!shown_targets_) return make_grid(samples, preview_sampler_->plan().grid_columns);
+  if (!shown_conditions_) return side_by_side({samples, *shown_targets_});
+  return side_by_side({*shown_conditions_, samples, *shown_targets_});
 }
 
 }  // namespace ddpm

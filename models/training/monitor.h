@@ -39,7 +39,12 @@ class Monitor {
   void plan_distance(const Model& model, const Data& data, const TrainerOptions& options,
                      const Dinov2Config& network, int batch);
 
+  void plan_preview(const Model& model, const Data& data, uint64_t seed, int batch);
+
   Parameters* parameters_;
+  Units units_;
+  // Of a model with conditions: those of a preview's samples, and their targets.
+  std::optional<Images> shown_conditions_, shown_targets_;
   Tensor trained_;  // where the weights that are being trained wait meanwhile
   Scorer probe_;
   std::optional<Scorer> scorer_;

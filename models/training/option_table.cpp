@@ -125,7 +125,8 @@ std::vector<TrainOption> make_table() {
       .from(1, kMostWidth);
   add("data-layout", word, changeable, "Axes of an array: auto|nhwc|nchw [auto]");
   add("data-range", text, changeable,
-      "The values of black and white, as LOW,HIGH [a trained model's, or auto]");
+      "The values of black and white, as LOW,HIGH; or standard, for measurements in their own "
+      "units [a trained model's, or auto]");
   add("label-column", text, changeable,
       "The column of metadata.csv or .jsonl with the labels [label]");
   add("data-rules", integer, changeable, "Read data as an earlier release did")
@@ -250,6 +251,23 @@ std::vector<TrainOption> make_table() {
       "The model's last label row is a class, and not \"no label\" [as ddpm.json or the data "
       "says]");
 
+  // Other conditions.
+  add("condition", text, changeable,
+      "Images to condition on, in any form that the data takes; they pair with it by name, or "
+      "arrays by position [none]");
+  add("condition-layout", word, changeable, "Axes of their array [as the data's]");
+  add("condition-range", text, changeable,
+      "The range of their values [as the data's, if it suits]");
+  add("condition-channels", integer, fixed, "Convert them to this many channels [as they are]")
+      .from(1, kMostWidth);
+  add("condition-columns", list, fixed,
+      "Numbers to condition on, as A,B: columns of the metadata, or arrays of an .npz [a trained "
+      "model's, or none]");
+  add("condition-dropout", number, fixed,
+      with_default("Share of those images and numbers hidden, for guidance", O().label_dropout))
+      .from(0, 0.999)
+      .sets("condition_dropout", &O::condition_dropout);
+
   // What is saved and shown.
   add("save-every", integer, changeable,
       fmt::format("Steps between checkpoints; 0 for only the last [{}, or a 200th of the run]",
@@ -297,6 +315,7 @@ std::vector<TrainOption> make_table() {
   // By these a run knows its own checkpoints, and finds data that has moved with it.
   add("origin", text, fixed, "");
   add("data-from-run", text, changeable, "");
+  add("condition-from-run", text, changeable, "");
   return {rows.begin(), rows.end()};
 }
 

@@ -43,7 +43,7 @@ void check_same_run(const OpenRun& run, const ModelSpec& before, const ModelSpec
       name,
       images.count() != data.count
           ? fmt::format("it has {} training images, not {}", images.count(), data.count)
-          : "its pixels, labels or order differ");
+          : "its pixels, labels, conditions or order differ");
   DDPM_REQUIRE(scheduler_config_json({before.scheduler.diffusion}) ==
                    scheduler_config_json({now.scheduler.diffusion}),
                "{} was trained for another diffusion, and resuming cannot change that", name);
@@ -107,6 +107,7 @@ RunContents contents_of_run(const Model& model, const Data& data, const TrainerO
                "the model's classes are not the data's: make it with Model::for_data");
   spec.fit_to_classes(spec.takes_labels() ? names : std::vector<std::string>());
   spec.knows_no_label = !spec.takes_labels() || options.label_dropout > 0;
+  spec.conditions.can_be_dropped = options.condition_dropout != 0;
   spec.fit_to_images(data.train.shape);
 
   if (run.checkpoint) {

@@ -58,8 +58,10 @@ bool fit_in_memory(const Model& model, const Data& data, const TrainerOptions& o
   }
   // The CPU gains nothing from a second copy of the data.
   if (options.stream.value_or(!on_gpu)) return true;
+  const Dataset seen = planned_network_data(model.spec(), data, options).train;
   const size_t data_bytes =
-      data.train.count() * planned_network_data(model.spec(), data, options).train.image_bytes();
+      data.train.count() * (seen.image_bytes() + seen.columns.size() * sizeof(float) +
+                            (seen.condition ? seen.condition->image_bytes() : 0));
   const bool data_fits = planned_bytes([&] { build(part); }) + data_bytes <= available;
   DDPM_REQUIRE_OPTIONS(data_fits || !options.stream,
                        "the data does not fit beside the model: leave out `stream = false`");

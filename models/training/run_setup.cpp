@@ -48,11 +48,12 @@ std::string size_text(ImageShape shape) { return fmt::format("{}x{}", shape.heig
 // Writes paths and sizes in one way, so that two commands can be compared.
 Settings normalised(Settings settings) {
   check_values(settings);
-  for (const std::string key : {"data", "model", "autoencoder", "features"}) {
+  for (const std::string key : {"data", "condition", "model", "autoencoder", "features"}) {
     if (!settings.contains(key)) continue;
     const Path path = path_from_toml(settings[key]);
     DDPM_REQUIRE(!path.empty(), "a path cannot be empty");
-    if (key == "data" || (fs::exists(path) && !(key == "model" && find_preset(path))))
+    if (key == "data" || key == "condition" ||
+        (fs::exists(path) && !(key == "model" && find_preset(path))))
       settings[key] = fs::weakly_canonical(fs::absolute(path)).string();
   }
   if (settings.contains("size")) settings["size"] = size_text(parse_size(settings["size"]));
@@ -156,7 +157,11 @@ DataSource data_source(const Settings& settings, const RunPaths& paths) {
           .label_column = text("label-column"),
           .channels = setting<int>(settings, "channels"),
           .rules = setting<int>(settings, "data-rules"),
-          .leave_out = paths.root};
+          .leave_out = paths.root,
+          .condition =
+              ConditionSource{text("condition"), text("condition-layout"), text("condition-range"),
+                              setting<int>(settings, "condition-channels")},
+          .columns = setting<std::vector<std::string>>(settings, "condition-columns")};
 }
 
 // It is read as the data of the model that is fine-tuned was, and the settings then say so.
@@ -165,14 +170,20 @@ Data data_of_new_run(Settings& settings, ModelSource& source, const RunPaths& pa
   std::optional<TrainingRecord>& record = source.spec.training;
   ImageShape wanted = source.spec.picture_shape();
   if (source.preset) wanted = {0, 0, source.spec.autoencoder ? wanted.channels : 0};
-  Data data =
-      read_data(data_source(settings, paths), job, wanted, record.value_or(TrainingRecord()));
+  Data data = read_data(source.spec.with_own_conditions(data_source(settings, paths)), job, wanted,
+                        record.value_or(TrainingRecord()));
   const DataRequest& request = *data.all.request;
   if (request.range != "auto") settings["data-range"] = request.range;
   if (request.layout != "auto") settings["data-layout"] = request.layout;
   if (!request.label_column.empty()) settings["label-column"] = request.label_column;
   settings["size"] = size_text(data.all.shape);
   settings["channels"] = data.all.shape.channels;
+  if (!request.columns.empty()) settings.emplace("condition-columns", request.columns);
+  if (const auto& condition = data.all.condition) {
+    settings["condition-range"] = condition->request->range;
+    settings["condition-layout"] = condition->request->layout;
+    settings["condition-channels"] = condition->shape.channels;
+  }
   if (record) {
     recognise_by_fingerprint(*record, data, job);
     choose_held_out_anew(*record, data, job);
@@ -222,7 +233,7 @@ RunSetup set_up_run(const RunRequest& request, const Job& job) {
   const bool resume = given.value("resume", false);
   std::vector<Path> inputs;
   if (request.config) inputs.emplace_back(*request.config);
-  for (const char* key : {"data", "model", "autoencoder", "features"}) {
+  for (const char* key : {"data", "condition", "model", "autoencoder", "features"}) {
     if (given.contains(key)) inputs.emplace_back(given.value(key, ""));
   }
   const OpenRun run(folder, resume, inputs, job.group);
@@ -247,7 +258,11 @@ RunSetup set_up_run(const RunRequest& request, const Job& job) {
   if (run.checkpoint && source.spec.training) split_as_before(*source.spec.training, data, job);
   const Model model =
       run.checkpoint ? Model(source.spec) : model_of_new_run(settings, source, data.train, job);
-  settings["data-from-run"] = fs::relative(settings.value("data", ""), folder).string();
+  for (const std::string key : {"data", "condition"}) {
+    if (settings.contains(key))
+      settings[key + "-from-run"] = fs::relative(settings.value(key, ""), folder).string();
+  }
+  data = model.spec().in_model_units(data);
 
   options = trainer_options(settings);
   options.folder = folder;

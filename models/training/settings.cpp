@@ -47,6 +47,7 @@ Json as_type(const Json& value, Type type) {
       if (!value.is_string()) return nullptr;
       return lower_case(std::string(trimmed(value.get_ref<const std::string&>())));
     case Type::list:
+      if (value.is_string()) return split_at_commas(value.get<std::string>());
       return value.is_array() && std::ranges::all_of(value, &Json::is_string) ? value : Json();
   }
   return nullptr;

@@ -72,15 +72,16 @@ void TrainingStep::record(ProcessGroup& group) {
   const Tensor total_loss = Tensor::zeros({});
   const int part = share_.count / options_.accumulate;
   for (int first = 0; first < share_.count; first += part) {
-    const BatchOptions batch = {.batch = part,
-                                .global_batch = options_.batch,
-                                .shuffle = !options_.stream.value_or(false),
-                                .first_image = first,
-                                .flip = options_.flip,
-                                .label_dropout = model_.spec().takes_labels()
-                                                     ? static_cast<float>(options_.label_dropout)
-                                                     : 0,
-                                .no_label = model_.spec().no_label()};
+    const BatchOptions batch = {
+        .batch = part,
+        .global_batch = options_.batch,
+        .shuffle = !options_.stream.value_or(false),
+        .first_image = first,
+        .flip = options_.flip,
+        .label_dropout =
+            model_.spec().takes_labels() ? static_cast<float>(options_.label_dropout) : 0,
+        .no_label = model_.spec().no_label(),
+        .condition_dropout = static_cast<float>(options_.condition_dropout.value_or(0))};
     const Tensor loss = objective(model_.denoiser(), feed_.images(), batch,
                                   randomness_.skip_images(share_.first + first));
     launch_combine(total_loss, {.x = loss, .y = first > 0 ? total_loss : Tensor{}});

@@ -20,18 +20,20 @@ Settings migrated_settings(const std::string& toml, const std::string& source) {
 }
 
 Settings with_data_found(Settings settings, const RunPaths& paths) {
-  if (!settings.contains("data")) return settings;
-  const Path stored = path_from_toml(settings["data"]),
-             run = fs::weakly_canonical(fs::absolute(paths.root));
-  std::optional<Path> now;
-  if (is_there(stored)) {
-    now = stored;
-  } else if (const auto from_run = setting<std::string>(settings, "data-from-run")) {
-    now = path_from_toml((run / *from_run).lexically_normal());
-  } else {
-    now = find_moved_data(stored, run);
+  const Path run = fs::weakly_canonical(fs::absolute(paths.root));
+  for (const std::string key : {"data", "condition"}) {
+    if (!settings.contains(key)) continue;
+    const Path stored = path_from_toml(settings[key]);
+    std::optional<Path> now;
+    if (is_there(stored)) {
+      now = stored;
+    } else if (const auto from_run = setting<std::string>(settings, (key + "-from-run").c_str())) {
+      now = path_from_toml((run / *from_run).lexically_normal());
+    } else {
+      now = find_moved_data(stored, run);
+    }
+    settings[key] = (now && is_there(*now) ? fs::canonical(*now) : stored).string();
   }
-  settings["data"] = (now && is_there(*now) ? fs::canonical(*now) : stored).string();
   return settings;
 }
 
@@ -70,10 +72,12 @@ void forget_moved_paths(Settings& given, const Settings& written) {
     }
   }
   // The run's own options may be given as a file.
-  const std::string data = given.value("data", "");
-  if (!is_there(data) && given.value("origin", "") == written.value("origin", "") &&
-      valid_utf8(data) == written.value("data", "")) {
-    given.erase("data");
+  for (const char* key : {"data", "condition"}) {
+    const std::string path = given.value(key, "");
+    if (!is_there(path) && given.value("origin", "") == written.value("origin", "") &&
+        valid_utf8(path) == written.value(key, "")) {
+      given.erase(key);
+    }
   }
 }
 
@@ -113,7 +117,7 @@ Settings resumed_settings(Settings given, const CheckpointFile& checkpoint, cons
   // Nothing is trained, so only where the data and the device are can change.
   Settings unchanged = stored;
   for (const char* key : {"steps", "data", "data-layout", "data-range", "label-column",
-                          "data-rules", "device", "precision", "threads"}) {
+                          "data-rules", "condition", "device", "precision", "threads"}) {
     if (resumed.contains(key)) unchanged[key] = resumed[key];
   }
   return unchanged;

@@ -333,10 +333,22 @@ class Run {
   double first_loss_ = 0, seconds_stepping_ = 0, images_seen_ = 0;
 };
 
-TrainingSummary run_training(const Model& model, const Data& data, TrainerOptions options,
+TrainingSummary run_training(const Model& model, const Data& given, TrainerOptions options,
                              ProcessGroup& ranks) {
   DDPM_REQUIRE_OPTIONS(!options.folder.empty(), "`folder` must name the run's folder");
   options.loss = loss_for(options, model.diffusion());
+  if (model.spec().units.empty() && !given.train.units.empty()) {
+    ModelSpec spec = ModelInternals::current_spec(model);
+    spec.units = given.train.units;
+    spec.fit_to_images(given.train.shape);
+    ModelInternals::set_spec(model, spec);
+  }
+  const Data data = model.spec().in_model_units(given);
+  const bool has_conditions = model.spec().conditions.channels() > 0;
+  DDPM_REQUIRE_OPTIONS(has_conditions || !options.condition_dropout,
+                       "`condition_dropout` needs a `condition` or `condition_columns`");
+  if (has_conditions && !options.condition_dropout)
+    options.condition_dropout = TrainerOptions().label_dropout;
   settings_of(options);  // for its refusals
   check_batch_split(options, ranks.size());
   check_training_data(data, options.conditional);
@@ -387,6 +399,7 @@ TrainingSummary train(const Denoiser& denoiser, Parameters& parameters, const Di
   spec.fit_to_classes(names);
   if (const auto autoencoder = std::exchange(spec.autoencoder, nullptr))  // the data is its latents
     spec.absent_autoencoder = autoencoder->class_name();
+  if (!owner) spec.fit_to_data(data.train);
   const Model model = ModelInternals::around(denoiser, parameters, spec);
   const TrainingSummary summary = run_training(model, data, options, ranks);
   if (owner) ModelInternals::set_spec(*owner, model.spec());

@@ -90,6 +90,10 @@ struct TrainerOptions {
   // How the model was made and the data read, as lines of TOML with the keys of a config file. The
   // run stores them with the options above.
   std::string notes = std::string();
+
+  // If the data has a condition or numbers: the share of each that is hidden, for guidance. It
+  // defines the run. Default: as `label_dropout`'s.
+  std::optional<double> condition_dropout = {};
 };
 
 // Trains on the current device, from the model's weights or from a checkpoint, and leaves their EMA

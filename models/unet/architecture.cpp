@@ -115,6 +115,7 @@ Architecture unet_architecture() {
       .outer_layers = {"conv_in.", "conv_out.", "class_embedding."},
       .label_table = "class_embedding.weight",
       .label_bias = "time_embedding.linear_2.bias",
+      .input_weight = "conv_in.weight",
       .component = "unet",
       .library = "diffusers",
       .complete_config = complete,

@@ -1,6 +1,7 @@
 #include "models/unet/config.h"
 
 #include "kernels/core/check.h"
+#include "models/network/network_config.h"
 
 namespace ddpm {
 
@@ -26,10 +27,7 @@ void UNetConfig::check() const {
   DDPM_REQUIRE(frequencies >= 1 && frequency_shift < frequencies,
                "the first width {} is too small for a time embedding with freq_shift {}",
                levels[0].width, frequency_shift);
-  DDPM_REQUIRE(out_channels == in_channels || out_channels == 2 * in_channels,
-               "out_channels is {}, but a denoiser needs in_channels ({}) or, with a learned "
-               "variance, twice that",
-               out_channels, in_channels);
+  check_output_channels(in_channels, out_channels, "the U-Net");
 }
 
 }  // namespace ddpm

@@ -151,6 +151,51 @@ TEST_P(DiffusionKernels, NoiseAddScalesMirrorsAndMixes) {
   }
 }
 
+TEST_P(DiffusionKernels, NoiseAddJoinsEachImagesOwnConditionAndDropsItAtTheRate) {
+  constexpr int kStored = 5, kBatch = 4000, kPlanes = 1 + 2 + 2 + 1;
+  // An image of 1×2 pixels is (10·i + 1, 10·i + 2), and its condition has 100 and 200 times that.
+  std::vector<float> pixels, condition, numbers;
+  for (int i = 0; i < kStored; ++i) {
+    for (const float value : {10.0F * i + 1, 10.0F * i + 2}) {
+      pixels.push_back(value);
+      condition.insert(condition.end(), {100 * value, 200 * value});
+    }
+    numbers.insert(numbers.end(), {i + 0.25F, i + 0.5F});
+  }
+  NoiseAdd args = numbered_images(kStored, kBatch, 0);
+  args.width = 2;
+  args.pixels = {put(pixels), DType::f32};
+  args.flip = true;
+  args.label_dropout = 0.2F;
+  args.table = put(std::vector<ForwardRow>(10, {1, 0, 0, 1}));
+  args.x_t = {blank(kBatch * 2 * kPlanes), DType::f32};
+  args.target = blank(kBatch * 2);
+  args.x0 = nullptr;
+  args.condition = {Input{put(condition), DType::f32}, 2, put(numbers), 2, 0.2F};
+  noise_add(*device, args);
+
+  const std::vector<float> joined = get(args.x_t.as<float>(), kBatch * 2 * kPlanes);
+  const std::vector<int32_t> labels = get(args.batch_labels, kBatch);
+  double mirrored = 0, no_image = 0, no_numbers = 0, nothing = 0;
+  for (int n = 0; n < kBatch; ++n) {
+    const float* first = &joined[n * 2 * kPlanes];
+    const float image = first[1] != 0 ? 1 : 0, given = first[5], stored = std::floor(first[0] / 10);
+    for (const float* pixel : {first, first + kPlanes}) {
+      ASSERT_EQ(std::vector(pixel + 1, pixel + kPlanes),
+                (std::vector{image * 100 * pixel[0], image * 200 * pixel[0],
+                             given * (stored + 0.25F), given * (stored + 0.5F), given}));
+    }
+    mirrored += first[0] > first[kPlanes] ? 1 : 0;
+    no_image += 1 - image;
+    no_numbers += 1 - given;
+    nothing += image == 0 && given == 0 && labels[n] < 0 ? 1 : 0;
+  }
+  EXPECT_NEAR(mirrored / kBatch, 0.5, 0.03);
+  EXPECT_NEAR(no_image / kBatch, 0.2, 0.025);
+  EXPECT_NEAR(no_numbers / kBatch, 0.2, 0.025);
+  EXPECT_NEAR(nothing / kBatch, 0.2 / 2 + 0.008 / 2, 0.02) << "guidance needs all gone at once";
+}
+
 TEST_P(DiffusionKernels, NoiseAddTakesEachImageOnceAnEpoch) {
   std::vector<float> taken;
   for (uint32_t step = 0; step < 10; ++step) {

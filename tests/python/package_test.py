@@ -67,6 +67,29 @@ def test_training_on_an_array_of_any_strides_gives_the_programs_bits():
     assert [path.stat().st_mode & 0o777 for path in Path("cache/arrays").iterdir()] == [0o600]
 
 
+def test_conditions_and_units_as_arrays_give_the_programs_results():
+    fields, small, wind = 288 + PIXELS / np.float32(10), PIXELS[:, :1, ::2, ::2], np.arange(40.0)
+    np.savez("fields.npz", images=fields, wind=wind)
+    np.save("small.npy", small)
+    reading = "--data fields.npz --condition small.npy --condition-layout nchw"
+    flags = f"{reading} --condition-columns wind --data-range standard"
+    program(f"train {flags} {RUN_FLAGS} --steps 3 --out cli")
+    given = {"condition": small, "condition_layout": "nchw", "condition_columns": {"wind": wind}}
+    ddpm.train(fields, out="py", steps=3, data_range="standard", **given, **RUN)
+    assert Path("py", WEIGHTS).read_bytes() == Path("cli", WEIGHTS).read_bytes()
+
+    model = ddpm.load("py", quiet=True)
+    assert model.columns[0]["mean"] == wind.mean()
+    assert model.units[2]["deviation"] == pytest.approx(fields[:, 2].std(dtype=np.float64))
+    flags = "--model cli --condition small.npy --condition-values wind=3.5 --steps 2"
+    program(f"sample {flags} --out x.npy")
+    drawn = model.sample(condition=small, condition_values={"wind": 3.5}, steps=2)
+    np.testing.assert_array_equal(drawn, np.load("x.npy"))
+    assert drawn.shape == fields.shape
+    scores = ddpm.evaluate(model, fields, quiet=True, **given)
+    assert scores == program(f"eval --model cli {reading}")
+
+
 def test_samples_and_scores_are_the_programs(model):
     flags = "--model run --sampler ddim --steps 3 --count 5 --seed 7 --label 1 --guidance 2.5"
     program(f"sample {flags} --out x.npy")

@@ -255,6 +255,30 @@ TEST_F(SimulatedTest, ALatentTransformersStepAndDecodingFollowTheCpus) {
             1e-4);
 }
 
+TEST_F(SimulatedTest, ConditionsAndUnitsFollowTheCpus) {
+  const auto noise = [](const char* shape, size_t count, unsigned seed) {
+    return npy_file("<f4", shape, packed<float>(random_values(count, seed)));
+  };
+  write_file(folder / "to.npz", zip_file({{"images.npy", noise("(8, 2, 8, 8)", 1024, 1)},
+                                          {"wind.npy", noise("(8,)", 8, 2)}}));
+  write_file(folder / "from.npy", noise("(8, 5, 8, 8)", 2560, 3));
+  const std::string run =
+      "train --data to.npz --condition from.npy --condition-columns wind --data-range standard "
+      "--flip "
+      "--model micro.json --batch 4 --steps 2 --warmup 0 --preview-every 0 --eval-every 0 --out ";
+  ddpm(run + "cpu --device cpu");
+  simulated(run + "card");
+  simulated(run + "streamed --stream");
+  EXPECT_LT(relative_error(losses("card"), losses("cpu")), 0.02);
+  EXPECT_EQ(losses("streamed"), losses("card"));
+  const std::string sampling =
+      "sample --model cpu --condition from.npy --condition-values wind=0.5 --guidance 2 --count 2 "
+      "--steps 2 --precision fp32 --out ";
+  ddpm(sampling + "cpu.npy --device cpu");
+  simulated(sampling + "card.npy");
+  EXPECT_LT(relative_error(images("card.npy"), images("cpu.npy")), 1e-4);
+}
+
 TEST_F(SimulatedTest, ProfileGivesTheSimulatorsCounts) {
   const Json result =
       simulated("bench train --model micro.json --batch 2 --steps 1 --runs 1 --profile");

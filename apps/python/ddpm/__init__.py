@@ -1,7 +1,8 @@
 """Trains and samples diffusion models, on an NVIDIA GPU or the CPU.
 
 Keywords are the flags of the `ddpm` command, with underscores, and give its results. Images are
-floats [N, C, H, W] in [-1, 1]. Messages and progress go to stderr, unless `quiet` is set.
+floats [N, C, H, W] in [-1, 1], or in their own units under `data_range="standard"`. Messages and
+progress go to stderr, unless `quiet` is set.
 """
 
 import json
@@ -24,6 +25,7 @@ from ._arrays import (
     as_array,
     channels_first,
     channels_last,
+    column_arrays,
     is_array,
     scored_arrays,
     starting_images,
@@ -46,10 +48,13 @@ class Model:
         self._quiet = quiet
         self._core = _core.Model(words_for("sample", options), quiet)
         facts = json.loads(self._core.facts())
-        # Of what `denoise` takes, and of what `sample` gives. They differ for a latent model.
+        # Of what `denoise` takes, and of what `sample` gives. They differ with latents or conditions.
         self.image_shape: tuple[int, int, int] = tuple(facts["image_shape"])
         self.picture_shape: tuple[int, int, int] = tuple(facts["picture_shape"])
         self.class_names: list[str] = facts["class_names"]
+        # Each has a mean, deviation, least and greatest. A column also has a name.
+        self.columns: list[dict[str, Any]] = facts["columns"]
+        self.units: list[dict[str, Any]] = facts["units"]
         self.parameters: int = facts["parameters"]
         self.scheduler: dict[str, Any] = facts["scheduler"]  # as diffusers' config
 
@@ -61,18 +66,23 @@ class Model:
         """What `ddpm sample --out x.npy` writes: neither clamped nor rounded.
 
         `init_noise`, `image`, `mask` and the two ends of `interpolate` may be arrays. A mask is 1
-        where to draw, and the other pixels return as given.
+        where to draw, and the other pixels return as given. `condition` may be an array of the kind
+        that training took, and `condition_values` a dict.
         """
         if options.keys() & {"model", "weights"}:
             raise TypeError("the model and its weights are chosen by ddpm.load")
         image = options.get("image")
-        if is_array(image) and as_array(image).shape[:-3] == (1,) and options.get("count") is None:
+        condition = options.get("condition")
+        is_counted = options.get("count") is not None or condition is not None
+        if is_array(image) and as_array(image).shape[:-3] == (1,) and not is_counted:
             # A batch of one gets one result, as each image of a larger batch does.
             options["count"] = max(len(self.class_names), 1) if options.get("each_label") else 1
         options, arrays = starting_images(options)
+        options["condition"] = array_name("condition") if is_array(condition) else condition
+        data = scored_arrays(condition=condition)
         words = words_for("sample", self._options | options)
         quiet = self._quiet if quiet is None else quiet
-        return channels_first(self._core.sample(words, arrays, quiet))
+        return channels_first(self._core.sample(words, arrays, data, quiet))
 
     def denoise(
         self, x: ArrayLike, t: ArrayLike, label: ArrayLike | None = None
@@ -125,6 +135,7 @@ def train(
 ) -> dict[str, Any]:
     """Runs `ddpm train` on a path or an array, and returns what its --json prints.
 
+    `condition` may be an array. Beside an array of data, `condition_columns` is a dict of arrays.
     `callback` gets step, loss, held_out_loss, fd and images_per_second, a few times a second and
     at every score. If it returns True or raises, and at Ctrl-C, the run is saved and stops.
     A signal that would end the process, such as SIGTERM, does so once the run is saved.
@@ -134,8 +145,11 @@ def train(
         answer = callback(json.loads(text)) if callback else None
         return isinstance(answer, bool | np.bool_) and bool(answer)
 
+    columns = column_arrays(options, data)
+    condition = options.pop("condition", None)
     words = words_for("train", options | {"out": out})
-    words += words_for("train", {"data": training_file(data, labels)})
+    files = {"data": training_file(data, labels, columns), "condition": training_file(condition)}
+    words += words_for("train", files)
     result, signal_number = _core.train(words, report, quiet)
     if signal_number and threading.current_thread() is threading.main_thread():
         raise SystemExit(128 + signal_number)
@@ -154,10 +168,13 @@ def evaluate(
     quiet: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Runs `ddpm eval`, and returns what its --json prints. Data and samples may be arrays."""
+    """Runs `ddpm eval`, and returns what its --json prints. Arrays are taken as by `train`."""
     options["data"] = array_name("data") if is_array(data, labels) else data
     options["samples"] = array_name("samples") if is_array(samples) else samples
-    arrays = scored_arrays(data=data, labels=labels, samples=samples)
+    condition = options.get("condition")
+    options["condition"] = array_name("condition") if is_array(condition) else condition
+    columns = {f"column {name}": array for name, array in column_arrays(options, data).items()}
+    arrays = scored_arrays(data=data, labels=labels, samples=samples, condition=condition, **columns)
     if isinstance(model, Model):  # its own weights, whatever its folder holds by now
         if options.get("weights") is not None:
             raise TypeError("the model's weights are chosen by ddpm.load")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,28 @@ def scored_arrays(**given: Any) -> dict[str, tuple[str, list[int], NDArray[np.ui
     }
 
 
-def training_file(images: Any, labels: ArrayLike | None) -> Any:
+def column_arrays(options: dict[str, Any], data: object) -> dict[str, Any]:
+    """The arrays of a dict of `condition_columns`, whose names alone stay in the options."""
+    columns = options.get("condition_columns")
+    if not isinstance(columns, Mapping):
+        return {}
+    if not is_array(data):
+        raise TypeError("a dict of columns goes with an array; for a path, give their names")
+    if columns.keys() & {"images", "labels", "file"}:
+        raise TypeError("a column cannot be called images, labels or file")
+    options["condition_columns"] = list(columns)
+    return dict(columns)
+
+
+def training_file(
+    images: Any, labels: ArrayLike | None = None, columns: dict[str, Any] | None = None
+) -> Any:
     """A path as it is. An array goes to the cache, under a name made from its contents, where a
     resumed run finds it again."""
     if not is_array(images, labels):
         return images
-    arrays = _number_arrays({"images": images} | ({} if labels is None else {"labels": labels}))
+    given = {"images": images} | ({} if labels is None else {"labels": labels})
+    arrays = _number_arrays(given | (columns or {}))
     digest = hashlib.sha256()
     for name, array in arrays.items():
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())

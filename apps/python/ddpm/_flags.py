@@ -23,8 +23,10 @@ def _text(keyword: str, value: object) -> str:
         return os.fsdecode(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return repr(value).removesuffix(".0")
-    if isinstance(value, tuple | list) and keyword.endswith(("size", "range")):
+    if isinstance(value, tuple | list) and keyword.endswith(("size", "range", "columns")):
         return ("x" if keyword == "size" else ",").join(_text(keyword, part) for part in value)
+    if isinstance(value, Mapping) and keyword == "condition_values":
+        return ",".join(f"{name}={_text(keyword, number)}" for name, number in value.items())
     raise TypeError(f"{keyword} takes text, a path or a number, not {type(value).__name__}")
 
 
