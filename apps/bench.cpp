@@ -77,13 +77,14 @@ Action define_bench(CLI::App& command) {
   command.add_option("workload", flags->workload, kWorkloads.list())->required();
   command.add_option("--model", r.model,
                      preset_names() + ", a config.json or a model folder [cifar10]");
-  command.add_option("--batch", r.batch, "Images a step [the preset's]")
+  command.add_option("--batch", r.batch, "Images per step [the preset's]")
       ->transform(whole_number(1, 1 << 20));
-  command.add_option("--recipe", r.recipe, "paper|fast: whose training step to take [paper]");
+  command.add_option("--recipe", r.recipe,
+                     "paper|fast: the recipe whose training step is timed [paper]");
   add_size_flag(command, r.size);
-  command.add_option("--channels", r.channels, "Of the images [the model's]")
+  command.add_option("--channels", r.channels, "Channels of the images [the model's]")
       ->transform(whole_number(1, 16384));
-  command.add_option("--runs", r.runs, "Timed runs, of which the median is given [5]")
+  command.add_option("--runs", r.runs, "Number of timed runs; the median is reported [5]")
       ->transform(whole_number(1, 100));
   command.add_option("--steps", r.steps, "Steps in each run [20, or two seconds' worth]")
       ->transform(whole_number(1, 1 << 20));
@@ -93,14 +94,17 @@ Action define_bench(CLI::App& command) {
       ->transform(whole_number(1, 1024));
   CLI::Option* profile = command.add_flag("--profile", r.profile, "List the time by kernel");
   command
-      .add_flag("--plan", r.plan_only, "Only record and plan: a GPU's program, unless --device cpu")
+      .add_flag("--plan", r.plan_only,
+                "Plan the program without running it: for a GPU, unless --device cpu")
       ->excludes(profile);
   command.add_flag("--list", flags->list, "List every launch, with its shapes and memory");
-  command.add_option("--kernel", r.filter.kernels, "Of kernels: only this one, such as conv [all]")
+  command
+      .add_option("--kernel", r.filter.kernels,
+                  "For bench kernels: time only this kernel, such as conv [all]")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   command.add_option("--shape", r.filter.shapes,
-                     "Of kernels: only shapes that hold this text [all]");
+                     "For bench kernels: time only shapes that contain this text [all]");
   command.add_flag("!--no-overlap", r.overlap, "Keep weight gradients on the main stream");
   add_device_flags(command, r.device, r.seed);
   command.footer(

@@ -62,7 +62,7 @@ Action define_check(CLI::App& command) {
   const auto device = std::make_shared<DeviceRequest>();
   command.add_option("--model", request->model,
                      preset_names() + ", a config.json or a model folder [tiny]");
-  command.add_option("--batch", request->batch, "Images a step [8]")
+  command.add_option("--batch", request->batch, "Images per step [8]")
       ->transform(whole_number(1, 1 << 20));
   add_device_flags(command, *device, request->seed);
   command.get_option("--precision")->description("fp32|tf32|bf16|fp16 [each that the device has]");

@@ -110,20 +110,23 @@ Action define_data(CLI::App& command) {
       .add_option("--condition-channels", r.data.condition.channels, help_of("condition-channels"))
       ->transform(whole_number(1, 16384));
   command.add_option("--split", r.split, "all|train|test [all]");
-  command.add_option("--count", r.count, "Only so many images [all; 64 in a grid]")
+  command.add_option("--count", r.count, "Use only this many images [all; 64 in a grid]")
       ->transform(whole_number(1, INT32_MAX));
   command.add_option(
       "--pick", r.pick,
-      "Which images --count takes: first|even|random [first; in a grid, some of each class]");
+      "Which images --count selects: first|even|random [first; in a grid, some of each class]");
   command.add_option("--out", r.out,
                      "x.png (a grid), x.npy (float32 [N,C,H,W] in [-1, 1]), x.npz or dir/");
   CLI::Option* noised =
-      command.add_flag("--noised", r.noised, "Draw the forward process, a row for each image");
+      command.add_flag("--noised", r.noised, "Show the forward process, one row for each image");
   command.add_option("--schedule", r.schedule, kSchedules.list() + " [linear]")->needs(noised);
-  command.add_option("--timesteps", r.betas.timesteps, "Its length [1000]")->needs(noised);
-  command.add_option("--beta-start", r.betas.beta_start, "Its first beta [0.0001]")->needs(noised);
-  command.add_option("--beta-end", r.betas.beta_end, "Its last beta [0.02]")->needs(noised);
-  command.add_flag("--zero-snr", r.betas.zero_snr, "Rescale it to end in pure noise")
+  command.add_option("--timesteps", r.betas.timesteps, "Timesteps of the schedule [1000]")
+      ->needs(noised);
+  command.add_option("--beta-start", r.betas.beta_start, "The schedule's first beta [0.0001]")
+      ->needs(noised);
+  command.add_option("--beta-end", r.betas.beta_end, "The schedule's last beta [0.02]")
+      ->needs(noised);
+  command.add_flag("--zero-snr", r.betas.zero_snr, "Rescale the schedule to end in pure noise")
       ->needs(noised);
   add_device_flags(command, r.device, r.seed);
   command.footer("Example:\n  ddpm data --data photos --size 64 --out seen.png");

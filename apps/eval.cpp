@@ -58,9 +58,10 @@ auto in_features(const EvalFlags& flags, OpenedModel* opened, const Job& job, Me
     const Model& model = opened->on(flags.device, job);
     return measure(model, data_for(flags.data, opened->folder, job));
   }
-  DDPM_REQUIRE(!request.sampling.chooses_a_sampler() && !request.variance && !flags.model.weights &&
-                   !request.every_row_a_class,
-               "--samples are already drawn, so they take no --weights and no flag of a sampler");
+  DDPM_REQUIRE(
+      !request.sampling.chooses_a_sampler() && !request.variance && !flags.model.weights &&
+          !request.every_row_a_class,
+      "--samples are already generated, so --weights and the sampler's flags do not apply");
   start_device(flags.device, job);
   DataSource given = flags.samples, real = flags.data;
   given.size = real.size;
@@ -79,7 +80,7 @@ Outcome distances(const EvalFlags& flags, OpenedModel* model, const Job& job) {
   const std::string compute_precision = kPrecisions.of(current_device()->precision);
   const std::string sampling = c.sampling ? sampling_text(*c.sampling) : "";
   job.notice(
-      "distances compare only in the same features and at the same counts; papers use "
+      "distances are comparable only with the same features and image counts; papers use "
       "facebook/dinov2-large, 50,000 samples and all of the data");
   const auto [precision, recall, real_count, drawn_count] = c.coverage;
   Json json = {{"fd", c.frechet},
@@ -110,7 +111,7 @@ Outcome copies(const EvalFlags& flags, OpenedModel* model, const Job& job) {
   EvalRequest request = flags.request;
   request.features = flags.features.value_or(request.features);
   DDPM_REQUIRE(lower_case(Path(flags.out.value_or("x.png")).extension()) == ".png",
-               "--out draws the closest pairs as a grid, so it must end in .png");
+               "--out writes the closest pairs as a grid, so it must end in .png");
   Outputs outputs;
   outputs.add("--out", flags.out);
   outputs.spare_data(flags.data);
@@ -214,9 +215,10 @@ Outcome loss_or_bound(const EvalFlags& flags, OpenedModel& model, const Job& job
   constexpr Names<Metric, 5> kMetrics = {{"loss", "bpd", "fd", "copies", "psnr"}};
   EvalRequest request = flags.request;
   request.metric = kMetrics.parse(flags.metric.value_or("loss"), "--metric");
-  DDPM_REQUIRE(!flags.features && !request.sampling.chooses_a_sampler(),
-               "--features and the flags of a sampler belong to --metric fd and copies, and the "
-               "latter to psnr too");
+  DDPM_REQUIRE(
+      !flags.features && !request.sampling.chooses_a_sampler(),
+      "--features and the flags of a sampler belong to --metric fd and copies; the sampler's flags "
+      "also apply to psnr");
   const auto [score, variance, count, part] = score_model(flags, request, model, job);
   const Precision precision = current_device()->precision;
   if (!part.trained_on) {
@@ -280,29 +282,32 @@ Outcome run_evaluation(const EvalFlags& flags, OpenedModel* opened, const Job& j
 void add_eval_flags(CLI::App& command, EvalFlags& flags) {
   EvalRequest& r = flags.request;
   add_model_flags(command, flags.model);
-  command.add_option("--samples", flags.samples.path,
-                     "For fd and copies, instead of a model: images in any form that --data takes");
-  command.add_option("--samples-layout", flags.samples.layout, "As --data-layout, for them");
+  command.add_option(
+      "--samples", flags.samples.path,
+      "For fd and copies, instead of a model: images in any format that --data accepts");
+  command.add_option("--samples-layout", flags.samples.layout, "As --data-layout, for --samples");
   command.add_option("--samples-range", flags.samples.range,
-                     "As --data-range, for them [-1,1 for floats as [N,C,H,W]]");
+                     "As --data-range, for --samples [-1,1 for floats as [N,C,H,W]]");
   add_data_flags(command, flags.data);
   command.get_option("--size")->description("Resize and crop images to N or HxW [the model's]");
-  command.add_option("--metric", flags.metric,
-                     "loss (the noise's mean squared error), bpd (the bound), fd (distances of "
-                     "samples from the data), copies (samples that repeat it) or psnr (errors of "
-                     "samples against their targets) [loss; with --condition, psnr too]");
-  command.add_option("--out", flags.out, "For copies: draw the closest pairs into this .png");
+  command.add_option(
+      "--metric", flags.metric,
+      "loss (the noise's mean squared error), bpd (the variational bound in bits per dimension), "
+      "fd (distances of samples from the data), copies (samples that copy the data) or psnr "
+      "(errors of samples against their targets) [loss; with --condition, psnr too]");
+  command.add_option("--out", flags.out, "For copies: write the closest pairs to this .png");
   command.add_option("--features", flags.features, help_of("features"));
   command.add_option(
       "--split", r.split,
       "all|train|test [the test images that the model was not trained on; for fd, all]");
   command
       .add_option("--count", r.count,
-                  "Only so many images [all; for fd 1000 a side, or 10000 on a GPU]")
+                  "Use only this many images [all; for fd 1000 samples and 1000 real images, or "
+                  "10000 on a GPU]")
       ->transform(whole_number(1, INT32_MAX));
-  command.add_option("--pick", r.pick, "Which images --count takes: first|even|random [random]");
+  command.add_option("--pick", r.pick, "Which images --count selects: first|even|random [random]");
   add_every_row_flag(command, r.every_row_a_class);
-  command.add_option("--batch", r.batch, "Images at once [what fits, up to 250 on a GPU]")
+  command.add_option("--batch", r.batch, "Images per batch [what fits, up to 250 on a GPU]")
       ->transform(whole_number(1, 1 << 20));
   add_choice(command, "--variance", r.variance, kVariances,
              "For bpd, or the ddpm sampler: " + kVariances.list() + " [the model's]");

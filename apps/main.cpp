@@ -28,7 +28,8 @@ void hold_closed_streams() {
 
 int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
   CLI::App program("Trains and samples denoising diffusion models, on a GPU or the CPU.", "ddpm");
-  program.set_version_flag("--version", build_description, "Say what this build holds");
+  program.set_version_flag("--version", build_description,
+                           "Print the version and what this build includes");
   program.footer(
       "Example:\n  ddpm train --data photos --size 32 --out run\n  ddpm sample --model run --out "
       "grid.png");
@@ -43,11 +44,11 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
     refuse_empty_values(command);
   };
   add("train", "Train a model, or resume a run", define_train);
-  add("sample", "Draw, edit or interpolate images", define_sample);
+  add("sample", "Generate, edit or interpolate images", define_sample);
   add("eval", "Score a model, or samples, against data", define_eval);
   add("data", "Show what the trainer would see", define_data);
   add("bench", "Time a step or the kernels, or list a step's program", define_bench);
-  add("check", "Hold this device's results against the CPU's", define_check);
+  add("check", "Compare this device's results with the CPU's", define_check);
 
   const bool speaks = group.rank() == 0;
   try {

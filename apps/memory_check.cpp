@@ -49,9 +49,10 @@ void require_memory_for_blas(int /*argc*/, char** /*argv*/, char** environment) 
           "ddpm: starting needs %zu MiB of memory beyond the program's code, and this process's "
           "limit (ulimit -d or -v) leaves less: raise it%s\n",
           bytes >> 20,
-          buffers > 1 ? ", or set OMP_NUM_THREADS=1, so that OpenBLAS takes 128 MiB once and not "
-                        "for each core"
-                      : "");
+          buffers > 1
+              ? ", or set OMP_NUM_THREADS=1, so that OpenBLAS allocates 128 MiB once and not "
+                "for each core"
+              : "");
   _exit(1);
 }
 

@@ -50,7 +50,7 @@ void add_sampler_flags(CLI::App& command, SampleRequest& r) {
              kSamplers.list() + " [the model's, usually ddpm; dpm++ for under 100 --steps]");
   command
       .add_option("--steps", r.steps,
-                  "From 1 to T [T for ddpm, 50 for ddim and euler, 20 for dpm++]")
+                  "Sampling steps, from 1 to T [T for ddpm, 50 for ddim and euler, 20 for dpm++]")
       ->transform(whole_number(INT32_MIN, INT32_MAX));
   add_choice(command, "--spacing", r.spacing, kSpacings,
              kSpacings.list() + " [the model's, or one that suits --steps]");
@@ -58,7 +58,8 @@ void add_sampler_flags(CLI::App& command, SampleRequest& r) {
   add_choice(command, "--clip", r.clip, kClips, kClips.list() + " [rederive if the model clips]");
   command.add_option("--threshold", r.threshold,
                      "Clip dynamically, to this quantile, such as 0.995 [the model's]");
-  command.add_option("--threshold-max", r.threshold_max, "The highest such threshold [no limit]");
+  command.add_option("--threshold-max", r.threshold_max,
+                     "Upper limit of the dynamic threshold [no limit]");
   command.add_option(
       "--guidance", r.guidance,
       "Classifier-free guidance: unconditional + W * (conditional - unconditional) [1]");
@@ -69,16 +70,16 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
   add_model_flags(command, flags.model);
   command.add_option("--out", flags.out,
                      "x.png (a grid), dir/ (a file for each image), x.npz or x.npy");
-  command.add_option("--count", r.count, "Images to draw [16, or one for each that is given]")
+  command.add_option("--count", r.count, "Images to generate [16, or one for each input image]")
       ->transform(whole_number(1, INT32_MAX));
-  command.add_option("--batch", r.batch, "Images at once [what fits, up to 256 on a GPU]")
+  command.add_option("--batch", r.batch, "Images per batch [what fits, up to 256 on a GPU]")
       ->transform(whole_number(1, 1 << 20));
   add_size_flag(command, r.size);
   add_sampler_flags(command, r);
   add_choice(command, "--variance", r.variance, kVariances,
-             "ddpm's: " + kVariances.list() + " [the model's]");
-  command.add_option("--label", r.label, "The class to draw, by name or number [no label]");
-  command.add_flag("--each-label", r.each_label, "Draw every class in turn");
+             "The ddpm sampler's variance: " + kVariances.list() + " [the model's]");
+  command.add_option("--label", r.label, "The class to generate, by name or number [no label]");
+  command.add_flag("--each-label", r.each_label, "Generate every class in turn");
   add_every_row_flag(command, r.every_row_a_class);
   add_condition_flags(command, r.condition);
   command.get_option("--condition")
@@ -95,17 +96,21 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_input(command, "--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");
   add_input(command, "--image", r.image,
-            "Start from this image, or each of this folder's or .npy's, with noise added");
-  command.add_option("--strength", r.strength,
-                     "Share of the steps that --image goes back [0.5; 1 with --mask]");
+            "Start from this image, or from each image in this folder or .npy, with noise added");
+  command.add_option(
+      "--strength", r.strength,
+      "How much noise is added to --image, as a fraction of the steps [0.5; 1 with --mask]");
   add_input(command, "--mask", r.mask,
-            "Redraw --image only where this is white, or 1 in an .npy; a folder pairs by name");
+            "Inpaint --image where this mask is white, or 1 in an .npy; masks in a folder are "
+            "paired with images by name");
   command
-      .add_option(
-          "--resample", r.resample,
-          "Take each run of steps this often, so that what --mask redraws fits the rest [1]")
+      .add_option("--resample", r.resample,
+                  "RePaint: run each stretch of --jump steps this many times, so that the "
+                  "inpainted part fits the rest [1]")
       ->transform(whole_number(1, 1000));
-  command.add_option("--jump", r.jump, "Steps in such a run [a fifth of them, up to 10]")
+  command
+      .add_option("--jump", r.jump,
+                  "Steps in each stretch that --resample repeats [a fifth of the steps, up to 10]")
       ->transform(whole_number(1, INT32_MAX));
   const auto take_ends = [&r](const std::vector<std::string>& ends) {
     for (const std::string& end : ends) r.interpolate.push_back({end});
@@ -117,7 +122,8 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
       ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   command.add_option("--trajectory", r.trajectory,
                      "Also write the denoising as a strip (.png) or an animation (.gif)");
-  command.add_flag("--latents", r.latents, "Of a latent model: write those, and not the pictures");
+  command.add_flag("--latents", r.latents,
+                   "For a latent model: write the latents instead of the decoded pictures");
   add_device_flags(command, flags.device, r.seed);
 }
 
@@ -125,13 +131,13 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
                      const TakeImages& take) {
   const ModelSpec spec = model.folder.spec();
   const bool is_npy = lower_case(Path(flags.out.value_or("")).extension()) == ".npy";
-  DDPM_REQUIRE(
-      spec.absent_autoencoder.empty() || !flags.out || is_npy,
-      "{} draws latents, which only its autoencoder, {}, turns into pictures, and that is not run "
-      "here. --out x.npy writes the latents",
-      model.folder.name(), spec.absent_autoencoder);
+  DDPM_REQUIRE(spec.absent_autoencoder.empty() || !flags.out || is_npy,
+               "{} generates latents, which only its autoencoder, {}, turns into pictures, and "
+               "that is not run "
+               "here. --out x.npy writes the latents",
+               model.folder.name(), spec.absent_autoencoder);
   DDPM_REQUIRE(!flags.request.latents || !flags.out || is_npy,
-               "--latents are no pictures, so only an .npy can hold them");
+               "--latents are not pictures, so only an .npy can store them");
   const SamplePlan plan = plan_sampling(flags.request, spec, job);
   const ImageShape shape = plan.output_shape();
   spare_inputs(flags, plan, model.folder);

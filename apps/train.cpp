@@ -40,7 +40,8 @@ void add_train_flags(CLI::App& command, RunRequest& request) {
     if (!option.is_listed) flag->group("");
   }
   add_variant_flag(command, request.variants);
-  command.add_option("--config", request.config, "The same options from a TOML file; flags win");
+  command.add_option("--config", request.config,
+                     "Read these options from a TOML file; flags override the file");
 }
 
 Json summary_json(const TrainingSummary& run) {

@@ -31,7 +31,7 @@ std::shared_ptr<const Autoencoder> autoencoder_of_checkpoint(const Path& checkpo
     try {
       auto autoencoder = Autoencoder::open(name, job);
       if (autoencoder->digest() == notes.at("digest")) return autoencoder;
-      failure = fmt::format("{} holds another one now", printable(name));
+      failure = fmt::format("{} now contains a different one", printable(name));
     } catch (const Error& error) {
       failure = error.what();
     }
@@ -65,19 +65,20 @@ void ModelSpec::settle_last_row(std::optional<bool> is_a_class, size_t data_clas
     take_every_row_as_a_class();
     if (is_a_class) return;
     on_notice(fmt::format(
-        "the data has {} classes, so all of the model's label rows are taken for classes", rows));
+        "the data has {} classes, so all of the model's label rows are treated as classes", rows));
   } else if (!is_a_class && data_classes != rows - 1) {
-    on_notice(option_message(
-        "the model does not say what its {} label rows are, so the last is taken for \"no label\"; "
-        "if it is a class, pass `every_row_a_class`",
-        rows));
+    on_notice(
+        option_message("the model does not say what its {} label rows are, so the last is treated "
+                       "as \"no label\"; "
+                       "if it is a class, pass `every_row_a_class`",
+                       rows));
   }
   is_last_row_guessed = false;
 }
 
 int ModelSpec::label_named(const std::string& name) const {
-  DDPM_REQUIRE(takes_labels(), "this model was trained without labels, so it cannot draw \"{}\"",
-               name);
+  DDPM_REQUIRE(takes_labels(),
+               "this model was trained without labels, so it cannot generate \"{}\"", name);
   auto named = std::ranges::find(class_names, name);
   if (named == class_names.end()) {
     named = std::ranges::find_if(class_names,

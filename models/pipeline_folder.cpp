@@ -87,7 +87,7 @@ PipelineFolder::PipelineFolder(const std::string& name, const Job& job, Weights 
 void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
   if (weights == Weights::raw && !files_.folder().empty()) {
     if (const std::vector<Path> saved = RunPaths{files_.folder()}.checkpoints(); !saved.empty()) {
-      on_notice_("taking the raw weights of " + shown(saved[0]));
+      on_notice_("using the raw weights of " + shown(saved[0]));
       open_checkpoint(saved[0].lexically_relative(files_.folder()), weights);
       return;
     }
@@ -106,7 +106,7 @@ void PipelineFolder::open_folder(Weights weights, bool needs_architecture) {
     spec_.network.architecture = kBareDenoiser;
     weight_files_ = {files_.find(root_ / kEarlierWeights).value()};
   } else {
-    files_.refuse("holds no model: there is no config.json in it, or in a folder such as unet/");
+    files_.refuse("contains no model: there is no config.json in it, or in a folder such as unet/");
   }
   const Path scheduler = find_scheduler();
   spec_.scheduler = read_scheduler_config(read_json(scheduler), scheduler.string(), on_notice_);
@@ -131,7 +131,7 @@ void PipelineFolder::infer_condition() {
   if (noised >= inputs) return;
   spec_.conditions = {.image_channels = inputs - noised, .can_be_dropped = false};
   on_notice_(fmt::format(
-      "the network takes {} channels and draws {}, so the last {} are taken for a condition's",
+      "the network takes {} channels and outputs {}, so the last {} are treated as a condition",
       inputs, noised, inputs - noised));
 }
 
@@ -195,7 +195,7 @@ std::optional<Path> PipelineFolder::find_network(Weights weights) {
     averaged = files_.find(network_ / "config.json");
   }
   if (averaged && weights == Weights::ema) {
-    on_notice_(fmt::format("taking the EMA's weights, in {}", shown(averaged->parent_path())));
+    on_notice_(fmt::format("using the EMA's weights, in {}", shown(averaged->parent_path())));
     return *averaged;
   }
   std::vector<Path> folders;
@@ -209,10 +209,11 @@ std::optional<Path> PipelineFolder::find_network(Weights weights) {
     if (!config) continue;
     if (weights == Weights::ema || averaged) return *config;
     weight_files_ = weight_search().find_variant(".non_ema");
-    DDPM_REQUIRE(!weight_files_.empty(),
-                 "{} holds one set of weights: raw ones are in a checkpoint, a run that has one, "
-                 "or a .non_ema variant",
-                 printable(files_.name()));
+    DDPM_REQUIRE(
+        !weight_files_.empty(),
+        "{} contains one set of weights: raw ones are in a checkpoint, a run that has one, "
+        "or a .non_ema variant",
+        printable(files_.name()));
     return *config;
   }
   return std::nullopt;
@@ -224,7 +225,7 @@ Path PipelineFolder::find_scheduler() {
     for (const Path& folder : {root_ / "scheduler", root_}) {
       const std::optional<Path> config = files_.find(folder / "scheduler_config.json");
       if (!config) continue;
-      if (is_above) on_notice_("taking the noise schedule from " + shown(fs::canonical(*config)));
+      if (is_above) on_notice_("using the noise schedule from " + shown(fs::canonical(*config)));
       return *config;
     }
     const std::string own =
@@ -233,7 +234,8 @@ Path PipelineFolder::find_scheduler() {
     root_ /= "..";
   }
   files_.refuse(
-      "holds no scheduler_config.json, so its noise schedule is unknown: name the whole pipeline "
+      "contains no scheduler_config.json, so its noise schedule is unknown: name the whole "
+      "pipeline "
       "folder, or copy in the one that it was trained with");
 }
 
@@ -276,11 +278,12 @@ void write_pipeline(const Path& folder, const ModelSpec& spec, const Layout& lay
   const Architecture& architecture = architecture_of(spec.network);
   const Path network = folder / architecture.component;
   for (const Architecture& other : architectures()) {
-    DDPM_REQUIRE(other.component == architecture.component ||
-                     !fs::exists(folder / other.component / "config.json"),
-                 "{} holds a diffusers pipeline of another kind of network, in {}/: choose another "
-                 "folder",
-                 shown(folder), other.component);
+    DDPM_REQUIRE(
+        other.component == architecture.component ||
+            !fs::exists(folder / other.component / "config.json"),
+        "{} contains a diffusers pipeline of another kind of network, in {}/: choose another "
+        "folder",
+        shown(folder), other.component);
   }
   for (const Path& component : {network, folder / "scheduler"}) make_folder(component);
   const bool replaces_earlier_weights = has_earlier_weights(folder);

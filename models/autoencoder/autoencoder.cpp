@@ -31,7 +31,7 @@ std::shared_ptr<const Autoencoder> Autoencoder::open(const std::string& name, co
     return autoencoder;
   }
   files.refuse(
-      "holds no autoencoder: no config.json in it, vae/ or vqvae/ is that of an "
+      "contains no autoencoder: no config.json in it, vae/ or vqvae/ is that of an "
       "AutoencoderKL or a VQModel");
 }
 

@@ -28,7 +28,7 @@ ModelSource checked_model(const std::string& name, const Job& job) {
   const ImageShape shape = source.spec.noised_shape();
   DDPM_REQUIRE(shape.height > 0, "the model {} does not say what size its images have", name);
   DDPM_REQUIRE(source.spec.scheduler.diffusion.schedule.timesteps() >= 2,
-               "the model {} has one timestep, and the check takes two", name);
+               "the model {} has one timestep, and the check needs two", name);
   // It can only be sampled, and the other form of a learned variance takes the same launches.
   source.spec.scheduler.diffusion.direct_variance = false;
   source.spec.fit_to_images(shape);

@@ -121,7 +121,7 @@ DataRequest request_like(DataRequest request, const DataReading& given, const Da
     request.range = *model.range;
     if (request.on_notice)
       request.on_notice(
-          fmt::format("taking the range of the model's data, {}", printable(request.range)));
+          fmt::format("using the range of the model's data, {}", printable(request.range)));
   }
   return request;
 }

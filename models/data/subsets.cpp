@@ -42,10 +42,10 @@ Dataset pick_images(const Dataset& images, int64_t count, const std::string& pic
   };
   if (classes_in(part) < classes_in(images)) {
     job.notice(fmt::format(
-        "these {} images hold only {} of the {} classes{}", count, classes_in(part),
+        "these {} images cover only {} of the {} classes{}", count, classes_in(part),
         classes_in(images),
         pick == "first"
-            ? spell_options("; `pick = even` or `pick = random` takes them from all over")
+            ? spell_options("; `pick = even` or `pick = random` selects them from the whole set")
             : ""));
   }
   return part;

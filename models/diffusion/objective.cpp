@@ -23,7 +23,7 @@ LossSums empty_loss_sums(const Tensor& output, const NoisedBatch& batch) {
   LossSums loss;
   loss.sums =
       Tensor::empty({output.dim(0), ceil_div(values_an_image(batch.target), kernels::kLossChunk)});
-  // Until the loss scale is applied, it is too small for f16.
+  // Until the loss scale is applied, the gradient is too small for f16.
   const DType type = output.type() == DType::f16 ? DType::f32 : output.type();
   if (tracks_gradient(output)) loss.gradient = Tensor::empty(output.shape(), type);
   return loss;
@@ -41,7 +41,7 @@ Tensor as_scalar_loss(const Tensor& output, const LossSums& loss, float scale) {
   });
 }
 
-// All but its addresses, for a batch of this shape.
+// The kernel's arguments except for the addresses, for a batch of this shape.
 kernels::JoinedCondition checked_condition(const TrainingImages& images, const Shape& batch,
                                            const BatchOptions& options) {
   const Tensor &second = images.condition, &numbers = images.numbers;
@@ -49,10 +49,10 @@ kernels::JoinedCondition checked_condition(const TrainingImages& images, const S
   DDPM_REQUIRE(
       !second || (second.rank() == 4 && !is_half(second.type()) && second.type() != DType::i32 &&
                   second.shape() == Shape{count, views * batch[1], batch[2], second.dim(3)}),
-      "{} does not hold a condition for each of {}", describe(second), describe(images.pixels));
+      "{} does not contain a condition for each of {}", describe(second), describe(images.pixels));
   DDPM_REQUIRE(
       !numbers || (numbers.rank() == 2 && numbers.type() == DType::f32 && numbers.dim(0) == count),
-      "{} does not hold numbers for each of {}", describe(numbers), describe(images.pixels));
+      "{} does not contain numbers for each of {}", describe(numbers), describe(images.pixels));
   return {.channels = second ? static_cast<int>(second.dim(3)) : 0,
           .columns = numbers ? static_cast<int>(numbers.dim(1)) : 0,
           .dropout = options.condition_dropout};
@@ -109,7 +109,7 @@ Objective::Objective(const Diffusion& diffusion, Loss loss, const ObjectiveOptio
     loss_table_ =
         weight_table(diffusion, [&](int t) { return loss_weight(diffusion, loss, t, options); });
   }
-  // One term drawn at random, times T, estimates the whole bound.
+  // One randomly sampled term, times T, estimates the whole bound.
   if (loss == Loss::hybrid) {
     bound_weight_ = kHybridLambda * diffusion.schedule.timesteps() / std::numbers::ln2;
   }
@@ -145,7 +145,7 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
   DDPM_REQUIRE(
       !images.labels ||
           (images.labels.type() == DType::i32 && images.labels.shape() == Shape{pixels.dim(0)}),
-      "{} does not hold a label for each of {}", describe(images.labels), describe(pixels));
+      "{} does not contain a label for each of {}", describe(images.labels), describe(pixels));
   DDPM_REQUIRE(
       options.shuffle ||
           (options.first_image >= 0 && options.first_image + options.batch <= pixels.dim(0)),
@@ -155,7 +155,7 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
   const int views = images.latent_views, planes = std::max(2 * views, 1);
   DDPM_REQUIRE(views == 0 || (pixels.type() == DType::f32 && pixels.dim(1) % planes == 0 &&
                               views > (options.flip ? 1 : 0)),
-               "{} does not hold the views of latents that this batch needs", describe(pixels));
+               "{} does not contain the views of latents that this batch needs", describe(pixels));
 
   const Shape shape = {options.batch, pixels.dim(1) / planes, pixels.dim(2), pixels.dim(3)};
   const kernels::JoinedCondition condition = checked_condition(images, shape, options);

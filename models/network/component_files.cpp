@@ -53,7 +53,7 @@ std::vector<Path> WeightSearch::find_variant(const std::string& variant) const {
       // diffusers removes the shards when it saves one file over them, and leaves their index.
       const std::optional<Path> whole = shards.empty() ? files.find(plain) : std::nullopt;
       if (!whole) files.refuse(fmt::format("lacks {}, which its index lists", shown(shard)));
-      on_notice(fmt::format("the shards that {} lists are gone, so {} is taken", shown(*index),
+      on_notice(fmt::format("the shards that {} lists are gone, so {} is used", shown(*index),
                             shown(*whole)));
       return {*whole};
     }
@@ -74,13 +74,13 @@ std::vector<Path> WeightSearch::find_weights() const {
   // One on the hub would be downloaded for nothing.
   if (files.folder().empty()) {
     files.refuse(
-        fmt::format("holds no {}.safetensors. It may hold only {}", kWeightsStem, pickles));
+        fmt::format("contains no {}.safetensors. It may contain only {}", kWeightsStem, pickles));
   }
   for (const char* ending : {".bin", ".fp16.bin", ".bin.index.json"}) {
     const std::optional<Path> pickle = files.find(folder / (std::string(kWeightsStem) + ending));
     DDPM_REQUIRE(!pickle, "{} is {}", pickle->string(), pickles);
   }
-  files.refuse(fmt::format("holds no {}.safetensors", kWeightsStem));
+  files.refuse(fmt::format("contains no {}.safetensors", kWeightsStem));
 }
 
 void remove_shards(const Path& network) {

@@ -64,7 +64,8 @@ Dinov2Folder::Dinov2Folder(const std::string& name, const OnNotice& on_notice,
   const auto find = [&](const char* file) {
     const std::optional<Path> path = files_.find(file);
     if (!path)
-      files_.refuse(fmt::format("is no DINOv2 as transformers saves it: it holds no {}", file));
+      files_.refuse(
+          fmt::format("is not a DINOv2 model as transformers saves it: it has no {}", file));
     return *path;
   };
   config_ = read_dinov2_config(find("config.json"));

@@ -133,8 +133,8 @@ void each_squared_distance(const Features& a, const Features& b, int threads, co
 
 void check_sets(const Features& one, const Features& other) {
   DDPM_REQUIRE(one.width == other.width && std::min(one.count(), other.count()) >= kLeastImages,
-               "a distance needs at least {} images a side, and there are {} and {}", kLeastImages,
-               one.count(), other.count());
+               "a distance needs at least {} images in each set, and there are {} and {}",
+               kLeastImages, one.count(), other.count());
 }
 
 }  // namespace

@@ -6,9 +6,10 @@
 namespace ddpm {
 
 void check_gives_pictures(const ModelSpec& spec) {
-  DDPM_REQUIRE_OPTIONS(spec.absent_autoencoder.empty(),
-                       "this model draws latents, and DINOv2 takes pictures: decode them, and give "
-                       "those as `samples`");
+  DDPM_REQUIRE_OPTIONS(
+      spec.absent_autoencoder.empty(),
+      "this model generates latents, and DINOv2 needs pictures: decode them, and give "
+      "those as `samples`");
   DDPM_REQUIRE_OPTIONS(spec.units.empty(),
                        "this model has `data_range = standard`, and DINOv2 takes only pictures");
 }
@@ -18,7 +19,7 @@ void check_compared_images(const Dataset& images, const char* option) {
                option_name(option));
   check_feature_channels(images.shape.channels);
   DDPM_REQUIRE(images.count() >= kLeastImages,
-               "a distance needs at least {} images a side, and {} gives {}", kLeastImages,
+               "a distance needs at least {} images in each set, and {} gives {}", kLeastImages,
                option_name(option), images.count());
 }
 

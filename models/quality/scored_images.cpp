@@ -34,8 +34,8 @@ ScoredImages choose_by_training(const std::optional<std::string>& split,
                        count);
   if (unseen == 0) return whole;
   job.notice(option_message(
-      "the model was trained on {} of the {} {}images, so the other {} are taken; `split = all` "
-      "takes every image",
+      "the model was trained on {} of the {} {}images, so the other {} are scored; `split = all` "
+      "scores every image",
       count - unseen, count, data.has_own_test ? "test " : "", unseen));
   return named_part("test", select_where(whole.images, flags, false));
 }

@@ -13,10 +13,13 @@ std::vector<int64_t> label_shares(const Dataset& real, const ModelSpec& spec, co
   if (const std::optional<Dataset> labelled = with_model_labels(real, spec, job))
     return label_counts(*labelled, spec.no_label() + 1);
   if (spec.training && std::ssize(spec.training->class_counts) == spec.class_count()) {
-    job.notice("the data does not have the model's classes, so they come in their training shares");
+    job.notice(
+        "the data does not have the model's classes, so the samples' classes have the proportions "
+        "of training");
     return spec.training->class_counts;
   }
-  job.notice("the data does not have the model's classes, so they come in equal shares");
+  job.notice(
+      "the data does not have the model's classes, so the samples' classes have equal proportions");
   return std::vector<int64_t>(spec.class_count(), 1);  // NOLINT(modernize-return-braced-init-list)
 }
 

@@ -66,7 +66,8 @@ GivenConditions read_given_conditions(const SampleRequest& request, const ModelS
   const auto go_without = [&](const std::string& option) {
     DDPM_REQUIRE(conditions.can_be_dropped, "this model needs {}, as it was always trained with it",
                  option);
-    job.notice(fmt::format("this model takes {}; without it, it draws any image", option));
+    job.notice(fmt::format(
+        "this model takes {}; as none is given, the samples are not conditioned on it", option));
   };
   GivenConditions given;
   if (!request.condition_values.empty()) {

@@ -25,9 +25,9 @@ std::vector<Path> masks_for(const std::vector<std::string>& images, const Path& 
     const std::string name = paired_name(image);
     const bool has_twin = std::filesystem::exists(folder / image);
     DDPM_REQUIRE_OPTIONS(has_twin || masks.count(name) == 1,
-                         "`mask = {}` holds {} called {}, so {} has no one mask", shown(folder),
-                         masks.contains(name) ? "several images" : "no image", shown(name),
-                         shown(image));
+                         "`mask = {}` contains {} called {}, so {} does not have exactly one mask",
+                         shown(folder), masks.contains(name) ? "several images" : "no image",
+                         shown(name), shown(image));
     paired.push_back(folder / (has_twin ? image : masks.find(name)->second));
   }
   for (const std::string& image : images) masks.erase(paired_name(image));
@@ -115,7 +115,7 @@ GivenImages find_given_images(const ImageInput& input, const std::optional<Image
   std::vector<std::string> names(1, image.filename());
   if (is_folder(input)) {
     names = list_images(image).images;
-    DDPM_REQUIRE_OPTIONS(!names.empty(), "`image = {}` holds no images", shown(image));
+    DDPM_REQUIRE_OPTIONS(!names.empty(), "`image = {}` contains no images", shown(image));
     for (const std::string& name : names) given.images.files.push_back(image / name);
     given.is_folder = true;
   } else {

@@ -41,16 +41,17 @@ void check_request(const SampleRequest& r, const ModelSpec& spec) {
 
 void check_latents(const SampleRequest& r, const ModelSpec& spec, const Job& job) {
   DDPM_REQUIRE_OPTIONS(!r.latents || spec.autoencoder || !spec.absent_autoencoder.empty(),
-                       "`latents` needs a model that works on an autoencoder's");
+                       "`latents` needs a model that works on an autoencoder's latents");
   DDPM_REQUIRE_OPTIONS(!spec.is_unbounded() || (r.clip.value_or(Clip::none) == Clip::none &&
                                                 r.threshold.value_or(0) == 0),
-                       "{} have no range, so they take no `clip` or `threshold`",
+                       "{} have no range, so `clip` and `threshold` do not apply",
                        spec.autoencoder ? "latents" : "standard values");
   if (spec.absent_autoencoder.empty()) return;
-  DDPM_REQUIRE(!r.trajectory && !r.image && r.interpolate.empty(),
-               "this model draws latents, which only its autoencoder, {}, turns into pictures, and "
-               "that is not run here: it takes and gives no pictures",
-               spec.absent_autoencoder);
+  DDPM_REQUIRE(
+      !r.trajectory && !r.image && r.interpolate.empty(),
+      "this model generates latents, which only its autoencoder, {}, turns into pictures, and "
+      "that is not run here: it takes and gives no pictures",
+      spec.absent_autoencoder);
   job.notice(fmt::format("these are latents, not pictures: decode them with the model's {}",
                          spec.absent_autoencoder));
 }
@@ -137,7 +138,7 @@ void take_given_noise(const SampleRequest& r, const ModelSpec& spec, SamplePlan&
   DDPM_REQUIRE_OPTIONS(!r.size || shape == plan.shape, "`size` differs from the size of {}",
                        shown(path));
   plan.count = r.count.value_or(noise.count());
-  DDPM_REQUIRE_OPTIONS(plan.count <= noise.count(), "`count` is {}, but {} holds only {} images",
+  DDPM_REQUIRE_OPTIONS(plan.count <= noise.count(), "`count` is {}, but {} contains only {} images",
                        plan.count, shown(path), noise.count());
   if (r.each_label && !r.count && noise.count() % classes != 0) {
     plan.uses_in_a_row = classes;

@@ -20,12 +20,12 @@ BestModel::BestModel(const RunPaths& paths, const std::string& features, int64_t
   const std::string features_before = in.text("features", "");
   const int count_before = in.integer("count", 0, 0, INT32_MAX);
   // A folder of features may have moved with the run.
-  DDPM_REQUIRE(Path(features_before).filename() == Path(valid_utf8(features)).filename() &&
-                   count_before == count,
-               "{} was scored on {} samples in the features of {}, which does not compare with {} "
-               "in those of {}: ask for the same again, or move that folder away",
-               shown(folder_), count_before, printable(features_before), count,
-               printable(features));
+  DDPM_REQUIRE(
+      Path(features_before).filename() == Path(valid_utf8(features)).filename() &&
+          count_before == count,
+      "{} was scored on {} samples in the features of {}, which does not compare with {} "
+      "in those of {}: use the same count and features as before, or move that folder away",
+      shown(folder_), count_before, printable(features_before), count, printable(features));
   distance_ = in.number("fd", INFINITY, 0, INFINITY);
 }
 

@@ -110,15 +110,17 @@ std::vector<TrainOption> make_table() {
   // The run, its model and its data.
   add("data", text, changeable, "Images in a folder, zip or tar; IDX; CIFAR; .npy or .npz");
   add("out", text, not_stored, "The run's folder [required]").sets("folder", &O::folder);
-  add("resume", flag, not_stored, "Go on from the run's newest checkpoint [off]")
+  add("resume", flag, not_stored, "Resume from the run's newest checkpoint [off]")
       .sets("resume", &O::resume);
   add("model", text, fixed,
-      fmt::format("{}, a config.json, or a folder, a checkpoint or the hub's OWNER/NAME to "
-                  "fine-tune [{}]",
-                  preset_names(), usual_preset()));
-  add("weights", word, fixed, "which ones to take of a checkpoint or a run [ema]").one_of(kWeights);
+      fmt::format(
+          "A preset ({}) or a config.json; or, to fine-tune, a model folder, a checkpoint or "
+          "OWNER/NAME on the Hugging Face hub [{}]",
+          preset_names(), usual_preset()));
+  add("weights", word, fixed, "which weights to load from a checkpoint or a run [ema]")
+      .one_of(kWeights);
   add("autoencoder", text, fixed,
-      "Train on the latents of this folder's or the hub's autoencoder [none, or a trained "
+      "Train on the latents of this autoencoder, a folder or a name on the hub [none, or a trained "
       "model's]");
   add("size", text, fixed, "Resize and crop images to N or HxW [as the data]");
   add("channels", integer, fixed, "Convert images to this many channels [as the data]")
@@ -138,42 +140,44 @@ std::vector<TrainOption> make_table() {
       "the defaults of the options below; fast needs under a third of the steps [paper, or that of "
       "the run that is fine-tuned]")
       .one_of(Choice{{"paper", "fast"}});
-  add("steps", integer, changeable, "Steps in all [the recipe's]")
+  add("steps", integer, changeable, "Total number of steps [the recipe's]")
       .from(1, kMostSteps)
       .sets("steps", &O::steps);
   add("max-minutes", number, not_stored, "Save and stop after training this long [no limit]")
       .from(0, 1e9)
       .sets("max_minutes", &O::max_minutes);
-  add("batch", integer, changeable, "Images a step, over all ranks [the recipe's]")
+  add("batch", integer, changeable, "Images per step, summed over all ranks [the recipe's]")
       .from(1, kMostBatch)
       .sets("batch", &O::batch);
   add("accumulate", integer, changeable,
-      "Gradient accumulation: take each batch in this many parts")
+      "Gradient accumulation: split each batch into this many parts")
       .from(1, kMostAccumulations)
       .sets("accumulate", &O::accumulate);
   add("lr", number, changeable, "Learning rate [the recipe's]")
       .from(kTiny, kHuge)
       .sets("learning_rate", &O::learning_rate);
-  add("warmup", integer, changeable, "Steps over which the rate rises [the recipe's]")
+  add("warmup", integer, changeable, "Steps of learning rate warm-up [the recipe's]")
       .from(0, kMostSteps)
       .sets("warmup", &O::warmup);
-  add("lr-decay", word, changeable, "how the rates fall to 0")
+  add("lr-decay", word, changeable, "how the learning rates decay to 0")
       .one_of(kRateDecays)
       .sets(
           "rate_decay", [](const O& o) { return kRateDecays.of(o.rate_decay); },
           [](const std::string& word, O& o) {
             o.rate_decay = kRateDecays.parse(word, "lr-decay");
           });
-  add("decay-share", number, changeable, "The last share of the steps, over which they fall")
+  add("decay-share", number, changeable,
+      "Fraction of the steps, at the end, over which the learning rates decay")
       .from(1e-9, 1)
       .only_if("lr-decay", {"linear", "cosine"})
       .sets("decay_share", &O::decay_share);
-  add("optimizer", word, fixed, "Muon takes the inner matrices and filters")
+  add("optimizer", word, fixed,
+      "muon updates the hidden layers' matrices and filters, and Adam the rest")
       .one_of(Choice{{"adam", "muon"}})
       .sets(
           "muon", [](const O& o) { return o.muon.learning_rate != 0 ? "muon" : "adam"; },
           [](const Json& /*word*/, O& /*o*/) {});  // its rate turns it on
-  add("muon-lr", number, changeable, "Muon's rate [the recipe's]")
+  add("muon-lr", number, changeable, "Muon's learning rate [the recipe's]")
       .from(kTiny, kHuge)
       .only_if("optimizer", {"muon"})
       .sets("muon.learning_rate", &O::muon, &MuonOptions::learning_rate);
@@ -207,7 +211,8 @@ std::vector<TrainOption> make_table() {
   add("zero-snr", flag, fixed, "Rescale the schedule to end in pure noise [off]")
       .unless("predict", "flow");
   add("predict", word, fixed, "[the recipe's]").one_of(kPredictions);
-  add("flow-shift", number, fixed, "Of a flow: above 1, more of the timesteps are noisy [1]")
+  add("flow-shift", number, fixed,
+      "For flow matching: above 1, shifts the timesteps towards high noise [1]")
       .from(Schedule::kLeastShift, Schedule::kMostShift)
       .only_if("predict", {"flow"});
   add("loss", word, fixed, "[simple; hybrid with a learned variance]")
@@ -215,11 +220,12 @@ std::vector<TrainOption> make_table() {
       .sets(
           "loss", [](const O& o) { return o.loss ? Json(kLosses.of(*o.loss)) : Json(); },
           [](const std::string& word, O& o) { o.loss = kLosses.parse(word, "loss"); });
-  add("snr-gamma", number, fixed, "Where min-snr caps the signal-to-noise ratio")
+  add("snr-gamma", number, fixed, "The cap on the signal-to-noise ratio in the min-snr loss")
       .from(kTiny, kHuge)
       .only_if("loss", {"min-snr"})
       .sets("objective.snr_gamma", &O::objective, &ObjectiveOptions::snr_gamma);
-  add("draw-t", word, fixed, "in the second, ln(noise / signal) is normal")
+  add("draw-t", word, fixed,
+      "how timesteps are sampled; log-normal makes ln(noise / signal) normal")
       .one_of(Choice{{"uniform", "log-normal"}})
       .sets(
           "objective.log_sigma",
@@ -227,11 +233,12 @@ std::vector<TrainOption> make_table() {
           [](const Json& word, O& o) {
             if (word == "log-normal") o.objective.log_sigma = LogNormal();
           });
-  add("log-sigma-mean", number, fixed, "The mean of that normal")
+  add("log-sigma-mean", number, fixed, "Mean of ln(noise / signal), for log-normal timesteps")
       .from(-10, 10)
       .only_if("draw-t", {"log-normal"})
       .sets("objective.log_sigma.mean", &LogNormal::mean);
-  add("log-sigma-std", number, fixed, "Its standard deviation")
+  add("log-sigma-std", number, fixed,
+      "Standard deviation of ln(noise / signal), for log-normal timesteps")
       .from(0.01, 100)
       .only_if("draw-t", {"log-normal"})
       .sets("objective.log_sigma.deviation", &LogNormal::deviation);
@@ -241,7 +248,7 @@ std::vector<TrainOption> make_table() {
   add("conditional", flag, fixed,
       "Train on the data's labels [off, unless the model and the data have them]")
       .sets("conditional", &O::conditional);
-  add("label-dropout", number, fixed, "Share of labels hidden, for classifier-free guidance")
+  add("label-dropout", number, fixed, "Fraction of labels dropped, for classifier-free guidance")
       .from(0, 0.999)
       .only_if("conditional", {Json(true)})
       .sets("label_dropout", &O::label_dropout);
@@ -253,18 +260,21 @@ std::vector<TrainOption> make_table() {
 
   // Other conditions.
   add("condition", text, changeable,
-      "Images to condition on, in any form that the data takes; they pair with it by name, or "
+      "Images to condition on, in any format of the data; files are paired with the data by name, "
+      "and "
       "arrays by position [none]");
-  add("condition-layout", word, changeable, "Axes of their array [as the data's]");
+  add("condition-layout", word, changeable, "Axes of the condition's array [as the data's]");
   add("condition-range", text, changeable,
-      "The range of their values [as the data's, if it suits]");
-  add("condition-channels", integer, fixed, "Convert them to this many channels [as they are]")
+      "Range of the condition's values [as the data's, if it suits]");
+  add("condition-channels", integer, fixed,
+      "Convert the condition's images to this many channels [as they are]")
       .from(1, kMostWidth);
   add("condition-columns", list, fixed,
       "Numbers to condition on, as A,B: columns of the metadata, or arrays of an .npz [a trained "
       "model's, or none]");
   add("condition-dropout", number, fixed,
-      with_default("Share of those images and numbers hidden, for guidance", O().label_dropout))
+      with_default("Fraction of the condition's images and numbers dropped, for guidance",
+                   O().label_dropout))
       .from(0, 0.999)
       .sets("condition_dropout", &O::condition_dropout);
 
@@ -275,7 +285,7 @@ std::vector<TrainOption> make_table() {
       .from(0, kMostSteps)
       .sets("save_every", &O::save_every);
   add("preview-every", integer, changeable,
-      "Steps between preview grids; 0 for none [likewise, or a fifth of a short run]")
+      "Steps between preview grids; 0 for none [as for checkpoints, or a fifth of a short run]")
       .from(0, kMostSteps)
       .sets("preview_every", &O::preview_every);
   add("eval-every", integer, changeable,
@@ -283,16 +293,18 @@ std::vector<TrainOption> make_table() {
       .from(0, kMostSteps)
       .sets("eval_every", &O::eval_every);
   add("fd-every", integer, changeable,
-      "Steps between Frechet distances; the lowest's model is kept as best/ [0: none]")
+      "Steps between Frechet distances; the best-scoring model is kept as best/ [0: none]")
       .from(0, kMostSteps)
       .sets(
           "fd_every", [](const O& o) { return o.fd_every != 0 ? Json(o.fd_every) : Json(); },
           [](int64_t steps, O& o) { o.fd_every = steps; });
-  add("fd-count", integer, changeable, "Images a side for each of them [1000; 10000 on a GPU]")
+  add("fd-count", integer, changeable,
+      "Samples, and real images, for each Frechet distance [1000; 10000 on a GPU]")
       .from(kLeastImages, 1e7)
       .only_if("fd-every")
       .sets("fd_count", &O::fd_count);
-  add("features", text, changeable, "The DINOv2 for distances: a folder, or a name on the hub")
+  add("features", text, changeable,
+      "The DINOv2 model whose features are compared: a folder, or a name on the hub")
       .only_if("fd-every")
       .sets(
           "features", [](const O& o) { return o.features; },
@@ -303,12 +315,12 @@ std::vector<TrainOption> make_table() {
   add("stream", flag, changeable,
       "Feed batches from the host [on a GPU, only if the data does not fit]")
       .sets("stream", &O::stream);
-  add("seed", integer, fixed, "Seed of the weights, the noise and the order")
+  add("seed", integer, fixed, "Seed of the weights, the noise and the data's order")
       .from(0, 0x1p64)
       .sets("seed", &O::seed);
   add("device", word, changeable, "auto|cpu|cuda|cuda:N [auto]");
   add("precision", word, changeable,
-      "[bf16; fp32 on the CPU; on a card without bf16, fp16 to train and else fp32]")
+      "[bf16; fp32 on the CPU; on a card without bf16, fp16 for training and otherwise fp32]")
       .one_of(kPrecisions);
   add("threads", integer, not_stored, "CPU threads [every core]").from(1, 4096);
 

@@ -133,7 +133,7 @@ RunContents contents_of_run(const Model& model, const Data& data, const TrainerO
   leave_out_trained_test_images(contents, job);
   if (!run.checkpoint && !contents.data.test && data.train.request) {
     job.notice(fmt::format("nothing is held out{}, so there is no held-out loss",
-                           data.all.count() < 100 ? " of under 100 images" : ""));
+                           data.all.count() < 100 ? " of a data set of under 100 images" : ""));
   }
   return contents;
 }

@@ -111,7 +111,7 @@ RunFolder::RunFolder(RunPaths paths, bool resume, const std::vector<Path>& input
   const bool is_run = paths_.holds_run();
   DDPM_REQUIRE_OPTIONS(
       resume || !is_run,
-      "{} already holds a run: add `resume` to go on with it, or choose another `folder`", name);
+      "{} already contains a run: add `resume` to go on with it, or choose another `folder`", name);
   remove_unfinished_files(paths_.root);
   // A run that was killed at once has left only its options.
   std::vector<Path> allowed = inputs;
@@ -119,9 +119,9 @@ RunFolder::RunFolder(RunPaths paths, bool resume, const std::vector<Path>& input
   options_ =
       !is_run && fs::exists(paths_.usual_options()) ? paths_.spare_options() : paths_.options();
   DDPM_REQUIRE_OPTIONS(is_run || holds_only_inputs(paths_, allowed),
-                       "{} is not empty and holds no run: choose another `folder`", name);
+                       "{} is not empty and contains no run: choose another `folder`", name);
   DDPM_REQUIRE_OPTIONS(!paths_.checkpoints().empty() || !fs::exists(paths_.model()),
-                       "{0} holds a model but no checkpoint to resume from: fine-tune it with "
+                       "{0} contains a model but no checkpoint to resume from: fine-tune it with "
                        "`model = {0}` and another `folder`",
                        name);
 }

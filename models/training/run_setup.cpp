@@ -85,8 +85,9 @@ Settings starting_settings(Settings given, bool has_config, const RunPaths& path
       given = normalised(over_file(given, read_settings(paths.options())));
     }
   }
-  DDPM_REQUIRE(given.contains("data"), "{} holds no run to resume", paths.root.string());
-  job.notice(fmt::format("{} holds no checkpoint yet: starting from step 0", paths.root.string()));
+  DDPM_REQUIRE(given.contains("data"), "{} contains no run to resume", paths.root.string());
+  job.notice(
+      fmt::format("{} contains no checkpoint yet: starting from step 0", paths.root.string()));
   return given;
 }
 
@@ -201,7 +202,7 @@ void refuse_single_image_classes(const Dataset& images) {
       alone <= kFewClasses || 2 * alone <= images.count(),
       "{} of the {} images are alone in their class, so labels such as \"{}\" look like "
       "measurements or captions. Group them into classes, name another `label_column`, or "
-      "pass `conditional = false`; `single_image_classes` takes them as they are",
+      "pass `conditional = false`; `single_image_classes` accepts them as they are",
       alone, images.count(),
       excerpt(images.class_names[std::ranges::find(counts, 1) - counts.begin()]));
 }

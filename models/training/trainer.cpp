@@ -212,9 +212,10 @@ class Run {
   }
 
   void tell_of_extension(const kernels::StepRecord& first) const {
-    notice(fmt::format(
-        "more steps raise the decayed rate to {:.3g}; the model of step {} is kept as {}",
-        first.learning_rate, first_step_, shown(run_.paths.checkpoint(first_step_))));
+    notice(
+        fmt::format("the added steps raise the decayed learning rate to {:.3g}; the model of step "
+                    "{} is kept as {}",
+                    first.learning_rate, first_step_, shown(run_.paths.checkpoint(first_step_))));
   }
 
   // As many as take about kSecondsBetweenLooks, but not past anything that is due.
@@ -278,7 +279,7 @@ class Run {
       raw_loss = monitor_->quick_loss();
       monitor_->with_weights(steps_->ema(), [&] { ema_loss = monitor_->quick_loss(); });
     } catch (const std::bad_alloc&) {
-      notice("warning: there is no memory to try the weights, so they are saved untried");
+      notice("warning: there is no memory to check the weights' loss, so they are saved unchecked");
     }
     for (const double loss : {raw_loss, ema_loss}) {
       if (loss <= limit) continue;

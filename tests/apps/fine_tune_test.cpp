@@ -99,7 +99,7 @@ TEST_F(FineTune, TheDataSaysWhetherTheLastRowIsAClass) {
   EXPECT_EQ(label_rows("same"), old);
 
   put_classes("three", 3);
-  EXPECT_THAT(tune("--model first --data three --out all"), HasSubstr("taken for classes"));
+  EXPECT_THAT(tune("--model first --data three --out all"), HasSubstr("treated as classes"));
   const std::vector<Row> rows = label_rows("all");
   ASSERT_EQ(rows.size(), 4U);
   EXPECT_EQ(std::vector(rows.begin(), rows.end() - 1), old);

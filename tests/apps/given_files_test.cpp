@@ -230,7 +230,7 @@ TEST_F(GivenFiles, FoldersOfImagesAndMasksPairByName) {
   expect_refusal("sample --model run --image in --out in/", "would overwrite");
   expect_refusal("data --data masks --out masks/1.png", "would overwrite");
   fs::remove(folder / "masks/1.png");
-  expect_refusal(flags + "--image in --mask masks", "1.jpg has no one mask");
+  expect_refusal(flags + "--image in --mask masks", "1.jpg does not have exactly one mask");
 }
 #endif
 

@@ -116,7 +116,7 @@ TEST_F(Latents, InpaintingKeepsTheOtherPixelsAsGiven) {
 TEST_F(Latents, WhatCannotWorkIsNamed) {
   expect_refusal(training("--out x --size 10"), "use --size 12");
   expect_refusal(training("--out x --size 8x12"), "only square images");
-  expect_refusal(training("--out x --autoencoder dit/transformer"), "holds no autoencoder");
+  expect_refusal(training("--out x --autoencoder dit/transformer"), "contains no autoencoder");
   expect_refusal(training("--out x --dropout 0.1"), "takes no --dropout");
   expect_refusal("train --data data --model ldm --autoencoder dit --out x", "leave that out");
   ddpm("sample --model ldm --steps 1 --latents --out latents.npy");

@@ -201,7 +201,7 @@ TEST_F(Quality, WhatHasNoMeaningIsRefused) {
   train("--steps 1 --out run");
   const std::string eval = "eval --data data" + kFeatures;
   expect_refusal(eval + "--metric fd", "either --model or --samples");
-  expect_refusal(eval + "--metric fd --samples data --steps 5", "already drawn");
+  expect_refusal(eval + "--metric fd --samples data --steps 5", "already generated");
   expect_refusal(eval + "--metric fd --model run --count 5", "6 or more");
   expect_refusal(eval + "--model run", "belong to --metric fd");
   expect_refusal("eval --metric fd --data data --model run --features run/model/unet",

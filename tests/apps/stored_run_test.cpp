@@ -73,7 +73,7 @@ TEST_F(StoredRun, TheUsersOwnOptionsInTheFolderAreKept) {
     write_file(folder / name, mine);
     const std::string command = fmt::format("train --config {} --out {} --batch 4", name, name[0]);
     ddpm(command);
-    expect_refusal(command, "already holds a run");
+    expect_refusal(command, "already contains a run");
     EXPECT_EQ(ddpm(command + " --resume --steps 3").at("step"), 3);
     EXPECT_EQ(ddpm(fmt::format("train --out {} --resume", name[0])).at("step"), 3);
     EXPECT_EQ(read_file(folder / name), mine);

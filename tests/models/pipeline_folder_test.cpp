@@ -213,14 +213,14 @@ TEST_F(ModelFolder, AMissingFileIsNamed) {
   EXPECT_REFUSED(load(), "diffusion_pytorch_model.bin is a PyTorch pickle");
   EXPECT_REFUSED(load(), "save_pretrained");
   fs::remove(folder / "diffusion_pytorch_model.bin");
-  EXPECT_REFUSED(load(), "holds no diffusion_pytorch_model.safetensors");
+  EXPECT_REFUSED(load(), "contains no diffusion_pytorch_model.safetensors");
   const Path index = weights.string() + ".index.json";
   write_file(index, R"({"weight_map": {"conv_in.bias": "lost.safetensors"}})");
   EXPECT_REFUSED(load(), "lost.safetensors");
   write_file(index, R"({"weight_map": {"conv_in.bias": "inner/lost.safetensors"}})");
   EXPECT_REFUSED(load(), "a file in the same folder");
   fs::remove(folder / "scheduler_config.json");
-  EXPECT_REFUSED(load(), "holds no scheduler_config.json");
+  EXPECT_REFUSED(load(), "contains no scheduler_config.json");
   fs::remove(folder / "config.json");
   EXPECT_REFUSED(load(), "there is no config.json");
   EXPECT_REFUSED(Model::load(folder / "nowhere"), "it does not exist");

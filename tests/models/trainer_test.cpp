@@ -277,7 +277,8 @@ TEST(PublicFiles, AUNetIsSavedWithTheDiffusionThatItWasTrainedFor) {
   EXPECT_EQ(loaded.diffusion().schedule.alpha_bar(299), 0);
   EXPECT_EQ(loaded.sampler_defaults().spacing, Spacing::trailing);
   EXPECT_REFUSED(model.save(folder.path(), {.variance = Variance::learned}), "2 output channels");
-  EXPECT_REFUSED(save_model(folder.path(), model.parameters(), {}), "holds a diffusers pipeline");
+  EXPECT_REFUSED(save_model(folder.path(), model.parameters(), {}),
+                 "contains a diffusers pipeline");
 }
 
 }  // namespace
