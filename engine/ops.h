@@ -21,14 +21,14 @@ Tensor silu(const Tensor& x);
 // x·Φ(x), and its approximation with tanh.
 Tensor gelu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
-// Returns x itself if it has that type.
+// Returns x itself if it already has that type.
 Tensor cast(const Tensor& x, DType type);
 
-// Of all elements, as an f32 scalar.
+// Reductions over all elements, as an f32 scalar.
 Tensor sum(const Tensor& x);
 Tensor mean(const Tensor& x);
 
-// These copy. A negative axis counts from the last.
+// These ops copy their data. A negative axis counts from the last.
 Tensor transpose(const Tensor& x, int axis, int other_axis);
 Tensor slice(const Tensor& x, int axis, int64_t first, int64_t length);
 Tensor concatenate(const std::vector<Tensor>& parts, int axis);
@@ -68,7 +68,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
 // Nearest neighbour ×2, and the mean of 2×2 pixels.
 Tensor upsample(const Tensor& x);
 Tensor average_pool(const Tensor& x);
-// conv2d(upsample(x), …) with a 3×3 weight, which a GPU does without the upsampled map.
+// conv2d(upsample(x), …) with a 3×3 weight, which a GPU computes without storing upsample(x).
 Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias);
 
 // softmax(q·kᵀ/√d)·v. `qkv` is [batch, tokens…, 3·channels]: q, k and v side by side, each the
@@ -86,17 +86,17 @@ Tensor embedding(const Tensor& table, const Tensor& indices);
 // and each image's index in the global batch, and on nothing else.
 class Randomness {
  public:
-  // Absent, for ops that are to draw nothing.
+  // Absent, for ops that should use no random numbers.
   Randomness() = default;
   explicit Randomness(uint64_t seed);
 
   explicit operator bool() const { return static_cast<bool>(clock_); }
   // Sets the clock, which all copies share. It lives on the device, so a recorded program sees it.
   void set_clock(uint32_t step, uint32_t first_image = 0) const;
-  // Moves the clock to the next step. It is a launch, so a Program that ends with it draws fresh
-  // numbers in every run. Call it after `backward`, which may draw dropout's masks again.
+  // Moves the clock to the next step. This is a launch, so a Program that ends with it gets fresh
+  // numbers in every run. Call it after `backward`, which may regenerate dropout's masks.
   void tick() const;
-  // Reserves `streams` streams for one op, so that the next op draws other numbers.
+  // Reserves `streams` streams for one op, so that the next op gets different numbers.
   Randomness take(uint32_t streams = 1);
   // A copy for a batch whose first image lies `images` further on in the global batch.
   Randomness skip_images(uint32_t images) const;
@@ -109,7 +109,7 @@ class Randomness {
   uint32_t stream_ = 0, image_offset_ = 0;
 };
 
-// As many columns as an op needs, from `first`, of an f32 matrix with a row for each image.
+// Columns of an f32 matrix with a row for each image: from `first`, as many as the op needs.
 struct Columns {
   Tensor matrix = {};
   int64_t first = 0;

@@ -16,7 +16,7 @@
 
 namespace ddpm {
 
-// The only way for a launch to get an address, so that it cannot use a tensor without saying so.
+// The only way for a launch to get an address, so that it cannot use an undeclared tensor.
 // An absent tensor gives null.
 class Operands {
  public:
@@ -48,17 +48,17 @@ struct EdgeProgram;  // engine/check/edge_programs.h
 struct LaunchInfo {
   std::string name;
   std::string variant;                // the one that was chosen when it was recorded
-  std::vector<std::string> variants;  // all that could serve
+  std::vector<std::string> variants;  // all that support this launch
   std::string shapes;
   StreamId stream = StreamId::main;
   double flops = 0;  // of convolutions and matrix products
   double bytes = 0;
-  LaunchCounters counters = {};  // of its last start, where a launch observer gives any
+  LaunchCounters counters = {};  // from its last run, if a launch observer supplies them
   int count = 1;                 // of our kernels and of library calls: a variant may take several
   // The convolution, product or attention that it is, or is part of. The innermost comes first.
   std::vector<std::shared_ptr<const Case>> cases = {};
   bool uses_dependent_launch = false;
-  // For a kernel that the engine's own ops do not launch: small programs that try it hard.
+  // For a kernel that the engine's own ops do not launch: small programs of edge cases.
   std::vector<EdgeProgram> (*edge_programs)() = nullptr;
 };
 
@@ -67,9 +67,9 @@ struct Launch {
 
   LaunchInfo info;
   // Called twice: at once, with null addresses, to learn what it reads and writes; and again when
-  // the memory exists. So it must hold its tensors by value.
+  // the memory exists. So it must capture its tensors by value.
   std::function<Work(Operands&)> bind;
-  // Move it up to just after the last launch that it depends on.
+  // Moves this launch up to just after the last launch that it depends on.
   bool as_early_as_possible = false;
 };
 
@@ -77,7 +77,7 @@ struct Launch {
 void submit(Launch launch);
 
 // `arguments(Operands&)` returns the kernel's Args. The kernel must outlive the program. `fastest`
-// is the variant to take unless the device's tuning asks for another.
+// is the variant to use unless the device's tuning asks for another.
 template <class Args, class Arguments>
 Launch make_launch(const Kernel<Args>& kernel, Arguments arguments,
                    StreamId stream = StreamId::main, const std::string& fastest = {}) {
@@ -111,7 +111,7 @@ class Program {
   Program& operator=(Program&&) noexcept;
   ~Program();
 
-  // Allocates and captures, without running anything. The first `run` does this if need be.
+  // Allocates and captures, without running anything. The first `run` does this if needed.
   void prepare();
   // Queues the whole program, and on a GPU returns before it is done.
   void run();

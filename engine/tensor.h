@@ -28,10 +28,10 @@ class Tensor {
  public:
   Tensor() = default;
 
-  // For an op to write. Made while a Program records, it is a temporary: it has no memory of its
-  // own, only a place in the program's arena for as long as launches use it.
+  // Uninitialised, for an op's result. While a Program records, this makes a temporary: a tensor
+  // with no memory of its own, only a place in the program's arena while launches use it.
   static Tensor empty(Shape shape, DType type = DType::f32);
-  // These have memory of their own, wherever they are made.
+  // These tensors have memory of their own, even if made while a Program records.
   static Tensor zeros(Shape shape, DType type = DType::f32);
   static Tensor from(const std::vector<float>& values, Shape shape, DType type = DType::f32);
   static Tensor from_ints(const std::vector<int32_t>& values);
@@ -52,7 +52,7 @@ class Tensor {
   Tensor detach() const;
   // Part of the same memory, outside the autograd graph. It must start on a 16-byte boundary.
   Tensor view(int64_t first, Shape shape) const;
-  // Gives a temporary memory of its own, so that it can be read after the program has run.
+  // Gives a temporary tensor its own memory, so that it can be read after the program has run.
   Tensor keep() const;
 
   // Reading and writing wait for the device, and are never recorded.
@@ -65,11 +65,11 @@ class Tensor {
   Tensor requires_grad() const;
   bool needs_grad() const { return node_ != nullptr; }
   // Adds to every leaf's gradient the derivative of this scalar, or of Σ weights·this.
-  // In a Program, whether it adds is settled when it is recorded. If the leaf then had no gradient,
+  // A Program chooses between adding and overwriting when it records. If the leaf had no gradient,
   // being new or after `zero_grad`, every replay overwrites. If it had one, every replay adds.
   void backward() const;
   void backward(const Tensor& weights) const;
-  // Of a leaf; always fp32.
+  // A leaf's gradient; always fp32.
   Tensor grad() const;
   // The next `backward` overwrites this leaf's gradient instead of adding to it.
   void zero_grad() const;

@@ -75,7 +75,7 @@ void run_backward(const Tensor& root, Gradient seed) {
 
 // Frees the graph in a loop: if each node freed its inputs, a long chain would overflow the stack.
 Node::~Node() {
-  backward = nullptr;  // it holds the inputs too
+  backward = nullptr;  // the closure also references the inputs
   while (!inputs.empty()) {
     const std::shared_ptr<Node> input = std::move(inputs.back());
     inputs.pop_back();

@@ -7,7 +7,7 @@ namespace {
 
 Matrix rows_of(const Tensor& tensor) { return {tensor, {tensor.dim(-1)}}; }
 
-// Calls `use(part, first)` for each part of x, with the weight's first column for it.
+// Calls `use(part, first)` for each part of x, where `first` is the weight's first column for it.
 template <class Use>
 void each_part(const Joined& x, Use&& use) {
   use(x.first, int64_t{0});

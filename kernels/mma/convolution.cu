@@ -15,10 +15,10 @@
 namespace ddpm::mma {
 namespace {
 
-// Row (image, i, j) and column (r, s, c) hold
+// Row (image, i, j) and column (r, s, c) contain
 //   map[image, i·stride + top + r·direction, j·stride + left + s·direction, c].
 struct Patches {
-  // How far into the map, in values and in pixels. A row's and a column's add up.
+  // An offset into the map, in values and in pixels. An element's is its row's plus its column's.
   struct Reach {
     unsigned offset, down, across;
   };
@@ -42,7 +42,7 @@ struct Patches {
     return {settled((down * width + across) * channels + c),
             settled(r < side ? down : kBelowAnyMap), settled(across)};
   }
-  // A negative place wraps round, and so fails the same test as one that is too large.
+  // A negative coordinate wraps round, and so fails the same test as one that is too large.
   DDPM_DEVICE Place at(const Reach& a, const Reach& b) const {
     return {map + (a.offset + b.offset), a.down + b.down < static_cast<unsigned>(height) &&
                                              a.across + b.across < static_cast<unsigned>(width)};
@@ -86,7 +86,7 @@ struct ConvProduct {
 using Forward = ConvProduct<Patches, Dense, false>;
 using WeightGradient = ConvProduct<Dense, Patches, true>;
 
-// Row (t, u, filter) and column c hold w[filter, first_r + t·stride, first_s + u·stride, c].
+// Row (t, u, filter) and column c contain w[filter, first_r + t·stride, first_s + u·stride, c].
 struct StridedTaps {
   struct Row {
     unsigned offset;

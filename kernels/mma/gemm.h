@@ -1,13 +1,13 @@
 // The matrix product on tensor cores: c[m × n] = a[m × k] · b[k × n], in bf16 or f16.
 //
-// A block makes one tile of c. It walks along k, 32 or 64 at a step. For each step it copies a
+// A block computes one tile of c, walking along k in steps of 32 or 64. In each step it copies a
 // slice of a and one of b into shared memory, and every warp multiplies its part of them into sums
 // that stay in registers. A tile of 128 × 128 does 64 FLOPs for each byte that it reads.
 //
-// Each level fetches ahead of the arithmetic: the copies by two steps, in a ring of three buffers,
-// and the fragments by 16 of k.
+// Loads run ahead of the arithmetic: copies to shared memory by two steps, in a ring of three
+// buffers, and loads of fragments into registers by 16 values of k.
 //
-// What a and b are is up to a "product", so convolutions use this kernel as it stands. It has
+// A "product" type defines a and b, so convolutions use this kernel unchanged. A product has
 //
 //   type                            bf16 or f16
 //   left(z), right(z), depth(z)     sources (tile.h) of a and b, and k, for product z of the batch
@@ -21,7 +21,7 @@
 
 namespace ddpm::mma {
 
-constexpr int kStages = kIsTuring ? 2 : 3;  // Turing's third is in registers
+constexpr int kStages = kIsTuring ? 2 : 3;  // Turing's third stage is in registers
 
 // One block's tile of kM × kN sums, with steps of kDepth.
 template <int kM, int kN, int kDepth, class Product, bool kPacked>
@@ -51,7 +51,7 @@ struct BlockProduct {
   }
 
   // Adds the terms from `first` up to `last`. It also fetches the slices that follow, which are
-  // zeros past the end of k: that is cheaper than asking at every step whether to.
+  // zeros past the end of k: that is cheaper than testing for the end at every step.
   template <class T, class A, class B>
   DDPM_DEVICE void accumulate(const A& a, const B& b, int first, int last) {
     constexpr int kAhead = (kStages - 1) * kDepth;
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(block_threads(kM, kN), 256 / block_threads(kM,
     extern __shared__ __align__(128) Half tile_memory[];
     await_earlier_kernels();
 
-    // Neighbouring blocks share their rows of a, which the second finds in the L2 cache.
+    // Neighbouring blocks share their rows of a, which the later block finds in the L2 cache.
     const unsigned across = ceil_div(g.n, kN), down = ceil_div(g.m, kM);
     const unsigned tile = blockIdx.x % (across * down), layer = blockIdx.x / (across * down);
     const int z = layer % g.batch, part = layer / g.batch, depth = product.depth(z);
@@ -152,7 +152,7 @@ template <int kNarrowM = 64, int kNarrowN = 64, class Product>
 void launch_gemm(Device& device, const Product& product, Geometry g, void* workspace) {
   auto* kernel = gemm<64, 64, 32, Product>;
   if (!g.is_packed) {
-    // Gathering is what takes the time, so one tile will do. Every tile gives the same bits.
+    // Gathering dominates the time, so one tile size is enough. All sizes give the same bits.
     kernel = gemm<64, 64, 32, Product, false>;
     g.tile_m = g.tile_n = 64;
   } else if (g.tile_k == 64) {

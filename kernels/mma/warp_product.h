@@ -6,7 +6,7 @@
 
 namespace ddpm::mma {
 
-// Of an operand: kOuter of its rows (if it is the left one) or columns, by kDepth of k.
+// An operand's tile: kOuter rows (left operand) or columns (right), by kDepth values of k.
 template <int kOuter, int kDepth, bool kByDepth>
 using Slice = std::conditional_t<kByDepth, Tile<kDepth, kOuter>, Tile<kOuter, kDepth>>;
 
@@ -18,7 +18,7 @@ constexpr int warps_across(int rows, int columns, int warps) {
                         : warps_across(rows / 2, columns, warps / 2);
 }
 
-// kWarps warps share kM × kN sums. Each holds kRows × kColumns blocks of 16 × 16 in its registers.
+// kWarps warps share kM × kN sums. Each keeps kRows × kColumns blocks of 16 × 16 in its registers.
 template <int kM, int kN, int kWarps, bool kLeftByDepth, bool kRightByDepth,
           int kWarpsAcross = warps_across(kM, kN, kWarps)>
 struct WarpProduct {
@@ -26,7 +26,7 @@ struct WarpProduct {
   using Staging = Strip<lesser(16 * kColumns, 64)>;
   static constexpr size_t kStagingBytes = kWarps * Staging::kFloats * sizeof(float);
 
-  // What the warp needs of both operands for 16 of k.
+  // What the warp needs of both operands for 16 values of k.
   struct Fragments {
     Fragment a[kRows], b[kColumns];
   };
@@ -98,7 +98,7 @@ struct WarpProduct {
     });
   }
 
-  // Through kStagingBytes of shared memory. `row_at(i)` is the offset in the result of the tile's
+  // Stages through kStagingBytes of shared memory. `row_at(i)` is the result's offset for tile
   // row i, or negative if there is no such row.
   template <class RowAt>
   DDPM_DEVICE void write(Half* shared, const Result& result, int column, RowAt&& row_at) const {

@@ -9,7 +9,7 @@
 namespace ddpm {
 
 // What a Sampler knows in advance. Work that depends only on `all` and on parameters runs once for
-// each draw, not in each step.
+// each batch of samples, not in each step.
 struct KnownTimesteps {
   Tensor all;    // [steps], of t's type
   Tensor index;  // i32 [batch]
@@ -46,7 +46,7 @@ enum class Variance {
   learned,  // between the two, as the network says (Nichol and Dhariwal 2021)
 };
 
-// Every kind of prediction m is a mixture of x0 and ε. So is x_t, and so the two give both back.
+// Every kind of prediction m is a mixture of x0 and ε. So is x_t, so m and x_t determine x0 and ε.
 struct PredictionForm {
   double per_x0, per_noise;         // m = per_x0·x0 + per_noise·ε
   double x0_per_x, x0_per_m;        // x0 = x0_per_x·x_t + x0_per_m·m
@@ -58,13 +58,13 @@ struct Diffusion {
   Schedule schedule = Schedule();
   Prediction prediction = Prediction::eps;
   Variance variance = Variance::small;
-  // A learned variance is the output itself (diffusers' `learned`), not a place in the range.
+  // The network outputs the variance itself (diffusers' `learned`), not a point between β̃ and β.
   bool direct_variance = false;
 
   PredictionForm form(int t) const;
   // σ_t² as the bound uses it. At t = 0, where β̃ is 0, both kinds borrow β̃ of t = 1.
   double bound_variance(int t, Variance kind) const;
-  // Refuses what cannot work.
+  // Throws if the prediction, variance and schedule are incompatible.
   void check() const;
 };
 

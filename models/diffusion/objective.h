@@ -9,12 +9,12 @@ namespace ddpm {
 
 enum class Loss {
   simple,   // the mean squared error of the prediction, eq. 14
-  vlb,      // the variational bound's own term at t, in nats a value, eq. 12
+  vlb,      // the variational bound's own term at t, in nats per value, eq. 12
   min_snr,  // the squared error of x0, weighted by min(SNR, γ) (Hang et al. 2023)
   hybrid,   // simple + 0.001·(the whole bound in bits), which trains only the variance
 };
 
-// t is drawn so that ln(noise / signal) is normal (Karras et al. 2022). For a flow, that makes σ
+// t is sampled so that ln(noise / signal) is normal (Karras et al. 2022). For a flow, that makes σ
 // logit-normal (Esser et al. 2024).
 struct LogNormal {
   double mean = 0, deviation = 1.3;
@@ -25,7 +25,7 @@ struct ObjectiveOptions {
   std::optional<LogNormal> log_sigma = {};  // default: t is uniform
 };
 
-// What the prediction's squared error at t is multiplied by, when the variance is fixed.
+// The weight of the prediction's squared error at t, when the variance is fixed.
 double loss_weight(const Diffusion& diffusion, Loss loss, int t,
                    const ObjectiveOptions& options = ObjectiveOptions());
 
@@ -38,7 +38,7 @@ struct TrainingImages {
   Tensor pixels;
   Tensor labels = {};  // i32 [count], or absent
   // Above 0, the pixels are f32 [count, 2·views·height, width, channels]: for each view, the means
-  // of a latent and then its deviations. Flipping takes the second view, of the mirrored picture.
+  // of a latent and then its deviations. Flipping uses the second view, of the mirrored picture.
   int latent_views = 0;
   // Either may be absent. The denoiser gets them as more channels of x: docs/conditions.md has the
   // order.
@@ -48,17 +48,17 @@ struct TrainingImages {
 
 struct BatchOptions {
   int batch = 32;
-  // When this batch is part of a larger one, that one's size: the loss is then this part's share.
+  // If this batch is part of a larger batch, the larger size: the loss is then this part's share.
   int global_batch = 0;
-  // Each step takes the next images of an endless sequence of shuffles. Otherwise the batch is
+  // Each step reads the next images of an endless sequence of shuffles. Otherwise the batch is
   // the images from `first_image` on.
   bool shuffle = true;
   int64_t first_image = 0;
   bool flip = false;
-  float label_dropout = 0;  // the share of labels replaced by `no_label`
+  float label_dropout = 0;  // the fraction of labels replaced by `no_label`
   int no_label = 0;
   float condition_dropout =
-      0;  // the share of the condition's images, and of its numbers, that are zeroed
+      0;  // the fraction of the condition's images, and of its numbers, that are zeroed
 };
 
 class Objective {
@@ -66,7 +66,7 @@ class Objective {
   explicit Objective(const Diffusion& diffusion, Loss loss = Loss::simple,
                      const ObjectiveOptions& options = ObjectiveOptions());
 
-  // Draws a batch, t and ε for the clock's step, and returns the denoiser's loss as a scalar.
+  // Samples a batch, t and ε for the clock's step, and returns the denoiser's loss as a scalar.
   Tensor operator()(const Denoiser& denoiser, const TrainingImages& images,
                     const BatchOptions& options, Randomness randomness) const;
 

@@ -75,8 +75,8 @@ kernels::ReverseRow row_of(const Diffusion& diffusion, int t, int next, Update u
   return row;
 }
 
-// DDIM's equation holds in both directions. The network has never seen a clean image, so the
-// first step shows it the image as if it were x_t of the least noisy timestep.
+// DDIM's equation is valid in both directions. The network has never seen a clean image, so the
+// first step passes the image to the network as x_t of the least noisy timestep.
 std::vector<kernels::ReverseRow> inversion_table(const Diffusion& diffusion,
                                                  const std::vector<int>& falling) {
   const int least = falling.back();
@@ -128,7 +128,7 @@ ReversePath flow_path(const Schedule& schedule, const SamplerOptions& options) {
   DDPM_REQUIRE(steps >= 1 && steps <= Schedule::kMostTimesteps,
                "sampling takes 1 to {} steps, not {}", Schedule::kMostTimesteps, steps);
   DDPM_REQUIRE(options.spacing != Spacing::quadratic, "the euler sampler has no quadratic spacing");
-  // diffusers ends at the least σ of training, and then shifts that a second time.
+  // diffusers ends at the smallest σ of training, and then shifts that σ a second time.
   const double last =
       options.spacing == Spacing::trailing ? 1.0 / steps : schedule.forward(0).noise;
   const auto sigma = [&](int i) {
@@ -182,7 +182,7 @@ std::vector<kernels::ReverseRow> chain_rows(const Diffusion& diffusion,
   return rows;
 }
 
-// Noise that takes `jump` steps back is one Gaussian, so the step before adds all of it at once.
+// The noise of `jump` forward steps sums to one Gaussian, so the preceding step adds it at once.
 ReversePath resampled(const ReversePath& plain, const SamplerOptions& options) {
   constexpr int64_t kMostRows = 1'000'000;
   const auto steps = static_cast<int>(plain.rows.size());

@@ -1,4 +1,4 @@
-// Drawing images: Algorithm 2 of Ho et al. 2020, DDIM, DPM-Solver++ and Euler, for any denoiser.
+// Sampling: Algorithm 2 of Ho et al. 2020, DDIM, DPM-Solver++ and Euler, for any denoiser.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,7 @@ enum class Spacing { leading, linspace, trailing, quadratic };
 enum class Clip {
   none,
   x0,        // clamp the predicted image, and keep the noise estimate from before
-  rederive,  // clamp it, and work the noise out again from the result
+  rederive,  // clamp it, and recompute the noise from the result
 };
 
 struct SamplerOptions {
@@ -46,25 +46,25 @@ struct SamplerOptions {
   double guidance = 1;
   int no_label = 0;
 
-  // Editing. `image` is noised to this share of the steps, and only those are taken. It is one
+  // Editing. `image` is noised to this fraction of the steps, and only those run. It is one
   // image, or one for each of the batch.
   std::vector<float> image = {};
   double strength = 1;
-  // Inpainting: shaped as `image`, 1 where to draw and 0 where to keep it.
+  // Inpainting: shaped as `image`, 1 where to generate and 0 where to keep the image.
   std::vector<float> mask = {};
 
-  // Runs ddim with η = 0 backwards, from an image to the noise that draws it.
+  // Runs ddim with η = 0 backwards, from an image to the noise that generates it.
   bool invert = false;
   uint64_t seed = 0;
 
-  // RePaint (Lugmayr et al. 2022), for inpainting: each run of `jump` steps but the first is taken
+  // RePaint (Lugmayr et al. 2022), for inpainting: each run of `jump` steps but the first is done
   // this many times, with its noise added back in between. Default: a fifth of the steps, up to 10.
   int resample = 1;
   std::optional<int> jump = {};
 
-  // The denoiser takes so many channels after x_t's own. They are zero until `set_condition`.
+  // The denoiser reads this many channels after x_t's own. They are zero until `set_condition`.
   int condition_channels = 0;
-  // What the unlabelled half of guidance goes without. It keeps the rest.
+  // Which inputs the unconditional half of guidance drops. The others are kept.
   bool drops_labels = true, drops_condition = true;
 };
 
@@ -73,10 +73,10 @@ std::vector<int> spaced_timesteps(int timesteps, int steps, Spacing spacing, int
 
 // One reverse step, recorded once and replayed. Batches are [batch, height, width, channels].
 // Image i's noise depends on the seed and i alone. Work that depends only on Parameters runs at
-// the start of each draw, so change them between draws and not during one.
+// the start of each `draw`, so change Parameters between calls and not during one.
 class Sampler {
  public:
-  // Called after each step with the number taken so far. It may call `state`.
+  // Called after each step with the number of steps done. It may call `state`.
   using OnStep = std::function<void(int)>;
 
   Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShape shape, int batch,
@@ -88,7 +88,7 @@ class Sampler {
   int steps() const;
   // One for each image of the batch, until set again.
   void set_labels(const std::vector<int32_t>& labels);
-  // [batch, height, width, condition_channels], for the draws that start after this.
+  // [batch, height, width, condition_channels], for later calls of `draw`.
   void set_condition(std::vector<float> condition);
   // Replaces the options' image and mask by others of the same sizes.
   void set_image(std::vector<float> image, const std::vector<float>& mask = {});
@@ -101,7 +101,7 @@ class Sampler {
   // Where `draw` starts: noise, or the options' image with noise added.
   std::vector<float> starting_point(int64_t first_image) const;
 
-  // For taking the steps oneself: `restart`, then run `program` at most `steps` times.
+  // To run the steps yourself: `restart`, then run `program` at most `steps` times.
   void restart(const std::vector<float>& start, int64_t first_image = 0);
   Program& program();
   std::vector<float> state() const;

@@ -9,7 +9,7 @@
 namespace ddpm {
 namespace {
 
-// ᾱ at a share u of the chain (Nichol and Dhariwal 2021, eq. 17), up to a constant factor.
+// ᾱ at a fraction u of the chain (Nichol and Dhariwal 2021, eq. 17), up to a constant factor.
 double cosine_alpha_bar(double u) {
   return std::pow(std::cos((u + 0.008) / 1.008 * std::numbers::pi / 2), 2);
 }
@@ -29,7 +29,7 @@ double scheduled_beta(const ScheduleOptions& options, int t) {
   }
 }
 
-// Shifts and scales √ᾱ so that the first stays and the last is 0.
+// Shifts and scales √ᾱ so that its first value is unchanged and its last is 0.
 void rescale_to_zero_snr(std::vector<double>& alpha_bars) {
   const double first = std::sqrt(alpha_bars.front()), last = std::sqrt(alpha_bars.back());
   for (double& alpha_bar : alpha_bars) {

@@ -15,7 +15,7 @@ struct ScheduleOptions {
   BetaSchedule kind = BetaSchedule::linear;
   double beta_start = 1e-4, beta_end = 0.02;  // the cosine schedule has no use for them
   bool zero_snr = false;                      // rescale so that the last ᾱ is 0 (Lin et al. 2024)
-  std::vector<double> betas = {};             // if given, they replace the first four
+  std::vector<double> betas = {};             // if given, they replace the four fields above
   // If given, the process is flow matching's straight line, which has no betas:
   // x = (1 − σ)·x0 + σ·ε, with σ = shift·u / (1 + (shift − 1)·u) at u = (t + 1) / timesteps.
   std::optional<double> flow_shift = {};
@@ -47,13 +47,13 @@ class Schedule {
   int timesteps() const { return static_cast<int>(alpha_bars_.size()); }
 
   bool is_flow() const { return options_.flow_shift.has_value(); }
-  // A flow's σ at a share u of the way to noise.
+  // A flow's σ at a fraction u of the way to noise.
   double flow_sigma(double u) const;
 
   // For a flow, these describe x scaled to a variance of 1.
   double alpha_bar(int t) const { return t < 0 ? 1 : alpha_bars_.at(t); }
   double beta(int t) const { return beta(t, t - 1); }
-  // Of one long step that skips from `earlier` to t.
+  // For one long step that skips from `earlier` to t.
   double beta(int t, int earlier) const { return 1 - alpha_bar(t) / alpha_bar(earlier); }
   double signal_to_noise(int t) const { return alpha_bar(t) / (1 - alpha_bar(t)); }
   // Whether so little of the image is left at the end that sampling may start from pure noise.

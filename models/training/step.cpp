@@ -18,7 +18,7 @@ BatchShare share_of_rank(const TrainerOptions& options, const ProcessGroup& grou
 }
 
 AdamOptions adam_options(const TrainerOptions& options) {
-  // Far below where any preset's first gradients overflow. It then finds its own level.
+  // Far below the loss scale at which any preset's first gradients overflow. It adapts from there.
   constexpr double kFirstLossScale = 1024;
   const auto steps = static_cast<int>(options.steps);
   const auto decaying = static_cast<int>(std::max(std::lround(options.decay_share * steps), 1L));

@@ -13,7 +13,7 @@ namespace ddpm {
 
 enum class Initialisation {
   pytorch,
-  ho,  // Glorot's, with the last layer of every branch all but zero
+  ho,  // Glorot's, with the last layer of every branch nearly zero
 };
 
 // What every block needs while the network is being made.
@@ -30,7 +30,7 @@ struct UNetBuilder {
 
   UNetBuilder(Parameters& into, const UNetConfig& shape, Initialisation initialisation);
   GroupNorm norm(const std::string& name, int channels, int groups) const;
-  // Returns the first of the `width` columns that it gets.
+  // Reserves `width` columns of the time projection, and returns the index of the first.
   int64_t add_time_projection(const std::string& name, int width);
 };
 
@@ -75,7 +75,7 @@ class AttentionBlock {
   size_t merged_index_;
 };
 
-// Halves or doubles the map, by a convolution or by a residual block.
+// Halves or doubles the resolution, by a convolution or by a residual block.
 class Resampler {
  public:
   Resampler(UNetBuilder& builder, const std::string& name, int channels, Resampling direction,
@@ -89,7 +89,7 @@ class Resampler {
   std::optional<ResBlock> block_;
 };
 
-// diffusers has renamed the projections of attention. This gives a stored tensor's name of today.
+// diffusers has renamed the projections of attention. This returns a stored tensor's current name.
 std::string current_tensor_name(std::string name);
 
 }  // namespace ddpm

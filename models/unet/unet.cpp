@@ -43,11 +43,11 @@ Tensor UNet::operator()(const DenoiserInput& input) const {
   return conv_out_(norm_out_(h, {.silu = true}));
 }
 
-// This path stays in fp32: it is a row for each image, and bf16 cannot tell t = 999 from 1000.
+// This path stays in fp32: it is only one row per image, and bf16 cannot tell t = 999 from 1000.
 Tensor UNet::project_time(const DenoiserInput& input) const {
   DDPM_REQUIRE(label_embedding_.has_value() == static_cast<bool>(input.labels), "this network {}",
                label_embedding_ ? "needs labels" : "takes no labels");
-  // A sampler's timesteps are all worked out at once, as far as the labels allow.
+  // When sampling, all timesteps are embedded at once, up to the point where labels enter.
   const int64_t widest =
       std::max<int64_t>(time_projections_.bias.count(), config_.embedding_width());
   const bool tabulates =
