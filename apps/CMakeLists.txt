@@ -15,6 +15,15 @@ add_executable(ddpm)
 target_link_libraries(ddpm PRIVATE ddpm_commands ddpm_main)
 set_target_properties(ddpm PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# The same program with one more object, which scripts/try compiles.
+if(DDPM_WITH_CUDA AND NOT DDPM_LINT)
+  set(tried ${PROJECT_BINARY_DIR}/try/variants.o)
+  set_source_files_properties(${tried} PROPERTIES EXTERNAL_OBJECT ON GENERATED ON)
+  add_executable(ddpm-try EXCLUDE_FROM_ALL ${tried})
+  target_link_libraries(ddpm-try PRIVATE ddpm_commands ddpm_main)
+  set_target_properties(ddpm-try PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/try)
+endif()
+
 if(DDPM_PYTHON)
   add_subdirectory(python)
 endif()

@@ -26,6 +26,7 @@ Action define_eval(CLI::App& command);
 Action define_data(CLI::App& command);
 Action define_bench(CLI::App& command);
 Action define_check(CLI::App& command);
+Action define_try(CLI::App& command);
 
 // The flag of a member that the library names in a message: an OptionSpelling.
 std::string flag_for(std::string_view member, std::string_view value);

@@ -12,6 +12,7 @@
 #include "engine/tensor.h"
 #include "kernels/core/build_info.h"
 #include "kernels/core/check.h"
+#include "kernels/core/kernel.h"
 #include "kernels/core/option_name.h"
 
 namespace ddpm::app {
@@ -49,6 +50,8 @@ int run_command(int argc, char** argv, Console& console, ProcessGroup& group) {
   add("data", "Show what the trainer would see", define_data);
   add("bench", "Time a step or the kernels, or list a step's program", define_bench);
   add("check", "Compare this device's results with the CPU's", define_check);
+  if (!detail::registered_names().empty())
+    add("try", "Check and measure the variants that this program has registered", define_try);
 
   const bool speaks = group.rank() == 0;
   try {

@@ -1,5 +1,5 @@
-# The installed headers. They include only each other and the standard library, which
-# scripts/check-install checks.
+# The installed headers. They include only each other, the standard library, and in
+# kernels/core the headers of CUDA and Random123, which scripts/check-install checks.
 set(DDPM_PUBLIC_HEADERS
     kernels/cluster/process_group.h
     kernels/core/attention.h
@@ -7,11 +7,35 @@ set(DDPM_PUBLIC_HEADERS
     kernels/core/dtype.h
     kernels/core/error.h
     kernels/core/kernel.h
+    kernels/core/math.h
+    kernels/core/pack.h
+    kernels/core/packed.h
     kernels/core/parallel.h
     kernels/core/portable.h
     kernels/core/products.h
+    kernels/core/random.h
     kernels/devices/open_device.h
+    kernels/diffusion/bound_term.h
+    kernels/diffusion/eps_mse.h
+    kernels/diffusion/gaussian.h
+    kernels/diffusion/noise_add.h
+    kernels/diffusion/reverse_step.h
+    kernels/nn/affine_products.h
     kernels/nn/attention.h
+    kernels/nn/elementwise.h
+    kernels/nn/embedding.h
+    kernels/nn/group_norm.h
+    kernels/nn/heads.h
+    kernels/nn/layer_norm.h
+    kernels/nn/per_channel.h
+    kernels/nn/resample.h
+    kernels/nn/softmax.h
+    kernels/nn/strided_copy.h
+    kernels/nn/sum_rows.h
+    kernels/nn/tick.h
+    kernels/optim/adam_ema.h
+    kernels/optim/log_step.h
+    kernels/optim/muon.h
     kernels/products/variants.h
     engine/adam.h
     engine/autograd.h

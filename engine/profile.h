@@ -52,6 +52,8 @@ struct VariantFilter {
   std::string shapes = {};                // text that the shapes must contain
   double least_bytes = 0;
   bool with_errors = true;
+  std::vector<std::string> edges_of =
+      {};  // the variants that get the small cases too; all, if empty
 };
 
 // Every variant of each distinct launch, the largest share of the step first. Repeating a launch

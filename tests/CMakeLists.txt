@@ -22,6 +22,12 @@ if(simulating AND TARGET ddpm)
   ddpm_add_simulated_program(ddpm-simulated $<TARGET_OBJECTS:ddpm_commands>
                              $<TARGET_OBJECTS:ddpm_main>)
   set_target_properties(ddpm-simulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set(tried ${PROJECT_BINARY_DIR}/try/variants.o)  # as in apps/
+  set_source_files_properties(${tried} PROPERTIES EXTERNAL_OBJECT ON GENERATED ON)
+  ddpm_add_simulated_program(ddpm-try-simulated ${tried} $<TARGET_OBJECTS:ddpm_commands>
+                             $<TARGET_OBJECTS:ddpm_main>)
+  set_target_properties(ddpm-try-simulated PROPERTIES EXCLUDE_FROM_ALL ON
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/try)
 endif()
 
 # The tests take longer to compile than to run.

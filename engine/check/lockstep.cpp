@@ -11,7 +11,11 @@
 namespace ddpm {
 namespace {
 
-void add_rows(const Case& work, bool repeats, std::vector<Agreement>& table) {
+void add_rows(Case work, bool repeats, const std::vector<VariantName>& only,
+              std::vector<Agreement>& table) {
+  std::erase_if(work.variants, [&](const CaseVariant& variant) {
+    return !only.empty() && std::ranges::count(only, VariantName{work.kernel, variant.name}) == 0;
+  });
   if (work.variants.empty()) return;
   const std::vector<Row> rows = current_device()->libraries().measure(
       work, {.timing = MeasureOptions::kUntimed, .repeats = repeats});
@@ -38,7 +42,8 @@ std::shared_ptr<Device> open_reference(Precision precision, int threads) {
   return cpu;
 }
 
-void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
+void compare_launches(const MakeProgram& make, std::vector<Agreement>& table,
+                      const std::vector<VariantName>& only) {
   const Device& device = *current_device();
   const std::shared_ptr<Device> cpu = open_reference(device.precision, device.threads);
   cpu->tuning.for_gpu = device.tuning.for_gpu;
@@ -58,20 +63,21 @@ void compare_launches(const MakeProgram& make, std::vector<Agreement>& table) {
   DDPM_REQUIRE(std::ranges::equal(tested->launches(), reference->launches(), {}, &LaunchInfo::name,
                                   &LaunchInfo::name),
                "{} records other launches than the CPU", device.name());
-  const std::vector<LaunchInfo> launches = tested->launches();
+  const std::vector<LaunchInfo> launches = tested->launches(), on_the_cpu = reference->launches();
   std::set<std::string> tried;
   for (size_t i = 0; i < launches.size(); ++i) {
     const LaunchInfo& launch = launches[i];
     try {
-      OperandSnapshot expected = run_plainly(*cpu, launch, ProgramInternals::bound(*reference, i));
+      OperandSnapshot expected =
+          run_plainly(*cpu, on_the_cpu[i], ProgramInternals::bound(*reference, i));
       // The other kernels do in tf32 just as in fp32. Whole replays show whether bits repeat.
       if (is_product(launch) || device.precision != Precision::tf32) {
         add_rows(case_of(launch, ProgramInternals::bound(*tested, i), std::move(expected)),
-                 /*repeats=*/false, table);
+                 /*repeats=*/false, only, table);
       }
       for (const auto& work : launch.cases) {
         if (tried.insert(work->kernel + work->shapes).second)
-          add_rows(rivals_of(*work), /*repeats=*/true, table);
+          add_rows(rivals_of(*work), /*repeats=*/true, only, table);
       }
     } catch (const Error& error) {
       fail("{} on {}: {}", launch.name, launch.shapes, error.what());

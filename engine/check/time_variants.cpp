@@ -88,6 +88,8 @@ class VariantTimes {
       }
       if (variant.is_library) library = row.milliseconds;
       if (variant.is_library || variant.name == "plain" || !filter_.with_errors) continue;
+      if (!filter_.edges_of.empty() && std::ranges::count(filter_.edges_of, variant.name) == 0)
+        continue;
       Case& smallest = smallest_.try_emplace({work.kernel, variant.name}, work).first->second;
       if (work.flops < smallest.flops) smallest = work;
     }

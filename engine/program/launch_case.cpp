@@ -176,7 +176,8 @@ OperandSnapshot run_plainly(Device& device, const LaunchInfo& launch, const Boun
     return contents;
   };
   OperandSnapshot snapshot = {download(false)};
-  const ForcedVariant forced(device, launch.name, "plain");
+  const bool has_float64 = std::ranges::count(launch.variants, kFloat64Variant) > 0;
+  const ForcedVariant forced(device, launch.name, has_float64 ? kFloat64Variant : "plain");
   observed(launch.name, filled_operands(bound), [&] { bound.work(device); });
   snapshot.after = download(true);
   return snapshot;

@@ -6,6 +6,9 @@
 
 namespace ddpm {
 
+// Where a kernel has a variant of this name, it is the reference in place of "plain".
+constexpr const char* kFloat64Variant = "float64";
+
 // A convolution, a product or fused attention. Its variant was settled when it was recorded.
 inline bool is_product(const LaunchInfo& launch) {
   return !launch.cases.empty() && launch.cases[0]->kernel == launch.name;

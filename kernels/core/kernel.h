@@ -17,6 +17,12 @@ using LaunchCounters = std::map<std::string, double>;
 template <class Args>
 struct Offer;  // kernels/core/products.h
 
+// As a variant's `serves`, for one that launches a CUDA kernel.
+template <class Args>
+bool on_a_gpu(const Device& device, const Args& /*args*/) {
+  return device.is_cuda();
+}
+
 template <class Args>
 struct Variant {
   const char* name = nullptr;
@@ -37,24 +43,48 @@ struct Variant {
   }
 };
 
+struct VariantName {
+  std::string kernel, variant;
+
+  bool operator==(const VariantName&) const = default;
+};
+
+// These are made at their first use, which may come from another file's static initialiser.
 namespace detail {
 
 // By the kernel's name.
 template <class Args>
-inline std::map<std::string, std::deque<Variant<Args>>, std::less<>> registered_variants;
+auto& registered_variants() {
+  static std::map<std::string, std::deque<Variant<Args>>, std::less<>> all;
+  return all;
+}
+
+inline std::vector<VariantName>& registered_names() {
+  static std::vector<VariantName> all;
+  return all;
+}
 
 }  // namespace detail
 
 template <class Args>
 struct Kernel {
   const char* name;
-  std::array<Variant<Args>, 8> variants;  // the fastest first; "plain" last, serving everything
+  std::array<Variant<Args>, 8> variants;  // the fastest first; "plain" serves everything
 
   // This kernel, with one more variant ahead of the others.
   constexpr Kernel preferring(const Variant<Args>& first) const {
     if (variants.back().name != nullptr) throw Error(std::string(name) + ": too many variants");
     Kernel result = {name, {first}};
     for (size_t i = 1; i < variants.size(); ++i) result.variants[i] = variants[i - 1];
+    return result;
+  }
+
+  // This kernel, with one more variant after the others. It runs only where it is asked for.
+  constexpr Kernel followed_by(const Variant<Args>& last) const {
+    Kernel result = *this;
+    size_t count = 0;
+    while (variants.at(count).name != nullptr) ++count;
+    result.variants[count] = last;
     return result;
   }
 
@@ -67,7 +97,7 @@ struct Kernel {
       }
     };
     add(variants);
-    const auto& registered = detail::registered_variants<Args>;
+    const auto& registered = detail::registered_variants<Args>();
     if (const auto more = registered.find(name); more != registered.end()) add(more->second);
     return found;
   }
@@ -101,12 +131,13 @@ struct Kernel {
 };
 
 // Gives one of the library's kernels another variant, for the whole process. Call it before
-// anything is recorded. The variant runs where the tuning asks for it, and for a convolution, a
-// product, attention or GroupNorm on a GPU, wherever it passes its check and is the fastest.
+// anything is recorded: a static initialiser may. The variant runs where the tuning asks for it,
+// and for a convolution, a product, attention or GroupNorm on a GPU, wherever it passes its check
+// and is the fastest.
 template <class Args>
 void register_variant(const Kernel<Args>& kernel, const Variant<Args>& variant) {
   const std::string name = variant.name != nullptr ? variant.name : "";
-  auto& registered = detail::registered_variants<Args>[kernel.name];
+  auto& registered = detail::registered_variants<Args>()[kernel.name];
   bool is_taken = name == "plain";
   for (const auto& known : kernel.variants) is_taken |= known.exists() && name == known.name;
   for (const auto& known : registered) is_taken |= name == known.name;
@@ -117,6 +148,7 @@ void register_variant(const Kernel<Args>& kernel, const Variant<Args>& variant) 
   if (!variant.exists())
     throw Error(std::string(kernel.name) + ": " + name + " has nothing to run");
   registered.push_back(variant);
+  detail::registered_names().push_back({kernel.name, name});
 }
 
 }  // namespace ddpm

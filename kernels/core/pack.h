@@ -165,6 +165,10 @@ DDPM_BOTH void store(Output to, int64_t at, const Pack<V>& pack) {
   }
 }
 
+// One value of such an operand.
+DDPM_BOTH float load_one(Input from, int64_t at) { return load<1>(from, at)[0]; }
+DDPM_BOTH void store_one(Output to, int64_t at, float value) { store(to, at, Pack<1>{value}); }
+
 // The pack whose i-th value is `value(i)`.
 template <int V, class Value>
 DDPM_BOTH Pack<V> pack_of(Value&& value) {

@@ -17,4 +17,14 @@ constexpr Kernel<Args> packed_kernel(const char* name) {
             {"plain", [](Device& device, const Args& args) { Body<1>{args}.run(device); }}}}};
 }
 
+// The variant that is written as textbook CUDA. A build without nvcc does not have it.
+template <class Args>
+constexpr Variant<Args> simple_variant([[maybe_unused]] void (*run)(Device&, const Args&)) {
+#ifdef __CUDACC__
+  return {"simple", run, on_a_gpu<Args>};
+#else
+  return {};
+#endif
+}
+
 }  // namespace ddpm

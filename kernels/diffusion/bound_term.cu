@@ -61,6 +61,6 @@ struct BoundTermBody : BoundTerm {
 
 }  // namespace
 
-const Kernel<BoundTerm> bound_term = {"bound_term", {{{"plain", BoundTermBody::run}}}};
+constinit const Kernel<BoundTerm> bound_term = {"bound_term", {{{"plain", BoundTermBody::run}}}};
 
 }  // namespace ddpm::kernels

@@ -38,6 +38,7 @@ struct EpsMseBody : EpsMse {
 
 }  // namespace
 
-const Kernel<EpsMse> eps_mse = packed_kernel<EpsMse, EpsMseBody>("eps_mse");
+constinit const Kernel<EpsMse> eps_mse =
+    packed_kernel<EpsMse, EpsMseBody>("eps_mse").followed_by(simple_variant<EpsMse>(run_simple));
 
 }  // namespace ddpm::kernels

@@ -1,7 +1,7 @@
 // The simple loss (Ho et al., eq. 14) and its gradient in one pass:
 //
-//   loss = Σ weight_t·(prediction − target)²       gradient = 2·scale·weight_t·(prediction −
-//   target)
+//   loss = Σ weight_t·(prediction − target)²
+//   gradient = 2·scale·weight_t·(prediction − target)
 //
 // A weight for each timestep turns it into the true bound or min-SNR. Layout: [image, values].
 // Bytes for each value, in bf16: 2 + 4 read, 2 written.
@@ -26,5 +26,8 @@ struct EpsMse {
   Output gradient;       // or null
 };
 extern const Kernel<EpsMse> eps_mse;
+
+// The variant "simple", in eps_mse_simple.cu.
+void run_simple(Device& device, const EpsMse& args);
 
 }  // namespace ddpm::kernels

@@ -5,13 +5,6 @@
 namespace ddpm::kernels {
 namespace {
 
-// What is drawn once for a whole image.
-struct ImageChoice {
-  uint32_t stored;
-  int32_t t;
-  bool mirrored, has_image = false, has_numbers = false;
-};
-
 template <int V>
 struct NoiseAddBody : NoiseAdd {
   static constexpr int kChunk = 16384;  // values a block: enough to hide the choice's latency
@@ -29,7 +22,10 @@ struct NoiseAddBody : NoiseAdd {
     const int begin = static_cast<int>(block.index % chunks()) * kChunk;
     auto& choice = *reinterpret_cast<ImageChoice*>(block.shared);
     block.phase([&](int thread) {
-      if (thread == 0) choice = choose(image, /*publish=*/begin == 0);
+      if (thread != 0) return;
+      choice = choose(image);
+      if (V == 1 && condition.planes() > 0) drop_conditions(image, choice);
+      if (begin == 0) publish(image, choice);
     });
     block.phase([&](int thread) {
       const ImageChoice own = choice;
@@ -81,42 +77,13 @@ struct NoiseAddBody : NoiseAdd {
     return read_pixels(condition.images, condition.channels, choice, e);
   }
 
-  DDPM_BOTH ImageChoice choose(int image, bool publish) const {
-    const RandomBits drawn = key.of_image(image, kChoiceStream).bits(0);
-    const uint64_t position = uint64_t{key.clock->step} * shuffled_batch + key.global_image(image);
-    ImageChoice choice = {
-        shuffled_batch != 0
-            ? shuffled_index(key.seed, key.stream + kOrderStream, position, stored_images)
-            : first_stored + image,
-        given_t ? given_t[image] : timestep_for(drawn.word[0]), flip && drawn.word[1] % 2 == 1};
-    if (V == 1 && condition.planes() > 0) {
-      // Guidance drops all conditions at once, so half of the time one draw decides for all.
-      const RandomBits own = key.of_image(image, kChoiceStream).bits(1);
-      const bool together = drawn.word[3] % 2 == 1;
-      choice.has_image = Random::unit(together ? drawn.word[2] : own.word[0]) > condition.dropout;
-      choice.has_numbers = Random::unit(together ? drawn.word[2] : own.word[1]) > condition.dropout;
-    }
-    if (!publish) return choice;
-    t[image] = choice.t;
-    if (labels) {
-      const bool dropped = Random::unit(drawn.word[2]) <= label_dropout;
-      batch_labels[image] = dropped ? no_label : labels[choice.stored];
-    }
-    return choice;
-  }
-
-  DDPM_BOTH int32_t timestep_for(uint32_t bits) const {
-    if (!chances) return static_cast<int32_t>(Random::below(bits, timesteps));
-    int32_t low = 0, high = timesteps - 1;
-    while (low < high) {
-      const int32_t middle = (low + high) / 2;
-      if (chances[middle] < bits) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+  // Guidance drops all conditions at once, so half of the time the label's number decides for all.
+  DDPM_BOTH void drop_conditions(int image, ImageChoice& choice) const {
+    const Random random = key.of_image(image, kChoiceStream);
+    const RandomBits shared = random.bits(0), own = random.bits(1);
+    const bool together = shared.word[3] % 2 == 1;
+    choice.has_image = Random::unit(together ? shared.word[2] : own.word[0]) > condition.dropout;
+    choice.has_numbers = Random::unit(together ? shared.word[2] : own.word[1]) > condition.dropout;
   }
 
   // Its random numbers follow those of ε in the same stream.
@@ -162,6 +129,11 @@ struct NoiseAddBody : NoiseAdd {
 
 }  // namespace
 
-const Kernel<NoiseAdd> noise_add = packed_kernel<NoiseAdd, NoiseAddBody>("noise_add");
+constinit const Kernel<NoiseAdd> noise_add = packed_kernel<NoiseAdd, NoiseAddBody>("noise_add")
+                                                 .followed_by(simple_variant<NoiseAdd>(run_simple));
+constinit const Kernel<NoiseAdd> noise_add_latent =
+    packed_kernel<NoiseAdd, NoiseAddBody>("noise_add_latent");
+constinit const Kernel<NoiseAdd> noise_add_joined =
+    packed_kernel<NoiseAdd, NoiseAddBody>("noise_add_joined");
 
 }  // namespace ddpm::kernels

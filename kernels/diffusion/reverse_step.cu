@@ -143,10 +143,13 @@ struct NextRowBody : NextRow {
 
 }  // namespace
 
-const Kernel<ReverseStep> reverse_step =
-    packed_kernel<ReverseStep, ReverseStepBody>("reverse_step");
-const Kernel<FindThresholds> find_thresholds = {"find_thresholds",
-                                                {{{"plain", FindThresholdsBody::run}}}};
-const Kernel<NextRow> next_row = {"next_row", {{{"plain", NextRowBody::run}}}};
+constinit const Kernel<ReverseStep> reverse_step =
+    packed_kernel<ReverseStep, ReverseStepBody>("reverse_step")
+        .followed_by(simple_variant<ReverseStep>(run_simple));
+constinit const Kernel<ReverseStep> reverse_step_joined =
+    packed_kernel<ReverseStep, ReverseStepBody>("reverse_step_joined");
+constinit const Kernel<FindThresholds> find_thresholds = {"find_thresholds",
+                                                          {{{"plain", FindThresholdsBody::run}}}};
+constinit const Kernel<NextRow> next_row = {"next_row", {{{"plain", NextRowBody::run}}}};
 
 }  // namespace ddpm::kernels

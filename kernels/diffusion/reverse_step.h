@@ -54,7 +54,11 @@ struct ReverseStep : Denoised {
   const float *known, *mask;
   uint32_t known_stride = 0;  // 0 if the whole batch shares them, or else `values`
 };
-extern const Kernel<ReverseStep> reverse_step;
+// Only the second gets `condition_channels`.
+extern const Kernel<ReverseStep> reverse_step, reverse_step_joined;
+
+// The variant "simple", in reverse_step_simple.cu.
+void run_simple(Device& device, const ReverseStep& args);
 
 // Dynamic thresholding (Saharia et al.): each image's `ratio` quantile of |x̂0|, kept in [1, most].
 struct FindThresholds : Denoised {

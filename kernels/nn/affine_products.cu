@@ -119,7 +119,7 @@ void run_plain_affine(Device& device, const AffineProducts& args) {
 
 }  // namespace
 
-const Kernel<AffineProducts> affine_products = {
+constinit const Kernel<AffineProducts> affine_products = {
     "affine_products", {{{"tiled", run_tiled_affine}, {"plain", run_plain_affine}}}};
 
 }  // namespace ddpm::kernels

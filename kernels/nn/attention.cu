@@ -138,13 +138,14 @@ struct RowDotsBody : RowDots {
 
 }  // namespace
 
-const Kernel<Attention> attention = {"attention",
-                                     {{{"mma", mma::attention, mma_attends<Attention>},
-                                       {"direct", attend_directly, is_the_cpu<Attention>}}}};
-const Kernel<AttentionBackward> attention_backward = {
+constinit const Kernel<Attention> attention = {
+    "attention",
+    {{{"mma", mma::attention, mma_attends<Attention>},
+      {"direct", attend_directly, is_the_cpu<Attention>}}}};
+constinit const Kernel<AttentionBackward> attention_backward = {
     "attention_backward",
     {{{"mma", mma::attention_backward, mma_attends<AttentionBackward>},
       {"direct", attend_backward_directly, is_the_cpu<AttentionBackward>}}}};
-const Kernel<RowDots> row_dots = packed_kernel<RowDots, RowDotsBody>("row_dots");
+constinit const Kernel<RowDots> row_dots = packed_kernel<RowDots, RowDotsBody>("row_dots");
 
 }  // namespace ddpm::kernels

@@ -79,11 +79,11 @@ struct AddRowBody : AddRow {
 
 }  // namespace
 
-const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
-const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
-const Kernel<Activation> silu = packed_kernel<Activation, SiluBody>("silu");
-const Kernel<Activation> gelu = packed_kernel<Activation, GeluBody>("gelu");
-const Kernel<Activation> gelu_tanh = packed_kernel<Activation, GeluTanhBody>("gelu_tanh");
-const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
+constinit const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
+constinit const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
+constinit const Kernel<Activation> silu = packed_kernel<Activation, SiluBody>("silu");
+constinit const Kernel<Activation> gelu = packed_kernel<Activation, GeluBody>("gelu");
+constinit const Kernel<Activation> gelu_tanh = packed_kernel<Activation, GeluTanhBody>("gelu_tanh");
+constinit const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
 
 }  // namespace ddpm::kernels

@@ -57,9 +57,9 @@ struct LookupBackwardBody : LookupBackward {
 
 }  // namespace
 
-const Kernel<Sinusoidal> sinusoidal = {"sinusoidal", {{{"plain", SinusoidalBody::run}}}};
-const Kernel<Lookup> lookup = {"lookup", {{{"plain", LookupBody::run}}}};
-const Kernel<LookupBackward> lookup_backward = {"lookup_backward",
-                                                {{{"plain", LookupBackwardBody::run}}}};
+constinit const Kernel<Sinusoidal> sinusoidal = {"sinusoidal", {{{"plain", SinusoidalBody::run}}}};
+constinit const Kernel<Lookup> lookup = {"lookup", {{{"plain", LookupBody::run}}}};
+constinit const Kernel<LookupBackward> lookup_backward = {"lookup_backward",
+                                                          {{{"plain", LookupBackwardBody::run}}}};
 
 }  // namespace ddpm::kernels

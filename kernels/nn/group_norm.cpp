@@ -157,8 +157,8 @@ int group_norm_chunks(const Device& device, const GroupNormShape& shape, bool ba
   return tilings.exist() ? tilings.usual().chunks : 1;
 }
 
-const Kernel<GroupNorm> group_norm = norm_kernel("group_norm", group_norm_plain);
-const Kernel<GroupNormBackward> group_norm_backward =
+constinit const Kernel<GroupNorm> group_norm = norm_kernel("group_norm", group_norm_plain);
+constinit const Kernel<GroupNormBackward> group_norm_backward =
     norm_kernel("group_norm_backward", group_norm_backward_plain);
 
 }  // namespace ddpm::kernels

@@ -43,7 +43,7 @@ bool is_a_plain_copy(const Device& device, const RegroupHeads& args) {
 
 }  // namespace
 
-const Kernel<RegroupHeads> regroup_heads =
+constinit const Kernel<RegroupHeads> regroup_heads =
     packed_kernel<RegroupHeads, RegroupHeadsBody>("regroup_heads")
         .preferring({"rows", regroup_by_rows, is_a_plain_copy});
 

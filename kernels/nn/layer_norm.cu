@@ -215,14 +215,14 @@ bool is_affine_in_f32(const Device& device, const LayerNorm& args) {
 
 }  // namespace
 
-const Kernel<LayerNorm> layer_norm =
+constinit const Kernel<LayerNorm> layer_norm =
     packed_kernel<LayerNorm, LayerNormBody>("layer_norm")
         .preferring({"rows", layer_norm_by_rows, is_affine_in_f32});
-const Kernel<LayerNormBackward> layer_norm_backward =
+constinit const Kernel<LayerNormBackward> layer_norm_backward =
     packed_kernel<LayerNormBackward, LayerNormBackwardBody>("layer_norm_backward");
-const Kernel<GatedResidual> gated_residual =
+constinit const Kernel<GatedResidual> gated_residual =
     packed_kernel<GatedResidual, GatedResidualBody>("gated_residual");
-const Kernel<ModulationBackward> modulation_backward =
+constinit const Kernel<ModulationBackward> modulation_backward =
     packed_kernel<ModulationBackward, ModulationBackwardBody>("modulation_backward");
 
 }  // namespace ddpm::kernels

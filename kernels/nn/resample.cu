@@ -84,9 +84,11 @@ struct FoldBody : FoldFilter {
 
 }  // namespace
 
-const Kernel<Resample> upsample = packed_kernel<Resample, UpsampleBody>("upsample");
-const Kernel<Resample> downsample = packed_kernel<Resample, DownsampleBody>("downsample");
-const Kernel<FoldFilter> fold_filter = {"fold_filter", {{{"plain", FoldBody<true>::run}}}};
-const Kernel<FoldFilter> unfold_filter = {"unfold_filter", {{{"plain", FoldBody<false>::run}}}};
+constinit const Kernel<Resample> upsample = packed_kernel<Resample, UpsampleBody>("upsample");
+constinit const Kernel<Resample> downsample = packed_kernel<Resample, DownsampleBody>("downsample");
+constinit const Kernel<FoldFilter> fold_filter = {"fold_filter",
+                                                  {{{"plain", FoldBody<true>::run}}}};
+constinit const Kernel<FoldFilter> unfold_filter = {"unfold_filter",
+                                                    {{{"plain", FoldBody<false>::run}}}};
 
 }  // namespace ddpm::kernels

@@ -93,10 +93,10 @@ bool rows_serve(const Device& device, const Softmax& args) {
 
 }  // namespace
 
-const Kernel<Softmax> softmax =
+constinit const Kernel<Softmax> softmax =
     packed_kernel<Softmax, SoftmaxBody, kSoftmaxPack>("softmax").preferring(
         {"rows", softmax_by_rows, rows_serve});
-const Kernel<SoftmaxBackward> softmax_backward =
+constinit const Kernel<SoftmaxBackward> softmax_backward =
     packed_kernel<SoftmaxBackward, SoftmaxBackwardBody, kSoftmaxPack>("softmax_backward");
 
 }  // namespace ddpm::kernels

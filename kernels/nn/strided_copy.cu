@@ -32,7 +32,7 @@ struct StridedCopyBody : StridedCopy {
 
 }  // namespace
 
-const Kernel<StridedCopy> strided_copy =
+constinit const Kernel<StridedCopy> strided_copy =
     packed_kernel<StridedCopy, StridedCopyBody>("strided_copy");
 
 }  // namespace ddpm::kernels

@@ -101,6 +101,6 @@ static_assert(sizeof(SumRowsBody<1>) <= 4096);
 
 }  // namespace
 
-const Kernel<SumRows> sum_rows = packed_kernel<SumRows, SumRowsBody>("sum_rows");
+constinit const Kernel<SumRows> sum_rows = packed_kernel<SumRows, SumRowsBody>("sum_rows");
 
 }  // namespace ddpm::kernels

@@ -13,6 +13,6 @@ struct TickBody : Tick {
 
 }  // namespace
 
-const Kernel<Tick> tick = {"tick", {{{"plain", TickBody::run}}}};
+constinit const Kernel<Tick> tick = {"tick", {{{"plain", TickBody::run}}}};
 
 }  // namespace ddpm::kernels

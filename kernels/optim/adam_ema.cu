@@ -122,9 +122,11 @@ struct AdamEmaBody : AdamEma {
 
 }  // namespace
 
-const Kernel<GradSquares> grad_squares =
+constinit const Kernel<GradSquares> grad_squares =
     packed_kernel<GradSquares, GradSquaresBody, kFloatPack>("grad_squares");
-const Kernel<AdamPrepare> adam_prepare = {"adam_prepare", {{{"plain", AdamPrepareBody::run}}}};
-const Kernel<AdamEma> adam_ema = packed_kernel<AdamEma, AdamEmaBody, kFloatPack>("adam_ema");
+constinit const Kernel<AdamPrepare> adam_prepare = {"adam_prepare",
+                                                    {{{"plain", AdamPrepareBody::run}}}};
+constinit const Kernel<AdamEma> adam_ema =
+    packed_kernel<AdamEma, AdamEmaBody, kFloatPack>("adam_ema");
 
 }  // namespace ddpm::kernels

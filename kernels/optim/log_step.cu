@@ -15,6 +15,6 @@ struct LogStepBody : LogStep {
 
 }  // namespace
 
-const Kernel<LogStep> log_step = {"log_step", {{{"plain", LogStepBody::run}}}};
+constinit const Kernel<LogStep> log_step = {"log_step", {{{"plain", LogStepBody::run}}}};
 
 }  // namespace ddpm::kernels

@@ -96,11 +96,11 @@ struct MuonUnstackBody : MuonUnstack {
 
 }  // namespace
 
-const Kernel<MuonMomentum> muon_momentum =
+constinit const Kernel<MuonMomentum> muon_momentum =
     packed_kernel<MuonMomentum, MuonMomentumBody, kMuonPack>("muon_momentum");
-const Kernel<MuonStack> muon_stack =
+constinit const Kernel<MuonStack> muon_stack =
     packed_kernel<MuonStack, MuonStackBody, kMuonPack>("muon_stack");
-const Kernel<MuonUnstack> muon_unstack =
+constinit const Kernel<MuonUnstack> muon_unstack =
     packed_kernel<MuonUnstack, MuonUnstackBody, kMuonPack>("muon_unstack");
 
 }  // namespace ddpm::kernels

@@ -147,7 +147,7 @@ StepTiming time_steps(const BenchRequest& request, Stepper& stepper, const Job& 
 // The one kernel that only sampling has. Its share is of the sampling step.
 void add_reverse_step(Program& sampling, VariantFilter filter, std::vector<VariantTime>& times) {
   if (!filter.kernels.empty() && std::ranges::count(filter.kernels, "reverse_step") == 0) return;
-  filter.kernels = {"reverse_step"};
+  filter.kernels = {"reverse_step", "reverse_step_joined"};
   std::ranges::copy(time_variants(sampling, filter), std::back_inserter(times));
   std::ranges::stable_sort(times, std::greater{}, &VariantTime::share_of_step);
 }

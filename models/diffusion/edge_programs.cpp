@@ -140,7 +140,7 @@ std::vector<EdgeProgram> diffusion_edge_programs() {
       all.push_back({{"noise_add", "eps_mse", "bound_term"}, [=] { return train_on(image, how); }});
     }
     all.push_back({{"noise_add", "eps_mse"}, [=] { return score_on(image); }});
-    all.push_back({{"noise_add"}, [=] { return draw_latents(image); }});
+    all.push_back({{"noise_add_latent"}, [=] { return draw_latents(image); }});
     const std::vector<std::string> kernels = {"reverse_step", "find_thresholds", "next_row"};
     all.push_back(
         {kernels, [=] { return sample(image, repainting, Variance::learned, kEdgeBatch); }});
@@ -148,10 +148,10 @@ std::vector<EdgeProgram> diffusion_edge_programs() {
     all.push_back({kernels, [=] { return sample(image, striding, Variance::small, 0); }});
   }
   for (const int views : {0, 2})
-    all.push_back({{"noise_add"}, [=] { return join_conditions(kWholeImage, views); }});
+    all.push_back({{"noise_add_joined"}, [=] { return join_conditions(kWholeImage, views); }});
   SamplerOptions conditioned = solving;
   conditioned.condition_channels = 2;
-  all.push_back({{"reverse_step", "find_thresholds"},
+  all.push_back({{"reverse_step_joined", "find_thresholds"},
                  [=] { return sample(kWholeImage, conditioned, Variance::small, 0); }});
   return all;
 }

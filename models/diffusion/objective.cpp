@@ -168,8 +168,11 @@ NoisedBatch noise_add(const Tensor& table, const TrainingImages& images,
   if (with_x0) batch.x0 = Tensor::empty(shape);
   const int global_batch = options.global_batch > 0 ? options.global_batch : options.batch;
 
-  Launch noising = make_launch(
-      kernels::noise_add, [=, own = randomness.take(kernels::kForwardStreams)](Operands& use) {
+  const auto& kernel = condition.planes() > 0 ? kernels::noise_add_joined
+                       : views > 0            ? kernels::noise_add_latent
+                                              : kernels::noise_add;
+  Launch noising =
+      make_launch(kernel, [=, own = randomness.take(kernels::kForwardStreams)](Operands& use) {
         const auto share_of = [&](const Tensor& stored) {
           return use.read_part(stored, stored.bytes() / pixels.dim(0) * options.batch);
         };

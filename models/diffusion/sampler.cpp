@@ -67,17 +67,18 @@ struct Sampler::State {
     }
     const bool multistep = options.kind == SamplerKind::dpm_solver;
     const Tensor previous_x0 = multistep ? Tensor::zeros(batch_shape(batch)) : Tensor{};
-    launch(kernels::reverse_step, [=, this](Operands& use) {
-      return kernels::ReverseStep{
-          denoised(use),
-          variance,
-          options.clip == Clip::none ? 0 : static_cast<float>(options.clip_range),
-          use.read(thresholds).as<float>(),
-          use.update(previous_x0).as<float>(),
-          use.read(known).as<float>(),
-          use.read(mask).as<float>(),
-          static_cast<uint32_t>(given_images() > 1 ? shape.values() : 0)};
-    });
+    launch(options.condition_channels > 0 ? kernels::reverse_step_joined : kernels::reverse_step,
+           [=, this](Operands& use) {
+             return kernels::ReverseStep{
+                 denoised(use),
+                 variance,
+                 options.clip == Clip::none ? 0 : static_cast<float>(options.clip_range),
+                 use.read(thresholds).as<float>(),
+                 use.update(previous_x0).as<float>(),
+                 use.read(known).as<float>(),
+                 use.read(mask).as<float>(),
+                 static_cast<uint32_t>(given_images() > 1 ? shape.values() : 0)};
+           });
     Launch next = make_launch(kernels::next_row, [this](Operands& use) {
       return kernels::NextRow{network_batch(), use.read_part(table, 0).as<kernels::ReverseRow>(),
                               RandomnessInternals::clock(use, randomness),

@@ -172,7 +172,7 @@ TEST_P(DiffusionKernels, NoiseAddJoinsEachImagesOwnConditionAndDropsItAtTheRate)
   args.target = blank(kBatch * 2);
   args.x0 = nullptr;
   args.condition = {Input{put(condition), DType::f32}, 2, put(numbers), 2, 0.2F};
-  noise_add(*device, args);
+  noise_add_joined(*device, args);
 
   const std::vector<float> joined = get(args.x_t.as<float>(), kBatch * 2 * kPlanes);
   const std::vector<int32_t> labels = get(args.batch_labels, kBatch);
