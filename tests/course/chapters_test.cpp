@@ -1,10 +1,13 @@
-// The tests of the first four exercises. It is built once with the exercises, and once with the
+// The tests of the first six exercises. It is built once with the exercises, and once with the
 // solutions.
 #include "1_gradient.h"
 #include "2_jump.h"
 #include "3_weight.h"
 #include "4_ddim.h"
+#include "5_res_block.h"
+#include "6_sampling_loop.h"
 #include "models/diffusion/sampler.h"
+#include "models/unet/blocks.h"
 #include "tests/support/tensors.h"
 
 namespace ddpm::course {
@@ -55,7 +58,7 @@ TEST(Chapter3, TheWeightedErrorIsTheKlDivergence) {
   }
 }
 
-TEST(Chapter4, FourStepsDrawWhatTheSamplerDraws) {
+TEST(Chapter4, FourStepsGiveWhatTheSamplerGives) {
   const Diffusion diffusion;
   const Tensor slopes = Tensor::from({0.9, 1}, {2, 1});  // of label 0, and of no label
   const Denoiser network = [&](const DenoiserInput& in) {
@@ -69,6 +72,43 @@ TEST(Chapter4, FourStepsDrawWhatTheSamplerDraws) {
   for (const auto& [t, s] : {std::pair{750, 500}, {500, 250}, {250, 0}, {0, -1}})
     x = ddim_step(diffusion.schedule, t, s, x, {0.9 * x, x, 3});
   EXPECT_NEAR(x / sampler.draw()[0], 1, 1e-4);
+}
+
+TEST(Chapter5, TheBlockComputesWhatTheUNetsBlockDoes) {
+  constexpr int kChannels = 8, kGroups = 2;
+  Parameters theirs, ours;
+  UNetConfig config;
+  config.groups = kGroups;
+  UNetBuilder builder(theirs, config, Initialisation::pytorch);
+  const ResBlock block(builder, "block", kChannels, kChannels);
+  const Layers layers = {GroupNorm(ours, "block.norm1", kChannels, kGroups),
+                         Conv2d(ours, "block.conv1", kChannels, kChannels),
+                         GroupNorm(ours, "block.norm2", kChannels, kGroups),
+                         Conv2d(ours, "block.conv2", kChannels, kChannels)};
+  theirs.initialize(1);  // equal names get equal values
+  ours.initialize(1);
+
+  const Tensor x = Tensor::randn({2, 4, 4, kChannels}, 2), time = Tensor::randn({2, kChannels}, 3);
+  Conditioning conditioning = {time, Randomness()};
+  const Tensor error = res_block(layers, x, time) - block(x, conditioning);
+  EXPECT_LT(mean(error * error).item(), 1e-9);
+}
+
+TEST(Chapter6, APerfectNetworkGivesSamplesLikeItsData) {
+  // For Gaussian data, the best prediction of the noise has a formula.
+  constexpr double kMean = 0.5, kDeviation = 0.25;
+  const Schedule schedule;
+  const NoisePredictor perfect = [&](const Tensor& x_t, int t) {
+    const Mixture mix = schedule.forward(t);
+    const double variance = std::pow(mix.signal * kDeviation, 2) + mix.noise * mix.noise;
+    return (mix.noise / variance) * (x_t + -mix.signal * kMean);
+  };
+  const Tensor samples = sampling_loop(perfect, schedule, {4096});
+  const float samples_mean = mean(samples).item();
+  const Tensor centred = samples + -samples_mean;
+  const float samples_deviation = std::sqrt(mean(centred * centred).item());
+  EXPECT_NEAR(samples_mean, kMean, 0.02);
+  EXPECT_NEAR(samples_deviation, kDeviation, 0.02);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-// The test of exercise 6: a 3×3 convolution on tensor cores, replayed as a CUDA graph.
+// The test of exercise 10: a 3×3 convolution on tensor cores.
 #include <cuda_fp16.h>
 
 #include <cstdio>
 
-#include "6_patches.h"
+#include "10_patches.h"
 
 constexpr int kSide = 8, kChannels = 8, kFilters = 8, kPixels = kSide * kSide,
               kTerms = 9 * kChannels;
@@ -44,27 +44,16 @@ int main() {
   cudaMallocManaged(&x, kPixels * kChannels * sizeof(__half));
   cudaMallocManaged(&w, kFilters * kTerms * sizeof(__half));
   cudaMallocManaged(&y, kPixels * kFilters * sizeof(float));
-  cudaStream_t stream;
-  cudaGraph_t graph;
-  cudaGraphExec_t step;
-  cudaStreamCreate(&stream);
-  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-  convolve<<<kPixels / 16, 32, 0, stream>>>(x, w, y);
-  cudaStreamEndCapture(stream, &graph);
-  cudaGraphInstantiate(&step, graph, 0);
-
-  // The graph holds addresses, so each replay sees new values. Small whole numbers add exactly.
-  for (int replay = 1; replay <= 2; ++replay) {
-    for (int i = 0; i < kPixels * kChannels; ++i) x[i] = __float2half(i * i * replay % 7 - 3);
-    for (int i = 0; i < kFilters * kTerms; ++i) w[i] = __float2half(i * replay % 5 - 2);
-    cudaGraphLaunch(step, stream);
-    cudaStreamSynchronize(stream);
-    for (int i = 0; i < kPixels * kFilters; ++i) {
-      const int pixel = i / kFilters;
-      const float expected = by_definition(x, w, pixel / kSide, pixel % kSide, i % kFilters);
-      if (y[i] == expected) continue;
-      printf("FAILED: pixel %d of filter %d is %g, not %g\n", pixel, i % kFilters, y[i], expected);
-      return 1;
-    }
+  // Small whole numbers add exactly.
+  for (int i = 0; i < kPixels * kChannels; ++i) x[i] = __float2half(i * i % 7 - 3);
+  for (int i = 0; i < kFilters * kTerms; ++i) w[i] = __float2half(i % 5 - 2);
+  convolve<<<kPixels / 16, 32>>>(x, w, y);
+  cudaDeviceSynchronize();
+  for (int i = 0; i < kPixels * kFilters; ++i) {
+    const int pixel = i / kFilters;
+    const float expected = by_definition(x, w, pixel / kSide, pixel % kSide, i % kFilters);
+    if (y[i] == expected) continue;
+    printf("FAILED: pixel %d of filter %d is %g, not %g\n", pixel, i % kFilters, y[i], expected);
+    return 1;
   }
 }

@@ -1,4 +1,4 @@
-// x_t = √ᾱ·x0 + √(1 − ᾱ)·ε, with a row of blocks for each image. It has two faults that a card
+// x_t = √ᾱ·x0 + √(1 − ᾱ)·ε, with a row of blocks for each image. It has two faults that a GPU
 // would often let pass. Let the simulator find them, and mend them.
 #pragma once
 

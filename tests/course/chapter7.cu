@@ -1,8 +1,8 @@
-// The test of exercise 5.
+// The test of exercise 7.
 #include <cmath>
 #include <cstdio>
 
-#include "5_noise_add.h"
+#include "7_noise_add.h"
 
 int main() {
   constexpr int kImages = 3, kValues = 28 * 28, kCount = kImages * kValues;

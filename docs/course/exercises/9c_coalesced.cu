@@ -1,0 +1,23 @@
+// Rung c: make a warp's 32 threads read neighbouring addresses.
+// scripts/try: --product 64,64,128 --at-most sectors=3000
+#include "../ladder.h"
+
+constexpr int kThreads = kTile * kTile;
+
+__global__ void product(const bf16* x, const bf16* w, bf16* y, int n, int k) {
+  __shared__ float xs[kTile][kTile], ws[kTile][kTile];
+  const int top = blockIdx.y * kTile, left = blockIdx.x * kTile;
+  // Here. Threads 0 to 31 are one warp. Which values of x do they copy?
+  const int row = threadIdx.x % kTile, column = threadIdx.x / kTile;
+  float sum = 0;
+  for (int first = 0; first < k; first += kTile) {
+    xs[row][column] = float(x[(top + row) * k + first + column]);
+    ws[row][column] = float(w[(left + row) * k + first + column]);
+    __syncthreads();  // the tiles are complete
+    for (int i = 0; i < kTile; ++i) sum += xs[row][i] * ws[column][i];
+    __syncthreads();  // nobody reads them any more
+  }
+  y[(top + row) * n + left + column] = bf16(sum);
+}
+
+const bool registered = register_rung<product, kThreads>("coalesced");
