@@ -45,7 +45,7 @@ void Console::show(const Progress& progress) {
   const auto seconds_since = [&](Clock::time_point then) {
     return std::chrono::duration<double>(now - then).count();
   };
-  if (activity_ != progress.activity) {
+  if (activity_ != progress.activity || progress.done < last_done_) {
     end_bar();
     activity_ = progress.activity;
     done_at_start_ = progress.done;

@@ -152,7 +152,7 @@ Action define_data(CLI::App& command) {
       json[key] = units_json(units);
       text += fmt::format("{}\n", key);
       for (size_t i = 0; i < units.size(); ++i) {
-        const auto& [mean, deviation, least, greatest, name] = units[i];
+        const auto& [mean, deviation, least, greatest, name, gain] = units[i];
         text += fmt::format("  {}: mean {:.7g}, deviation {:.4g}, from {:.7g} to {:.7g}\n",
                             name.empty() ? std::to_string(i) : printable(name), mean, deviation,
                             least, greatest);

@@ -34,7 +34,8 @@ void take_limit(const std::string& text, TryFlags& flags) {
 std::string counts_text(const std::vector<VariantTime>& rows) {
   std::string text, heading;
   for (const VariantTime& row : rows) {
-    const std::string own = fmt::format("\n{} on {}\n", row.kernel, row.shapes);
+    const std::string own = fmt::format(
+        "\n{}{}\n", row.shapes.starts_with(row.kernel) ? "" : row.kernel + " on ", row.shapes);
     if (std::exchange(heading, own) != own) {
       text += own + fmt::format("{:<14}{:>9}", "variant", "error");
       for (const auto& [word, key] : kCounts) text += fmt::format("{:>14}", word);

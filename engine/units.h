@@ -11,12 +11,13 @@ namespace ddpm {
 struct Statistics {
   double mean = 0, deviation = 1, least = 0, greatest = 0;
   std::string name = std::string();  // of a column
+  double gain = 1;                   // the deviation of its standard values
 
   float standard(double value) const {
-    return static_cast<float>((value - mean) / (deviation > 0 ? deviation : 1));
+    return static_cast<float>(gain * (value - mean) / (deviation > 0 ? deviation : 1));
   }
   float in_units(float standard_value) const {
-    return static_cast<float>(mean + deviation * standard_value);
+    return static_cast<float>(mean + deviation * standard_value / gain);
   }
 };
 

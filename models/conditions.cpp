@@ -30,10 +30,10 @@ std::vector<int> Conditions::places_in(const Conditions& earlier) const {
 
 Json units_json(const Units& units) {
   Json list = Json::array();
-  for (const auto& [mean, deviation, least, greatest, name] : units) {
+  for (const auto& [mean, deviation, least, greatest, name, gain] : units) {
     list.push_back(
         {{"mean", mean}, {"deviation", deviation}, {"least", least}, {"greatest", greatest}});
-    if (!name.empty()) list.back()["name"] = name;
+    if (!name.empty()) list.back().update({{"name", name}, {"gain", gain}});
   }
   return list;
 }
@@ -47,16 +47,18 @@ Units read_units(ConfigReader& in, const std::string& key, const std::string& so
       return one.number(name, 0, least, FLT_MAX);
     };
     units.push_back({number("mean", -FLT_MAX), number("deviation", 0), number("least", -FLT_MAX),
-                     number("greatest", -FLT_MAX), one.text("name", "")});
+                     number("greatest", -FLT_MAX), one.text("name", ""),
+                     one.number("gain", 1, FLT_MIN, FLT_MAX)});
   }
   return units;
 }
 
 Json conditions_json(const Conditions& conditions) {
-  return {{"image_channels", conditions.image_channels},
-          {"image_units", units_json(conditions.image_units)},
-          {"columns", units_json(conditions.columns)},
-          {"can_be_dropped", conditions.can_be_dropped}};
+  Json json = {{"image_channels", conditions.image_channels},
+               {"can_be_dropped", conditions.can_be_dropped}};
+  if (!conditions.image_units.empty()) json["image_units"] = units_json(conditions.image_units);
+  if (!conditions.columns.empty()) json["columns"] = units_json(conditions.columns);
+  return json;
 }
 
 Conditions read_conditions(const Json& json, const std::string& source) {

@@ -1,6 +1,7 @@
 #include "models/model_source.h"
 
 #include "engine/describe_bytes.h"
+#include "engine/io/text.h"
 #include "kernels/core/option_name.h"
 #include "models/architectures.h"
 #include "models/fine_tune.h"

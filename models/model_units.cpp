@@ -19,8 +19,12 @@ void ModelSpec::fit_to_data(const Dataset& images) {
   for (Statistics& column : conditions.columns) {
     const auto same = std::ranges::find(earlier, column.name, &Statistics::name);
     if (same == earlier.end()) continue;
-    column = {same->mean, same->deviation, std::min(same->least, column.least),
-              std::max(same->greatest, column.greatest), same->name};
+    column = {same->mean,
+              same->deviation,
+              std::min(same->least, column.least),
+              std::max(same->greatest, column.greatest),
+              same->name,
+              same->gain};
   }
   conditions.image_channels = !images.condition ? 0
                               : autoencoder     ? autoencoder->config().latent_channels

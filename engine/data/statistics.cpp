@@ -53,6 +53,8 @@ Units column_statistics(const Dataset& images) {
       moments.add(images.numbers[i]);
     units[column] = moments.statistics();
     units[column].name = images.columns[column].name;
+    // A network heeds a plane sooner if it stands out from x_t, but many must not drown that.
+    units[column].gain = std::max(4 / std::sqrt(static_cast<double>(units.size())), 1.0);
   }
   return units;
 }

@@ -25,7 +25,8 @@ class PlanningDevice final : public Device {
   const std::vector<ConvProblem>& convolutions() const { return libraries_.convolutions; }
   std::vector<LaunchInfo> launches;  // all that were recorded on it
 
-  bool is_cuda() const override { return false; }
+  // So that a variant which serves only a GPU is planned for too.
+  bool is_cuda() const override { return real_ && real_->is_cuda(); }
   std::string name() const override { return "planning device"; }
   Memory allocate(size_t bytes) override;
   Memory allocate_staging(size_t) override { return {}; }

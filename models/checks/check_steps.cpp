@@ -27,7 +27,7 @@ std::shared_ptr<TrainingStep> new_trainer(const CheckedSteps& steps, const Model
   Dataset images =
       random_images(model.image_shape(), count, steps.seed, model.spec().conditions.channels());
   images.labels = checked_labels(model, count);
-  TrainerOptions options = trainer_options(with_recipe(Settings::object(), steps.source));
+  TrainerOptions options = trainer_options(with_recipe({{"recipe", "paper"}}, steps.source));
   options.batch = steps.batch;
   options.seed = steps.seed;
   options.label_dropout = 0;

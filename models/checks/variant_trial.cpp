@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/program/launch_case.h"
-#include "engine/program/planning_device.h"
 #include "engine/storage.h"
 #include "kernels/core/check.h"
 #include "kernels/tuning/observer.h"
@@ -68,8 +67,7 @@ std::vector<MakeProgram> steps_for(const TrialRequest& request, const Job& job) 
 }
 
 // Of the program's largest launch that the variant serves.
-std::optional<std::string> largest_shapes_served(const MakeProgram& make, const VariantName& name) {
-  const DeviceScope scope(std::make_shared<PlanningDevice>(current_device()));
+std::optional<std::string> largest_shapes_served(const Program& program, const VariantName& name) {
   std::optional<std::string> shapes;
   double most = -1;
   const auto offer = [&](const std::string& kernel, const std::vector<std::string>& variants,
@@ -79,7 +77,7 @@ std::optional<std::string> largest_shapes_served(const MakeProgram& make, const 
     shapes = own;
     most = bytes;
   };
-  for (const LaunchInfo& launch : make()->launches()) {
+  for (const LaunchInfo& launch : program.launches()) {
     if (!is_product(launch)) offer(launch.name, launch.variants, launch.shapes, launch.bytes);
     for (const auto& work : launch.cases)
       offer(work->kernel, work->variant_names(), work->shapes, work->bytes);
@@ -115,14 +113,14 @@ double step_milliseconds(const MakeProgram& make) {
   return total;
 }
 
-void measure_in_step(const MakeProgram& make, const std::string& shapes, VariantTrial& trial,
+void measure_in_step(Program& program, const std::string& shapes, VariantTrial& trial,
                      TrialResult& result) {
   const std::string &kernel = trial.name.kernel, &variant = trial.name.variant;
   const bool has_own_edges = edge_programs_of(kernel).empty();
   const VariantFilter filter = {.kernels = {kernel},
                                 .shapes = result.ceilings ? "" : shapes,
                                 .edges_of = {has_own_edges ? variant : "plain"}};
-  for (const VariantTime& row : time_variants(*make(), filter)) {
+  for (const VariantTime& row : time_variants(program, filter)) {
     if (row.variant == variant) {
       ++trial.cases;
       trial.error = std::max(trial.error, row.error.value_or(0));
@@ -134,10 +132,12 @@ void measure_in_step(const MakeProgram& make, const std::string& shapes, Variant
     });
     if (same == result.rows.end() && row.variant != kFloat64Variant) result.rows.push_back(row);
   }
-  if (!result.ceilings) return;
+}
+
+std::array<double, 2> step_without_and_with(const MakeProgram& make, const VariantName& name) {
   const double as_chosen = step_milliseconds(make);
-  const ForcedVariant forced(*current_device(), kernel, variant);
-  trial.step_milliseconds = {as_chosen, step_milliseconds(make)};
+  const ForcedVariant forced(*current_device(), name.kernel, name.variant);
+  return {as_chosen, step_milliseconds(make)};
 }
 
 }  // namespace
@@ -169,9 +169,13 @@ TrialResult try_registered_variants(const TrialRequest& request, const Job& job)
     std::vector<MakeProgram> programs = steps_for(request, job);
     std::ranges::copy(edge_programs_of(name.kernel), std::back_inserter(programs));
     for (const MakeProgram& make : programs) {
-      const std::optional<std::string> shapes = largest_shapes_served(make, name);
-      if (shapes) measure_in_step(make, *shapes, trial, result);
-      if (shapes) break;
+      std::shared_ptr<Program> program = make();
+      const std::optional<std::string> shapes = largest_shapes_served(*program, name);
+      if (!shapes) continue;
+      measure_in_step(*program, *shapes, trial, result);
+      program.reset();
+      if (result.ceilings) trial.step_milliseconds = step_without_and_with(make, name);
+      break;
     }
     if (trial.cases == 0) trial.failure = "it serves none of the cases, so nothing was checked";
     for (VariantTime& row : result.rows) {

@@ -4,7 +4,6 @@
 #include <span>
 
 #include "engine/autograd.h"
-#include "engine/ops/launches.h"
 #include "engine/ops/randomness.h"
 #include "engine/program/loop_invariants.h"
 #include "engine/storage.h"
@@ -148,9 +147,10 @@ void Sampler::set_labels(const std::vector<int32_t>& labels) {
 
 void Sampler::set_condition(std::vector<float> condition) {
   State& s = *state_;
-  const Shape shape = with_last_axis(s.batch_shape(s.batch), s.options.condition_channels);
-  DDPM_REQUIRE(std::ssize(condition) == element_count(shape),
-               "a condition of {} values does not fill {}", condition.size(), describe(shape));
+  const int64_t values =
+      s.shape.values() / s.shape.channels * s.options.condition_channels * s.batch;
+  DDPM_REQUIRE(std::ssize(condition) == values,
+               "this sampler takes a condition of {} values, not {}", values, condition.size());
   s.condition = std::move(condition);
 }
 

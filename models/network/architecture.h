@@ -34,7 +34,8 @@ struct NetworkConfig {
 struct Preset {
   std::string name;
   NetworkConfig network;  // sized for the data that it is known from; registering names its class
-  // Options of training, as lines of TOML: under every recipe, and what the fast one changes.
+  // Options of training, as lines of TOML: under every recipe, and what the fast one changes. With
+  // `recipe = "fast"` among the first, that one is the default.
   std::string recipe = std::string(), fast_recipe = std::string();
   Variance variance = Variance::small;
 };

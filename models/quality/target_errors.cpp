@@ -6,6 +6,7 @@
 #include "kernels/cluster/shared_failure.h"
 #include "kernels/core/option_name.h"
 #include "models/model_internals.h"
+#include "models/quality/frechet_scorer.h"
 #include "models/quality/scored_images.h"
 #include "models/quality/scored_plan.h"
 #include "models/sampling/image_sampler.h"

@@ -137,7 +137,8 @@ std::vector<TrainOption> make_table() {
 
   // The optimiser.
   add("recipe", word, fixed,
-      "the defaults of the options below; fast needs under a third of the steps [paper, or that of "
+      "the defaults of the options below; fast needs under a third of the steps [fast for tiny, "
+      "else paper; or that of "
       "the run that is fine-tuned]")
       .one_of(Choice{{"paper", "fast"}});
   add("steps", integer, changeable, "Total number of steps [the recipe's]")

@@ -71,7 +71,7 @@ Settings with_recipe(const Settings& given, const ModelSource& model) {
   };
   add(kPaperRecipe);
   if (model.preset) add(model.preset->recipe);
-  if (given.value("recipe", "") != "fast") return with_defaults(given, recipe);
+  if (given.value("recipe", recipe["recipe"]) != "fast") return with_defaults(given, recipe);
 
   add(kFastRecipe);
   if (!model.trained) recipe["predict"] = "v";

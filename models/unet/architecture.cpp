@@ -53,7 +53,8 @@ NetworkConfig ho_unet(int size, const std::vector<int>& widths, int attention_le
 std::vector<Preset> unet_presets() {
   std::vector<Preset> presets;
   presets.push_back({"tiny", tiny_unet(),
-                     R"(steps = 2000
+                     R"(recipe = "fast"
+                        steps = 2000
                         batch = 32
                         lr = 1e-3
                         muon-lr = 0.01)",

@@ -100,7 +100,7 @@ class Checks:
                 self.gtest(folder, f"*/{self.device}*", *wrapper, label=f" under {tool}")
 
     def quality(self) -> None:
-        recipe = f"--model tiny {self.steps(2000)} --batch 32 --lr 1e-3 --no-flip"
+        recipe = f"--model tiny --recipe paper {self.steps(2000)}"
         loss = {"fp32": self.train("fp32", f"{recipe} --precision fp32")["held_out_loss"]}
         # The card's own 16-bit type: one older than Ampere has only fp16.
         half = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")[

@@ -198,11 +198,10 @@ TEST_F(Conditioned, ResultsAreNamedAfterTheirInputsAndGuidanceIsItsFormula) {
   const std::string command =
       "sample --model run --steps 2 --condition-values mass=120 --condition ";
   ddpm(command + "in --out out/");
-  EXPECT_THAT(names_under(folder / "out"),
-              ::testing::IsSupersetOf({"deep/tulip.v2.png", "rose.png"}));
+  EXPECT_TRUE(fs::exists(folder / "out/rose.png") && fs::exists(folder / "out/deep/tulip.v2.png"));
   ddpm(command + "in/rose.png --count 2 --out several/");
   EXPECT_THAT(names_under(folder / "several"), ::testing::ElementsAre("rose-0.png", "rose-1.png"));
-  expect_refusal(command + "in --out in/", "is there already");
+  expect_refusal(command + "in --out out/", "is there already");
   expect_refusal(command + "in --out in/rose.png", "would overwrite");
   expect_refusal(command + "in --condition-values size=1 --out x.npy", "no column \"size\"");
   expect_refusal("eval --model run --data set", "needs a --condition");
@@ -227,7 +226,7 @@ TEST_F(Conditioned, ResultsAreNamedAfterTheirInputsAndGuidanceIsItsFormula) {
 TEST_F(Conditioned, EvalGivesTheErrorsOfTheSamplesAndOfTheCondition) {
   put_images("set/", 4, {8, 8, 3}, [](int, int, int, int) { return 0.2F; });
   put_images("grey/", 4, {4, 4, 1}, [](int, int, int, int) { return -0.2F; });
-  train("--data set --condition grey --steps 2 --out run");
+  train("--data set --channels 3 --condition grey --steps 2 --out run");
   const Json scores = ddpm("eval --model run --data set --condition grey --precision fp32");
   EXPECT_NEAR(scores.at("condition_mae"), 0.2, 1e-6);
   EXPECT_NEAR(scores.at("condition_psnr"), -20 * std::log10(0.2), 1e-4);
@@ -248,7 +247,8 @@ TEST_F(Conditioned, AFineTunedModelFirstDrawsAsBeforeInAnyArchitectureAndInLaten
   for (const std::string& model : {std::string(), "--model dit.json --dropout 0 " + latent}) {
     const std::string before = fmt::format("before{}", ++count),
                       after = fmt::format("after{}", count);
-    train(fmt::format("--data set --steps 5 --precision fp32 --out {} {}", before, model));
+    train(fmt::format("--data set --channels 3 --steps 5 --precision fp32 --out {} {}", before,
+                      model));
     ddpm(fmt::format(
         "train --data set --condition small --condition-columns mass --model {} --flip --batch 4 "
         "--steps 1 --lr 1e-30 --precision fp32 --out {}",

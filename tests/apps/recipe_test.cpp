@@ -75,6 +75,21 @@ TEST_F(RecipeFlags, FastIsADdpmWhoseFlagsCanBeOverridden) {
   EXPECT_EQ(state_at("undone", 3), state_at("paper", 3));
 }
 
+TEST_F(RecipeFlags, ANewRunTakesItsPresetsBestRecipeAndAStoredOneKeepsItsOwn) {
+  const auto options_of = [&](const std::string& flags) {
+    ddpm("train --data data --batch 2 --preview-every 0 --eval-every 0 --out run " + flags);
+    return read_file(folder / "run/options.toml");
+  };
+  for (const auto& [flags, recipe] :
+       {std::pair{"", "fast"}, {"--model cifar10", "paper"}, {"--recipe paper", "paper"}}) {
+    std::filesystem::remove_all(folder / "run");
+    const std::string options = options_of(std::string("--steps 1 ") + flags);
+    EXPECT_THAT(options, HasSubstr(fmt::format("recipe = \"{}\"", recipe))) << flags;
+    EXPECT_EQ(options.find("muon") != std::string::npos, recipe == std::string("fast")) << flags;
+  }
+  EXPECT_THAT(options_of("--resume --steps 2"), HasSubstr("optimizer = \"adam\""));
+}
+
 TEST_F(RecipeFlags, AFlowLearnsItsClassesAndIsSavedAsDiffusersNamesIt) {
   train(
       "--predict flow --flow-shift 2 --conditional --optimizer muon --muon-lr 0.01 --steps 150 "

@@ -129,7 +129,7 @@ TEST_F(Train, RefusesBeforeWritingAnything) {
   write_file(folder / "bare.npy", npy_file("|u1", "(2, 8, 8)", std::string(128, '\x7f')));
   for (const auto& [flags, cause] : std::vector<std::pair<std::string, std::string>>{
            {"--size 28 --model cifar10", "--size 32"},
-           {"--zero-snr", "predict v"},
+           {"--zero-snr --predict eps", "predict v"},
            {"--beta-end 1", "between 0 and 1"},
            {"--loss hybrid --variance small", "learned"},
            {"--batch 10 --accumulate 3", "multiple of 3"},

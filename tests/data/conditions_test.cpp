@@ -58,10 +58,11 @@ TEST_F(ConditionData, FilesPairByNameWhateverHoldsThemAndAreHeldOutTogether) {
 TEST_F(ConditionData, NamesThatRepeatPairByTheirFoldersAndUnusedSplitsNeedNoPartner) {
   int level = 0;
   for (const char* split : {"train", "test", "val"}) {
-    put(fmt::format("a/{}/1.png", split), grey_png(1, level += 10));
-    put(fmt::format("b/inside/{}/1.bmp", split), bmp_file({level + 1, level + 1, level + 1}));
+    put(fmt::format("a/{}/1.png", split), png_file(1, 4, std::vector(4, level += 10)));
+    put(fmt::format("b/inside/{}/1.bmp", split), bmp_file(std::vector(12, level + 1)));
   }
-  EXPECT_THAT(levels(*load_pairs("a", "b").all.condition), ElementsAre(11, 21));
+  EXPECT_THAT(levels(*load_pairs("a", "b").all.condition),
+              ElementsAre(11, 11, 11, 11, 21, 21, 21, 21));
 }
 
 TEST_F(ConditionData, BothSidesGetTheSameCrop) {
@@ -81,7 +82,7 @@ TEST_F(ConditionData, AFileWithNoPartnerIsNamed) {
   for (const char* name : {"a/1.png", "a/2.png", "b/1.png"}) put(name, grey_png(1, 0));
   EXPECT_REFUSED(load_pairs("a", "b"), "2.png of");
   EXPECT_REFUSED(load_pairs("b", "a"), "2.png of");
-  put("b/1.bmp", bmp_file({0, 0, 0}));
+  put("b/1.bmp", bmp_file(std::vector(12, 0)));
   EXPECT_REFUSED(load_pairs("a", "b"), "differ only in their endings");
 }
 
@@ -143,7 +144,7 @@ TEST_F(ConditionData, UnitsComeFromTheTrainingPartAloneAndNothingIsClamped) {
   const Data data = load("fields.npz");
   EXPECT_THAT(data.train.floats(0, 2), ElementsAre(-1, -1, 0, 1, 1, 0));
   EXPECT_THAT(data.test->floats(0, 1), ElementsAre(100, 0, 0));
-  EXPECT_THAT(data.all.standard_numbers(0, 3), ElementsAre(-1, 1, 20));
+  EXPECT_THAT(data.all.standard_numbers(0, 3), ElementsAre(-4, 4, 80));
   EXPECT_EQ(data.all.columns[0].greatest, 5);
   EXPECT_EQ(data.all.units[2].in_units(0.3F), 5) << "a constant channel stays so";
   request.height = request.width = 2;

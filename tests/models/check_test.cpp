@@ -6,6 +6,7 @@
 #include <regex>
 #include <set>
 
+#include "engine/io/text.h"
 #include "engine/storage.h"
 #include "kernels/tuning/observer.h"
 #include "models/checks/check_steps.h"
@@ -18,7 +19,7 @@ namespace {
 
 // From the headers, so that a new kernel fails this file's test until the check launches it.
 std::set<std::string> declared_kernels() {
-  const std::regex declaration(R"(extern const Kernel<[^;]+>\s+(\w+);)");
+  const std::regex declaration(R"(extern const Kernel<[^;]+>\s+([\w, ]+);)");
   std::set<std::string> names;
   for (const auto& file :
        std::filesystem::recursive_directory_iterator(DDPM_SOURCE_DIR "/kernels")) {
@@ -26,7 +27,7 @@ std::set<std::string> declared_kernels() {
     const std::string text = read_file(file.path());
     for (std::sregex_iterator match(text.begin(), text.end(), declaration), end; match != end;
          ++match) {
-      names.insert((*match)[1]);
+      for (const std::string& name : split_at_commas((*match)[1].str())) names.insert(name);
     }
   }
   return names;
@@ -139,6 +140,8 @@ TEST(EdgePrograms, LaunchEveryKernelThatHasNoEdgeCases) {
   const DeviceScope scope(open_device({.name = "cpu"}));
   current_device()->tuning.for_gpu = true;
   std::set<std::string> untried = declared_kernels();
+  for (const char* with_its_own : {"conv_forward", "conv_data_gradient", "conv_weight_gradient"})
+    untried.erase(with_its_own);
   for (const auto source : {edge_programs, diffusion_edge_programs}) {
     for (const EdgeProgram& edge : source()) {
       for (const LaunchInfo& launch : edge.make()->launches()) {
@@ -155,8 +158,7 @@ TEST(CheckOfAGpu, LeavesOutNoKernel) {
   const CheckResult result =
       check_current_device({.batch = 1, .every_precision = false}, {*single_process()});
   std::set<std::string> wanted = declared_kernels(), checked;
-  wanted.insert({"conv_forward", "conv_data_gradient", "conv_weight_gradient", "matmul",
-                 "training step", "sampling step", "training replay", "sampling replay"});
+  wanted.insert({"training step", "sampling step", "training replay", "sampling replay"});
   for (const Agreement& row : result.tables.at(0).second) checked.insert(row.name);
   EXPECT_EQ(checked, wanted);
 }
