@@ -1,5 +1,6 @@
 // A guided DDIM step with η = 0, for one value, from t down to s. The network has guessed the noise
-// with the label and without it. This ignores the guidance, and leaves out the noise.
+// with the label and without it. This ignores the guidance, and leaves ε̂ out of x_s.
+// A Mixture's `signal` is √ᾱ, and its `noise` is √(1 − ᾱ).
 #pragma once
 
 #include "models/diffusion/schedule.h"

@@ -1,6 +1,7 @@
 // The U-Net's residual block, from separate ops. This one ignores the timestep, and has no residual
 // connection. Add both.
-// Hint: reshape `time` to [batch, 1, 1, channels], and `broadcast` it to h's shape.
+// Hint: `+` needs equal shapes. `time.reshape({…})` can make it [batch, 1, 1, channels], and
+// `broadcast(tensor, h.shape())` then repeats it at every pixel. `h.dim(0)` is h's first size.
 #pragma once
 
 #include "engine/nn.h"

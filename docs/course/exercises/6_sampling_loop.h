@@ -1,5 +1,5 @@
 // A sampling loop with two faults. Both would compile, run and give pictures of some kind.
-// Hint: where does the loop start, and is each step's noise independent of the others'?
+// Hint: follow the first two steps by hand, and compare them with chapter 4's DDPM step.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,6 @@
 // x_t = √ᾱ·x0 + √(1 − ᾱ)·ε, with a row of blocks for each image. It has two faults that a GPU
-// would often let pass. Let the simulator find them, and mend them.
+// would often let pass. Let the simulator find them, and mend them. `values` is the number of
+// values in one image.
 #pragma once
 
 __global__ void noise_add(const float* x0, const float* noise, const float* alpha_bars, int values,
