@@ -14,17 +14,18 @@ void add_input(CLI::App& command, const char* flag, std::optional<ImageInput>& i
       flag, [&input](const std::string& path) { input = ImageInput{path}; }, help);
 }
 
-void take_values(const std::string& text, std::map<std::string, double>& values) {
+void take_values(const std::string& text, SampleRequest::Values& values) {
   for (const std::string& part : split_at_commas(text)) {
     const size_t equals = part.rfind('=');
-    const auto value =
-        equals == std::string::npos ? std::nullopt : written_number(part.substr(equals + 1));
-    DDPM_REQUIRE(value,
-                 "--condition-values takes NAME=NUMBER, with commas between them, and not \"{}\"",
-                 excerpt(part));
     const std::string name(trimmed_cell(std::string_view(part).substr(0, equals)));
-    DDPM_REQUIRE(values.emplace(name, *value).second, "--condition-values gives {} twice",
-                 excerpt(name));
+    DDPM_REQUIRE(!values.contains(name), "--condition-values gives {} twice", excerpt(name));
+    for (const std::string& word : CLI::detail::split(part.substr(equals + 1), ':')) {
+      const std::optional<double> value = written_number(word);
+      DDPM_REQUIRE(value && equals != std::string::npos,
+                   "--condition-values takes NAME=NUMBER, with commas between them, and not \"{}\"",
+                   excerpt(part));
+      values[name].push_back(*value);
+    }
   }
 }
 
@@ -91,7 +92,8 @@ void add_sample_flags(CLI::App& command, SampleFlags& flags) {
           [&r](const std::vector<std::string>& lists) {
             for (const std::string& list : lists) take_values(list, r.condition_values);
           },
-          "The numbers to condition on, as A=1.5,B=2, in the data's units")
+          "The numbers to condition on, as A=1.5,B=2, in the data's units; A=1:2:3 gives one for "
+          "each result")
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_input(command, "--init-noise", r.init_noise, "Start from this float32 [N,C,H,W] .npy");

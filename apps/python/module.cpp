@@ -19,7 +19,7 @@
 #include "apps/train.h"
 #include "engine/autograd.h"
 #include "engine/data/cache_folder.h"
-#include "engine/io/files.h"
+#include "engine/io/images.h"
 #include "engine/io/text.h"
 #include "engine/storage.h"
 #include "kernels/core/build_info.h"
@@ -347,11 +347,20 @@ std::vector<std::tuple<std::string, bool, std::string>> flags_of(const std::stri
   return flags;
 }
 
-void write_images(const nb::bytes& path, const ImagesIn& images, int columns) {
+void write_images(const nb::bytes& path, const ImagesIn& images, int columns,
+                  const std::string& notes) {
   const Path to = text_of(path);
   const ImageShape shape = shape_of(images);
+  const Json json = parse_json(notes, "units");
+  ConfigReader in(json, "units");
+  const Units units = read_units(in, "units", "units");
+  DDPM_REQUIRE(units.empty() || std::ssize(units) == shape.channels,
+               "there are {} units for {} channels", units.size(), shape.channels);
   const nb::gil_scoped_release release;
-  save_images(to, {images.data(), images.data() + images.size()}, shape, columns);
+  const auto writer = open_image_writer(to, shape, static_cast<int64_t>(images.shape(0)), columns,
+                                        {.units = units});
+  writer->append({images.data(), images.size()});
+  writer->finish();
 }
 
 void translate(const std::exception_ptr& thrown, void* error_type) {

@@ -42,22 +42,31 @@ void elementwise(Noise& noise, bool is_ragged) {
 }
 
 void norms(Noise& noise, bool is_ragged) {
-  const int64_t first = width_near(24, is_ragged), channels = is_ragged ? 35 : 48;
+  const int64_t first = is_ragged ? 13 : 24, channels = is_ragged ? 35 : 48;
   const Tensor x = noise.activation({3, 7, 5, first}),
                skip = noise.activation({3, 7, 5, channels - first});
   const Tensor gamma = noise.weight({channels}), beta = noise.weight({channels}),
                time = noise.weight({3, 3 * channels + 1});
   const int groups = is_ragged ? 5 : 3;  // one of which lies in both tensors
+  const Randomness randomness(1);
+  randomness.set_clock(/*step=*/3, /*first_image=*/5);
   const Tensor y = group_norm({x, skip}, gamma, beta, groups, 0.1F,
                               {.shift = Columns{time, 1},
                                .scale = Columns{time, channels + 1},
                                .offset = Columns{time, 2 * channels + 1},
                                .silu = true,
                                .dropout = 0.25F,
-                               .randomness = Randomness(1)});
+                               .randomness = randomness.skip_images(2)});
   // Both tensors have two more uses, whose gradients the backward kernel adds to its own.
   const Tensor others = concatenate({x * x, skip * skip}, -1);
   noise.backward(group_norm(y, gamma, beta, groups, 1e-5F) + others);
+}
+
+// E[x²] − μ² cancels here. The second source is the wider one.
+void norm_far_from_zero(Noise& noise) {
+  const Tensor x = noise.activation({2, 6, 5, 8}) + 100,
+               skip = noise.activation({2, 6, 5, 24}) + 100;
+  noise.backward(group_norm({x, skip}, noise.weight({32}), noise.weight({32}), 2, 1e-5F));
 }
 
 // No card's shared memory holds this image, so it is cut into chunks.
@@ -189,6 +198,7 @@ std::vector<EdgeProgram> edge_programs() {
         sized(optimiser, true));
   }
   add({"group_norm", "group_norm_backward"}, norm_in_chunks);
+  add({"group_norm", "group_norm_backward"}, norm_far_from_zero);
   add({"fold_filter", "unfold_filter"}, folded_upsampling);
   return all;
 }

@@ -82,9 +82,14 @@ ImageShape fitted_shape(ImageShape native, const DataRequest& request, const std
                          request.width != 0 ? request.width : native.width,
                          request.channels != 0 ? request.channels : native.channels};
   const auto grey_or_rgb = [](int channels) { return channels == 1 || channels == 3; };
+  const bool can_convert = shape.channels == native.channels ||
+                           (grey_or_rgb(shape.channels) && grey_or_rgb(native.channels));
   DDPM_REQUIRE(
-      shape.channels == native.channels ||
-          (grey_or_rgb(shape.channels) && grey_or_rgb(native.channels)),
+      can_convert || !request.is_flat, "{} has {} channels, but the condition must have {}{}", name,
+      native.channels, shape.channels,
+      native.channels == 1 ? "; if it is one image [C, H, W], save it as [1, C, H, W]" : "");
+  DDPM_REQUIRE(
+      can_convert,
       "{} has {} channels and cannot be given {}: {} only changes grey (1) to RGB (3) and back",
       name, native.channels, shape.channels, option_name(channels_option(request)));
   DDPM_REQUIRE(int64_t{shape.height} * shape.width <= max_image_values / shape.channels,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "engine/data/cache.h"
@@ -7,6 +8,7 @@
 #include "engine/data/pairs.h"
 #include "engine/data/statistics.h"
 #include "engine/data/value_range.h"
+#include "engine/io/config_reader.h"
 #include "engine/io/text.h"
 #include "kernels/core/check.h"
 #include "kernels/core/option_name.h"
@@ -93,8 +95,9 @@ Dataset decode_data(const DataRequest& request, Catalogue& catalogue) {
   all.numbers = std::move(catalogue.numbers);
   for (const std::string& name : request.columns) all.columns.push_back({.name = name});
   DDPM_REQUIRE(all.numbers.size() == all.count() * all.columns.size(),
-               "{} needs images with a metadata file, or an .npz, and {} is neither",
-               option_name("condition_columns"), shown(request.path));
+               "the column \"{}\" must come from a metadata file beside images, or from an .npz, "
+               "and {} is neither",
+               excerpt(request.columns.at(0)), shown(request.path));
   const auto remembered = std::make_shared<DataRequest>(request);
   remembered->on_progress = nullptr;
   remembered->on_notice = remembered->on_repair = nullptr;
@@ -113,14 +116,35 @@ Dataset paired_condition(const PairedSet& data, ImageShape shape) {
   return images.select(find_partners(data, {request, catalogue.originals, images.count()}));
 }
 
+// One value that stands for "missing" would set the deviation, and flatten all the others.
+Units checked_statistics(const Dataset& train, const OnNotice& on_notice) {
+  constexpr double most_deviations = 50;
+  Units units = channel_statistics(train);
+  for (size_t i = 0; i < units.size(); ++i) {
+    const Statistics& own = units[i];
+    const double farthest =
+        own.greatest - own.mean > own.mean - own.least ? own.greatest : own.least;
+    const std::string found = fmt::format("channel {} of {} has the value {:.6g}", i,
+                                          shown(train.request->path), farthest);
+    for (const double fill : {9.96921e36, 1e20}) {
+      DDPM_REQUIRE(std::abs(std::abs(farthest) / fill - 1) > 1e-6,
+                   "{}, which is a fill value for missing data; replace it", found);
+    }
+    if (std::abs(farthest - own.mean) <= most_deviations * own.deviation || !on_notice) continue;
+    on_notice(fmt::format(
+        "warning: {}, far from the rest; if it stands for missing data, replace it", found));
+  }
+  return units;
+}
+
 // Only the training images have a say in the units.
-void measure_units(Dataset& all, const Dataset& train) {
-  if (all.request->range == standard_range) all.units = channel_statistics(train);
+void measure_units(Dataset& all, const Dataset& train, const OnNotice& on_notice) {
+  if (all.request->range == standard_range) all.units = checked_statistics(train, on_notice);
   all.columns = column_statistics(train);
   if (!all.condition) return;
   Dataset condition = *all.condition;
   if (condition.request->range == standard_range)
-    condition.units = channel_statistics(*train.condition);
+    condition.units = checked_statistics(*train.condition, on_notice);
   all.condition = std::make_shared<Dataset>(std::move(condition));
 }
 
@@ -146,7 +170,7 @@ Data load_data(const DataRequest& request) {
   std::fill(is_test.end() - catalogue.test_count, is_test.end(), true);
   std::vector<int32_t> train, test;
   for (int32_t i = 0; i < count; ++i) (is_test[i] ? test : train).push_back(i);
-  measure_units(data.all, data.all.select(train));
+  measure_units(data.all, data.all.select(train), request.on_notice);
   data.train = data.all.select(train);
   if (!test.empty()) data.test = data.all.select(test);
   return data;

@@ -18,6 +18,10 @@ std::optional<double> written_number(std::string_view text, char decimal_mark) {
     text.remove_prefix(text.starts_with(typeset_minus) ? typeset_minus.size() : 1);
   std::string plain(text);
   const char group_mark = decimal_mark == '.' ? ',' : '.';
+  for (const std::string_view gap : {" ", "'", "\u00a0", "\u202f", "\u2019"}) {
+    for (size_t at = plain.find(gap); at != std::string::npos; at = plain.find(gap))
+      plain.replace(at, gap.size(), 1, group_mark);
+  }
   const auto digits_from = [&](size_t at) {
     return std::min(plain.find_first_not_of("0123456789", at), plain.size()) - at;
   };
@@ -40,7 +44,20 @@ void NumberColumns::add(size_t image, size_t column, int64_t row, std::string_vi
   cells_[column].push_back({image, row, std::string(trimmed_cell(cell))});
 }
 
+// By the first cell that can be read in only one way.
+std::optional<char> NumberColumns::decimal_mark_of(const std::vector<Cell>& cells) {
+  for (const Cell& cell : cells) {
+    const bool has_point = written_number(cell.text, '.').has_value();
+    if (has_point != written_number(cell.text, ',').has_value()) return has_point ? '.' : ',';
+  }
+  return std::nullopt;
+}
+
 void NumberColumns::finish_file(const std::string& source, bool has_semicolons) {
+  std::optional<char> mark_of_file;
+  for (const std::vector<Cell>& cells : cells_) {
+    if (!mark_of_file) mark_of_file = decimal_mark_of(cells);
+  }
   for (size_t column = 0; column < names_.size(); ++column) {
     const std::vector<Cell> cells = std::exchange(cells_[column], {});
     const auto place = [&](const Cell& cell) {
@@ -48,26 +65,20 @@ void NumberColumns::finish_file(const std::string& source, bool has_semicolons) 
                          cell.row > 0 ? fmt::format(", row {}", cell.row) : "",
                          excerpt(names_[column]));
     };
-    const auto needs = [&](char mark, char other) {
-      return std::ranges::any_of(cells, [&](const Cell& cell) {
-        return written_number(cell.text, mark) && !written_number(cell.text, other);
-      });
-    };
-    const auto with_comma = std::ranges::find_if(cells, [](const Cell& cell) {
-      return cell.text.find(',') != std::string::npos && written_number(cell.text, ',');
-    });
-    const bool has_commas = with_comma != cells.end() && !needs('.', ',');
-    DDPM_REQUIRE(!has_commas || has_semicolons || needs(',', '.'),
-                 "{}: the comma of {} may be a decimal mark or stand between thousands; write the "
-                 "numbers without commas",
-                 place(*with_comma), excerpt(with_comma->text));
+    const std::optional<char> own_mark = decimal_mark_of(cells),
+                              mark = own_mark ? own_mark : mark_of_file;
     for (const Cell& cell : cells) {
       DDPM_REQUIRE(!cell.text.empty(), "{}: it is empty; give it a number, or remove the row",
                    place(cell));
-      const std::optional<double> number = written_number(cell.text, has_commas ? ',' : '.');
+      const std::optional<double> number = written_number(cell.text, mark.value_or('.')),
+                                  other = written_number(cell.text, mark == ',' ? '.' : ',');
+      DDPM_REQUIRE(number, "{}: \"{}\" is not a number{}", place(cell), excerpt(cell.text),
+                   other ? " with the decimal mark that the others have" : "");
       DDPM_REQUIRE(
-          number, "{}: \"{}\" is not a number{}", place(cell), excerpt(cell.text),
-          written_number(cell.text, ',') ? " with a decimal point, as the others are" : "");
+          mark || number == other || (!has_semicolons && cell.text.find(',') == std::string::npos),
+          "{}: the mark in {} may be a decimal mark or stand between thousands; save the numbers "
+          "without thousands marks, and with a fourth decimal if they have three",
+          place(cell), excerpt(cell.text));
       double& value = values[cell.image * names_.size() + column];
       DDPM_REQUIRE(std::isnan(value) || value == *number,
                    "{}: its image is listed twice, with two numbers", place(cell));

@@ -71,6 +71,7 @@ class NpzArrays {
     if (!pair.images) pair.may_be_rows = static_cast<bool>(pair.images = take({"data"}));
     if (!pair.images) pair.images = take({"imgs"});
     if (!pair.images && unused_.size() == 1) pair.images = take({unused_.front()});
+    if (!pair.images) pair.images = take_only_images();
     DDPM_REQUIRE(pair.images,
                  "cannot tell which array of {} holds the images (the candidates: [{}]); save it "
                  "with np.savez(path, images=..., labels=...)",
@@ -85,6 +86,15 @@ class NpzArrays {
   }
 
  private:
+  // Columns of numbers may lie beside them.
+  std::function<ArrayReader()> take_only_images() {
+    std::vector<std::string> names = unused_;
+    std::erase_if(names, [&](const std::string& name) {
+      return open_npy(open_(name + ".npy")).header().shape.size() < 3;
+    });
+    return names.size() == 1 ? take(names) : nullptr;
+  }
+
   std::function<ArrayReader()> take_column(const std::vector<std::string>& names) {
     auto open = take(names);
     DDPM_REQUIRE(open, "{} has no array \"{}\" for {}, only [{}]", shown(path_), excerpt(names[0]),

@@ -7,7 +7,11 @@
 // Layout: [batch, pixels, channels]. x may come as two tensors, side by side along the channels,
 // so that a U-Net never copies a concatenation; a group may straddle the join.
 // Bytes: forward reads x and writes y. Backward reads x, dy and any addends, and writes dx.
-// Dropout's mask goes from one to the other as a bit for each value.
+//
+// Dropout is off if its threshold is 0. Otherwise a value's factor is that of the element
+// pixel·channels + channel, in `dropout.key.of_image(image)`. The mask goes from forward to
+// backward as a bit for each value: the byte at `mask_at(image, channel) + pixel` has those of
+// eight channels.
 #pragma once
 
 #include "kernels/core/kernel.h"

@@ -120,8 +120,8 @@ double Distance::at_worst() const {
 }
 
 std::string Distance::worst_element() const {
-  return fmt::format("element {} is {:.6g}, not {:.6g}", worst_.place, worst_.actual,
-                     worst_.expected);
+  return fmt::format("element {} is {:.6g}{}, not {:.6g}", worst_.place, worst_.actual,
+                     std::isnan(worst_.actual) ? " (or was never written)" : "", worst_.expected);
 }
 
 // Half the step between the type's values there.

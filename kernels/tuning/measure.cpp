@@ -139,6 +139,11 @@ class Measurement {
   void check(Row& row, const std::function<void()>& run) {
     for (const Reference& reference : references_) {
       Accuracy accuracy = compare_result(device_, reference);
+      if (references_.size() > 1 && accuracy.kind != Accuracy::kAccurate) {
+        accuracy.reason += fmt::format(", in output {} of {}, which has {} values of {}",
+                                       &reference - references_.data() + 1, references_.size(),
+                                       reference.result.count(), name_of(reference.result.type));
+      }
       if (!row.accuracy.is_worse_than(accuracy)) row.accuracy = std::move(accuracy);
     }
     if (!options_.repeats || row.accuracy.kind == Accuracy::kWrong) return;

@@ -94,6 +94,8 @@ void check_edges(const TrialRequest& request, VariantTrial& trial) {
     if (request.every_precision && other != own && exists) precisions.push_back(other);
   }
   std::vector<Agreement> table;
+  const ForcedVariant untuned(device, trial.name.kernel,
+                              "plain");  // or autotuning would report it too
   for (const Precision precision : precisions) {
     device.precision = precision;
     for (const MakeProgram& make : edge_programs_of(trial.name.kernel))

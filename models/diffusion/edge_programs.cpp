@@ -10,8 +10,8 @@
 namespace ddpm {
 namespace {
 
-// Each has more values than one block of the loss takes. Only the first one's divide by 8.
-constexpr ImageShape kWholeImage = {36, 38, 4}, kRaggedImage = {37, 39, 3};
+// They fill three blocks of the loss, and two. Only the first one's divide by 8.
+constexpr ImageShape kWholeImage = {46, 46, 4}, kRaggedImage = {37, 39, 3};
 constexpr int kEdgeBatch = 3;
 
 // It learns nothing, but gives each value another result, and has a gradient.
@@ -44,7 +44,8 @@ struct Training {
 
 std::shared_ptr<Program> train_on(ImageShape image, const Training& how) {
   return std::make_shared<Program>([&] {
-    const Randomness randomness(2);
+    const Randomness randomness = Randomness(2).skip_images(1);
+    randomness.set_clock(/*step=*/3, /*first_image=*/1);
     const Tensor loss = Objective(how.diffusion, how.loss, how.objective)(
         stand_in(how.diffusion.variance), stored_images(image, how.pixels), how.batch, randomness);
     (1024 * loss).backward();  // as a loss scale does, which fp16 needs
@@ -106,7 +107,7 @@ std::shared_ptr<Program> sample(ImageShape image, SamplerOptions options, Varian
   if (const int64_t channels = options.condition_channels; channels > 0)
     sampler->set_condition(
         Tensor::randn({kEdgeBatch, image.height, image.width, channels}, 6).to_vector());
-  sampler->restart(sampler->starting_point(0));
+  sampler->restart(sampler->starting_point(5), 5);
   return {sampler, &sampler->program()};
 }
 
@@ -117,7 +118,7 @@ std::vector<EdgeProgram> diffusion_edge_programs() {
   const Training trainings[] = {
       {Diffusion{Schedule({.betas = {0.1, 0.5}}), Prediction::v, Variance::learned}, Loss::hybrid,
        ObjectiveOptions(), DType::f32,
-       BatchOptions{.batch = kEdgeBatch, .flip = true, .label_dropout = 0.5F, .no_label = 2}},
+       BatchOptions{.batch = 2 * kEdgeBatch, .flip = true, .label_dropout = 0.5F, .no_label = 2}},
       {Diffusion{Schedule({.flow_shift = 3}), Prediction::flow}, Loss::min_snr,
        ObjectiveOptions{.log_sigma = LogNormal()}, DType::u8,
        BatchOptions{.batch = kEdgeBatch, .global_batch = 2 * kEdgeBatch, .flip = true}},

@@ -94,6 +94,7 @@ TargetErrors compare_with_targets(const Model& model, const Data& data, const Ev
   const ScoredImages scored =
       choose_scored_images(data, settled, spec.training.value_or(TrainingRecord()), job);
   const Dataset targets = spec.in_model_units(scored.images);
+  spec.warn_of_other_units(scored.images, job.notice);
   settled.count = targets.count();
   const SamplePlan plan = plan_to_compare(settled, spec, targets, job);
   ImageSampler sampler = ImageSampler::fitting(model, plan, job);
@@ -105,7 +106,7 @@ TargetErrors compare_with_targets(const Model& model, const Data& data, const Ev
   result.sampling.steps = sampler.steps();
   if (job.group.rank() != 0) return result;
   result.samples = sums.errors();
-  result.condition = errors_of_condition(targets);
+  result.condition = errors_of_condition(scored.images);
   return result;
 }
 

@@ -27,22 +27,33 @@ void notice_if_far_outside(const Statistics& column, double value, const Job& jo
       excerpt(column.name), value, column.least, column.greatest));
 }
 
-std::vector<float> standard_values(const std::map<std::string, double>& given,
-                                   const Conditions& conditions, const Job& job) {
+std::vector<float> standard_values(const SampleRequest::Values& given, const Conditions& conditions,
+                                   const Job& job) {
   const Units& columns = conditions.columns;
   const std::string names = excerpt(to_text(conditions.column_names()), 300);
   DDPM_REQUIRE_OPTIONS(!columns.empty(),
                        "this model was trained without numbers, so it takes no `condition_values`");
-  std::vector<float> values(columns.size(), NAN);
-  for (const auto& [name, value] : given) {
+  size_t rows = 1;
+  for (const auto& [name, list] : given) rows = std::max(rows, list.size());
+  std::vector<float> values(rows * columns.size(), NAN);
+  for (const auto& [name, list] : given) {
     const size_t place = column_named(columns, name);
     DDPM_REQUIRE(place < columns.size(), "this model has no column \"{}\", only {}", excerpt(name),
                  names);
     DDPM_REQUIRE_OPTIONS(std::isnan(values[place]), "`condition_values` gives {} twice",
                          excerpt(name));
-    values[place] = columns[place].standard(value);
-    DDPM_REQUIRE(std::isfinite(values[place]), "{} cannot be {}", excerpt(name), value);
-    notice_if_far_outside(columns[place], value, job);
+    DDPM_REQUIRE_OPTIONS(list.size() == 1 || list.size() == rows,
+                         "`condition_values` gives {} values for {}: give one, or {}", list.size(),
+                         excerpt(name), rows);
+    for (size_t row = 0; row < rows; ++row) {
+      const double value = list[row % list.size()];
+      values[row * columns.size() + place] = columns[place].standard(value);
+      DDPM_REQUIRE(std::isfinite(columns[place].standard(value)), "{} cannot be {}", excerpt(name),
+                   value);
+    }
+    const auto [least, greatest] = std::ranges::minmax(list);
+    notice_if_far_outside(columns[place], least, job);
+    if (greatest != least) notice_if_far_outside(columns[place], greatest, job);
   }
   for (size_t i = 0; i < columns.size(); ++i) {
     DDPM_REQUIRE_OPTIONS(!std::isnan(values[i]),

@@ -46,8 +46,9 @@ struct SampleRequest {
   bool latents = false;  // of a latent model: give those, and not the pictures that they decode to
 
   ConditionSource condition = ConditionSource();  // one result for each of its images
-  // By the names of the model's columns, in their own units.
-  std::map<std::string, double> condition_values = std::map<std::string, double>();
+  // By the names of the model's columns, in their own units: one for all results, or one for each.
+  using Values = std::map<std::string, std::vector<double>>;
+  Values condition_values = Values();
 
   bool chooses_a_sampler() const {
     return sampler || steps || spacing || eta || clip || threshold || threshold_max || guidance;

@@ -192,6 +192,20 @@ void count_by_conditions(const SampleRequest& r, int classes, SamplePlan& plan) 
   plan.count = r.count.value_or(conditions * plan.uses_in_a_row);
 }
 
+void count_by_values(const SampleRequest& r, const ModelSpec& spec, SamplePlan& plan) {
+  const int64_t rows = std::ssize(plan.conditions.numbers) / std::ssize(spec.conditions.columns);
+  const int64_t images = std::max(plan.conditions.image_count(), plan.given.images.count());
+  if (rows == 1) return;
+  DDPM_REQUIRE_OPTIONS(r.interpolate.empty(), "`interpolate` takes one value for each column");
+  DDPM_REQUIRE_OPTIONS(
+      images <= 1 || images == rows,
+      "`condition_values` gives {} values for {} images: give one, or one for each", rows, images);
+  if (r.init_noise && !r.count && std::ssize(plan.given_noise) > plan.network_shape.values())
+    return;
+  plan.uses_in_a_row = r.each_label ? spec.class_count() : 1;
+  plan.count = r.count.value_or(rows * plan.uses_in_a_row);
+}
+
 void check_guidance(const SampleRequest& r, const SamplePlan& plan) {
   const bool has_labels = r.label || r.each_label, has_conditions = plan.conditions.any();
   DDPM_REQUIRE_OPTIONS(
@@ -208,7 +222,7 @@ void check_guidance(const SampleRequest& r, const SamplePlan& plan) {
 std::string SamplePlan::name_of(int64_t index) const {
   const std::vector<std::string>& names = conditions.images.value().names;
   const int64_t files = std::ssize(names);
-  const std::string name = Path(names.at(start_of(index, files))).replace_extension();
+  std::string name = Path(names.at(start_of(index, files))).replace_extension();
   if (count <= files && uses_in_a_row == 1) return name;
   return fmt::format("{}-{}", name,
                      index / uses_in_a_row / files * uses_in_a_row + index % uses_in_a_row);
@@ -237,6 +251,7 @@ SamplePlan plan_sampling(const SampleRequest& r, ModelSpec spec, const Job& job,
   plan.conditions =
       data ? GivenConditions::of(*data) : read_given_conditions(r, spec, plan.shape, job);
   if (r.condition.path && !data) count_by_conditions(r, spec.class_count(), plan);
+  if (!r.condition_values.empty() && !data) count_by_values(r, spec, plan);
   check_guidance(r, plan);
   for (const ImageInput& input : r.interpolate) {
     DDPM_REQUIRE_OPTIONS(plan.count >= 2, "`interpolate` needs a `count` of 2 or more");

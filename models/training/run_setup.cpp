@@ -228,7 +228,9 @@ Model model_of_new_run(Settings& settings, ModelSource& source, const Dataset& i
 }  // namespace
 
 RunSetup set_up_run(const RunRequest& request, const Job& job) {
-  const Settings given = given_settings(request, job);
+  Settings given = given_settings(request, job);
+  const bool drops_condition = given.value("condition", "") == "none";
+  if (drops_condition) given.erase("condition");
   const Path folder = given.value("out", "");
   DDPM_REQUIRE_OPTIONS(!folder.empty(), "`folder` is required");
   const bool resume = given.value("resume", false);
@@ -247,6 +249,10 @@ RunSetup set_up_run(const RunRequest& request, const Job& job) {
   } else {
     settings = starting_settings(normalised(given), request.config.has_value(), run.paths, job);
     source = resolve_model(settings, job);
+    DDPM_REQUIRE_OPTIONS(
+        source.spec.conditions.image_channels == 0 || settings.contains("condition") ||
+            drops_condition,
+        "this model takes a `condition`: give one, or drop it with `condition = none`");
   }
   TrainerOptions options = trainer_options(settings);
   const Diffusion& diffusion = source.spec.scheduler.diffusion;

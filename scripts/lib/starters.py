@@ -50,5 +50,8 @@ def starter_for(kernel: str) -> str:
                 f"  auto variant = kernels::mine::{kernel}.variants[{first_on_a_gpu}];\n"
                 '  variant.name = "mine";\n'
             )
-            return copy_of(source, kernel, variant)
+            body = (re.findall(r"\w+Body", definition) or ["the kernel's body"])[0]
+            return f"// Edit {body}: docs/kernels.md says how a body runs.\n" + copy_of(
+                source, kernel, variant
+            )
     raise LookupError(f"no file defines {kernel}")

@@ -218,6 +218,9 @@ TEST_F(Conditioned, ResultsAreNamedAfterTheirInputsAndGuidanceIsItsFormula) {
     EXPECT_LT(relative_error(drawn(step + given + " --guidance 3"), expected), 1e-4) << given;
   }
   train("--data set --condition small --condition-dropout 0 --steps 1 --out always");
+  expect_refusal("train --data set --model always --out tuned", "--condition none");
+  ddpm("train --data set --model always --condition none --steps 1 --batch 2 --out tuned");
+  EXPECT_EQ(drawn("--model tuned --steps 1 --count 1").size(), 64U);
   expect_refusal("sample --model always --out x.npy", "needs --condition");
   expect_refusal("sample --model always --condition in --guidance 2 --out x.npy",
                  "cannot be guided");
@@ -255,7 +258,7 @@ TEST_F(Conditioned, AFineTunedModelFirstDrawsAsBeforeInAnyArchitectureAndInLaten
         before, after));
     const std::string sampling = " --steps 3 --count 2",
                       given = " --condition small --condition-values mass=130";
-    const std::vector<float> plain = drawn("--model " + before + sampling);
+    const std::vector<float> plain = drawn(fmt::format("--model {}{}", before, sampling));
     EXPECT_LT(relative_error(drawn(fmt::format("--model {}{}{}", after, sampling, given)), plain),
               1e-5);
     ddpm(fmt::format("train --out {} --resume --steps 20 --lr 1e-2 --warmup 0", after));

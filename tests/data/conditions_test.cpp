@@ -94,7 +94,14 @@ TEST_F(ConditionData, NumbersAreReadAsPeopleWriteThem) {
         "Title\n\nfile_name\tlabel\tmass\na.png\tx\t+1.250,5\nb.png\ty\t-,25\n"}) {
     EXPECT_THAT(numbers_of(text), ElementsAre(1250.5, -0.25)) << text;
   }
-  EXPECT_THAT(numbers_of("file_name;mass\na.png;1,250\nb.png;2\n"), ElementsAre(1.25, 2));
+  EXPECT_THAT(numbers_of("file_name;mass\na.png;1\u00a0250,5\nb.png;2\n"), ElementsAre(1250.5, 2));
+  EXPECT_THAT(numbers_of("file_name,mass\na.png,1.250\nb.png,2\n"), ElementsAre(1.25, 2));
+  for (const char* cell : {"1,250", "1.250"})
+    EXPECT_REFUSED(numbers_of(fmt::format("file_name;mass\na.png;{}\nb.png;2\n", cell)),
+                   "may be a decimal mark");
+  put("set/metadata.csv", "file_name;mass;size\na.png;1.500;0,5\nb.png;20;1\n");
+  request.columns = {"mass", "size"};
+  EXPECT_THAT(load("set").all.numbers, ElementsAre(1500, 0.5, 20, 1));
   EXPECT_REFUSED(numbers_of("file_name,mass\na.png,\"1,250\"\nb.png,2\n"), "may be a decimal mark");
   for (const char* cell : {"", "n/a", "nan", "inf", "1e99", "3 kg", "--1", "1.2.3"}) {
     EXPECT_REFUSED(numbers_of(fmt::format("file_name,mass\na.png,1\nb.png,{}\n", cell)),
@@ -159,6 +166,9 @@ TEST_F(ConditionData, ArraysPairByPositionAndWhatIsNotFiniteIsPlaced) {
   put("b.npy", floats_npy("(4, 5, 6)", values));
   request.range = standard_range;
   EXPECT_REFUSED(load_pairs("a.npy", "b.npy"), "has 2 images and");
+  values[1] = 9.96921e36F;
+  put("filled.npy", floats_npy("(2, 2, 5, 6)", values));
+  EXPECT_REFUSED(load_pairs("a.npy", "filled.npy"), "a fill value");
   values[60 + 30 + 3 * 6 + 4] = INFINITY;
   EXPECT_REFUSED(load("c.npy", floats_npy("(2, 2, 5, 6)", values)),
                  "image 1 holds NaN or infinity: inf in channel 1, row 3, column 4");

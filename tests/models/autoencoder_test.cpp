@@ -39,8 +39,10 @@ TEST_P(Autoencoders, ALargePictureGoesInTilesThatAreBlended) {
   const ImageShape large = {8, 40, 3}, tile = {8, 16, 3};
   const auto pattern = [](int width) {
     std::vector<float> latents(4 * width * 4);
-    for (size_t i = 0; i < latents.size(); ++i)
-      latents[i] = std::sin(static_cast<float>(i / 4 / width * 8 + i % 8));
+    for (size_t i = 0; i < latents.size(); ++i) {
+      const size_t row = i / 4 / width;
+      latents[i] = std::sin(static_cast<float>(row * 8 + i % 8));
+    }
     return latents;
   };
   const std::vector<float> whole = Coder(open("dit"), Coder::Direction::decode, large, 1,

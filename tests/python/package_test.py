@@ -86,6 +86,14 @@ def test_conditions_and_units_as_arrays_give_the_programs_results():
     drawn = model.sample(condition=small, condition_values={"wind": 3.5}, steps=2)
     np.testing.assert_array_equal(drawn, np.load("x.npy"))
     assert drawn.shape == fields.shape
+    each = model.sample(condition=small[:2], condition_values={"wind": wind[[9, 3]] + 0.5}, steps=2)
+    np.testing.assert_allclose(each[1], drawn[1], atol=0.01)
+    assert np.abs(each[0] - drawn[0]).max() > 0.01
+    with pytest.raises(ddpm.Error, match="units"):
+        ddpm.save_images(drawn, "py.png")
+    ddpm.save_images(drawn, "py.png", units=model.units)
+    program(f"sample {flags} --out x.png")
+    assert Path("py.png").read_bytes() == Path("x.png").read_bytes()
     scores = ddpm.evaluate(model, fields, quiet=True, **given)
     assert scores == program(f"eval --model cli {reading}")
 

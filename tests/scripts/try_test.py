@@ -53,7 +53,7 @@ class Try(unittest.TestCase):
     def test_a_variant_trains_a_model(self):
         training = (
             "-- train --data /usr/share/datasets/fashion-mnist --size 4 --batch 1 --steps 1 "
-            "--recipe paper --model micro.json --preview-every 0 --eval-every 0 --json "
+            "--channels 1 --model micro.json --preview-every 0 --eval-every 0 --json "
             "--variant eps_mse=mine --out run"
         )
         (self.folder / "micro.json").write_text(

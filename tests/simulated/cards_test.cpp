@@ -265,7 +265,8 @@ TEST_F(SimulatedTest, ConditionsAndUnitsFollowTheCpus) {
   const std::string run =
       "train --data to.npz --condition from.npy --condition-columns wind --data-range standard "
       "--flip "
-      "--model micro.json --channels 2 --batch 4 --steps 2 --warmup 0 --preview-every 0 --eval-every 0 --out ";
+      "--model micro.json --channels 2 --batch 4 --steps 2 --warmup 0 --preview-every 0 "
+      "--eval-every 0 --out ";
   ddpm(run + "cpu --device cpu");
   simulated(run + "card");
   simulated(run + "streamed --stream");

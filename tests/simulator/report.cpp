@@ -49,7 +49,8 @@ std::string host_call_site(bool in_signal_handler) {
   const std::regex not_the_programs(
       R"(^\?\?|^_start|simulator::|^(\w+ )?(std::|\(anonymous(?!.* at ))|stub|)"
       R"(^_*(cuda|cudnn|cublasLt|nccl)[A-Z]\w*[\s.]|(cuda_runtime|device_functions)\.h)");
-  const std::regex noise(R"( \(inlined by\) | \(discriminator \d+\)| at [^ ]*:\?)");
+  const std::regex noise(
+      R"( \(inlined by\) | \(discriminator \d+\)| at [^ ]*:\?|\((ddpm|std)::.{60,}\)( const)?)");
   std::string site;
   FILE* lines = popen(command.c_str(), "r");
   std::array<char, 4096> line{};

@@ -90,6 +90,7 @@ class Model:
         """The network's output for x at t, which `scheduler` says how to read.
 
         `t` and `label` are one for all images, or one for each. A label is a name or a number.
+        The channels of any conditions must follow those of x, as docs/conditions.md shows.
         """
         images = channels_last(x, "x")
 
@@ -174,7 +175,9 @@ def evaluate(
     condition = options.get("condition")
     options["condition"] = array_name("condition") if is_array(condition) else condition
     columns = {f"column {name}": array for name, array in column_arrays(options, data).items()}
-    arrays = scored_arrays(data=data, labels=labels, samples=samples, condition=condition, **columns)
+    arrays = scored_arrays(
+        data=data, labels=labels, samples=samples, condition=condition, **columns
+    )
     if isinstance(model, Model):  # its own weights, whatever its folder holds by now
         if options.get("weights") is not None:
             raise TypeError("the model's weights are chosen by ddpm.load")
@@ -184,6 +187,15 @@ def evaluate(
     return dict(json.loads(_core.evaluate(words, arrays, quiet)))
 
 
-def save_images(images: ArrayLike, path: PathLike, columns: int = 0) -> None:
-    """Writes x.png (a grid), folder/, x.npz or x.npy, as `ddpm sample --out` does."""
-    _core.write_images(os.fsencode(path), channels_last(images, "images"), columns)
+def save_images(
+    images: ArrayLike, path: PathLike, columns: int = 0, units: list[dict[str, Any]] | None = None
+) -> None:
+    """Writes x.png (a grid), folder/, x.npz or x.npy, as `ddpm sample --out` does.
+
+    For data in its own units, pass the model's `units`.
+    """
+    array = channels_last(images, "images")
+    is_rounded = not units and not os.fsdecode(path).lower().endswith(".npy")
+    if is_rounded and array.size and np.median(np.abs(array)) > 10:
+        raise Error("these values lie far outside [-1, 1]: scale them, or pass units=model.units")
+    _core.write_images(os.fsencode(path), array, columns, json.dumps({"units": units or None}))

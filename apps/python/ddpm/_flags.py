@@ -26,7 +26,8 @@ def _text(keyword: str, value: object) -> str:
     if isinstance(value, tuple | list) and keyword.endswith(("size", "range", "columns")):
         return ("x" if keyword == "size" else ",").join(_text(keyword, part) for part in value)
     if isinstance(value, Mapping) and keyword == "condition_values":
-        return ",".join(f"{name}={_text(keyword, number)}" for name, number in value.items())
+        lists = {name: np.ravel(numbers).tolist() for name, numbers in value.items()}
+        return ",".join(f"{name}={':'.join(map(str, lists[name]))}" for name in lists)
     raise TypeError(f"{keyword} takes text, a path or a number, not {type(value).__name__}")
 
 

@@ -32,7 +32,10 @@ inline SharedMemory::Cell SharedMemory::visited(Cell cell, uint64_t address, Acc
     refuse_race(cell.write, "writes");
   }
   if (access == kWrite && races(cell.read, thread)) refuse_race(cell.read, "reads");
-  if (access != kWrite && !is_set) fault("uninitialised memory: a read of shared memory");
+  if (access != kWrite && !is_set)
+    fault(
+        "uninitialised memory: a read of shared memory that no thread has written yet; is a "
+        "barrier missing?");
 
   Visit& visit = access == kRead ? cell.read : cell.write;
   const bool joins = races(visit, thread);
