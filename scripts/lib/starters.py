@@ -5,6 +5,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 STARTERS = ROOT / "apps/starters"
+# No case of these suits their first variant, so they start from their second, "plain".
+NEVER_PACKED = {"add_row", "noise_add_joined", "reverse_step_joined"}
 DEFINITION = re.compile(r"^constinit const Kernel<(\w+)> (\w+) =(.*?);$", re.MULTILINE | re.DOTALL)
 
 
@@ -45,9 +47,9 @@ def starter_for(kernel: str) -> str:
             if kernel.startswith("group_norm"):
                 variant = f'{start}{{"mine", kernels::mine::{kernel}_plain}};\n'
                 return copy_of(source.with_name("group_norm_plain.cu"), kernel, variant)
-            first_on_a_gpu = definition.count(".preferring(")
+            place = definition.count(".preferring(") + (kernel in NEVER_PACKED)
             variant = (
-                f"  auto variant = kernels::mine::{kernel}.variants[{first_on_a_gpu}];\n"
+                f"  auto variant = kernels::mine::{kernel}.variants[{place}];\n"
                 '  variant.name = "mine";\n'
             )
             body = (re.findall(r"\w+Body", definition) or ["the kernel's body"])[0]

@@ -67,7 +67,7 @@ class Try(unittest.TestCase):
         self.assertEqual(json.loads(done.stdout)["loss"], 123)
 
     def test_the_other_kinds_of_starter_are_right(self):
-        kernels = os.environ.get("DDPM_TRIED", "group_norm,silu,conv_data_gradient,attention")
+        kernels = os.environ.get("DDPM_TRIED", "group_norm,add_row,conv_data_gradient,attention")
         for kernel in kernel_names() if kernels == "all" else kernels.split(","):
             with self.subTest(kernel):
                 done = self.try_text(starter_for(kernel), "--precision", "bf16")
