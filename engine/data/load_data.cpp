@@ -116,23 +116,27 @@ Dataset paired_condition(const PairedSet& data, ImageShape shape) {
   return images.select(find_partners(data, {request, catalogue.originals, images.count()}));
 }
 
+bool is_fill_value(double value) {
+  const auto is_near = [&](double fill) { return std::abs(std::abs(value) / fill - 1) <= 1e-6; };
+  return is_near(9.96921e36) || is_near(1e20) || value == -9999;
+}
+
 // One value that stands for "missing" would set the deviation, and flatten all the others.
 Units checked_statistics(const Dataset& train, const OnNotice& on_notice) {
   constexpr double most_deviations = 50;
   Units units = channel_statistics(train);
   for (size_t i = 0; i < units.size(); ++i) {
     const Statistics& own = units[i];
-    const double farthest =
-        own.greatest - own.mean > own.mean - own.least ? own.greatest : own.least;
-    const std::string found = fmt::format("channel {} of {} has the value {:.6g}", i,
-                                          shown(train.request->path), farthest);
-    for (const double fill : {9.96921e36, 1e20}) {
-      DDPM_REQUIRE(std::abs(std::abs(farthest) / fill - 1) > 1e-6,
+    // Both ends, since the mean lies nearer to the fill value where most of a field is missing.
+    for (const double extreme : {own.least, own.greatest}) {
+      const std::string found = fmt::format("channel {} of {} has the value {:.6g}", i,
+                                            shown(train.request->path), extreme);
+      DDPM_REQUIRE(!is_fill_value(extreme),
                    "{}, which is a fill value for missing data; replace it", found);
+      if (std::abs(extreme - own.mean) <= most_deviations * own.deviation || !on_notice) continue;
+      on_notice(fmt::format(
+          "warning: {}, far from the rest; if it stands for missing data, replace it", found));
     }
-    if (std::abs(farthest - own.mean) <= most_deviations * own.deviation || !on_notice) continue;
-    on_notice(fmt::format(
-        "warning: {}, far from the rest; if it stands for missing data, replace it", found));
   }
   return units;
 }

@@ -174,5 +174,19 @@ TEST_F(ConditionData, ArraysPairByPositionAndWhatIsNotFiniteIsPlaced) {
                  "image 1 holds NaN or infinity: inf in channel 1, row 3, column 4");
 }
 
+TEST_F(ConditionData, FillValuesAreRefusedHoweverMuchIsMissing) {
+  request.range = standard_range;
+  const auto load_with = [&](float fill, int missing) {
+    std::vector<float> values(5 * 6, 280);
+    std::fill_n(values.begin(), missing, fill);
+    return load(fmt::format("{}_{}.npy", fill, missing), floats_npy("(1, 5, 6)", values));
+  };
+  for (const int missing : {1, 21}) {
+    for (const float fill : {9.96921e36F, -9.96921e36F, 1e20F, -9999.0F})
+      EXPECT_REFUSED(load_with(fill, missing), "a fill value");
+    EXPECT_EQ(load_with(9999, missing).all.units.at(0).greatest, 9999);
+  }
+}
+
 }  // namespace
 }  // namespace ddpm::test
