@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/cuda/cublas_faults.h"
+#include "kernels/devices/open_device.h"
 #include "kernels/products/cases.h"
 #include "tests/support/operands.h"
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/ops.h"
+#include "engine/program.h"
 #include "kernels/tuning/case.h"
 #include "tests/engine/reference.h"
 #include "tests/support/tensors.h"
