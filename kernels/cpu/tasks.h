@@ -6,6 +6,7 @@
 
 #include <omp.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,20 +25,30 @@ inline int count_workers(int threads, int64_t tasks) {
 }
 
 // Calls `run(task, worker)` for every task, with worker < count_workers(threads, tasks). Each
-// worker takes one run of consecutive tasks.
+// worker starts on a run of consecutive tasks of its own, and then helps with the others' runs.
 template <class Run>
 void for_each_task(int threads, int64_t tasks, const Run& run) {
   threads = lesser(threads, thread_limit);
   const int workers = count_workers(threads, tasks);
+  if (workers < 1) return;
+  struct alignas(64) Queue {
+    int64_t next, end;
+  } queues[kMostWorkers];
+  for (int i = 0; i < workers; ++i) queues[i] = {tasks * i / workers, tasks * (i + 1) / workers};
+  const int64_t at_once = ceil_div(tasks, 64 * workers);
   // The team keeps its full size, since OpenMP ends and restarts threads when that changes.
 #pragma omp parallel num_threads(threads) if (workers > 1)
   {
     omp_set_num_threads(1);  // applies inside this region, and stops OpenBLAS from starting threads
-    const int team = lesser(workers, omp_get_num_threads());
     const int worker = omp_get_thread_num();
-    if (worker < team) {
-      const int64_t end = tasks * (worker + 1) / team;
-      for (int64_t task = tasks * worker / team; task < end; ++task) run(task, worker);
+    for (int turn = 0; worker < workers && turn < workers; ++turn) {
+      Queue& queue = queues[(worker + turn) % workers];
+      const std::atomic_ref next(queue.next);
+      while (next.load(std::memory_order_relaxed) < queue.end) {
+        const int64_t first = next.fetch_add(at_once, std::memory_order_relaxed);
+        const int64_t end = lesser(first + at_once, queue.end);
+        for (int64_t task = first; task < end; ++task) run(task, worker);
+      }
     }
   }
 }
