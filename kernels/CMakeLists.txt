@@ -12,6 +12,8 @@ if(NOT DDPM_WITH_MPI)
   list(APPEND left_out "^kernels/cluster/mpi_")
 endif()
 ddpm_add_layer(kernels EXCLUDE ${left_out})
+# It reads the same headers as its neighbours, for another target.
+set_source_files_properties(cpu/plans/bf16_plans.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 target_include_directories(ddpm_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
                                                $<INSTALL_INTERFACE:include/ddpm>)

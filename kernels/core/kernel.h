@@ -36,6 +36,9 @@ struct Variant {
   Offer<Args> (*offer)(Device&, const Args&) = nullptr;
   // It is the device's library. "plain" asks for it, and the others are measured against it.
   bool is_library = false;
+  // It rounds sums of its operands to their type before it multiplies them, and so has the limit of
+  // error of kernels that round on the way.
+  bool rounds_factors = false;
 
   bool exists() const { return run != nullptr || offer != nullptr; }
   bool can_run(const Device& device, const Args& args) const {

@@ -21,10 +21,11 @@ bool layout_fits(const MatrixLayout& layout, int64_t rows, int64_t columns) {
 
 std::string ConvProblem::key() const {
   constexpr const char* passes[] = {"forward", "data_gradient", "weight_gradient"};
-  return fmt::format("conv {} {} {}x{}x{} {}>{} k{} s{} p{},{}{}{}", passes[static_cast<int>(pass)],
-                     name_of(type), shape.batch, shape.height, shape.width, shape.in_channels,
-                     shape.out_channels, shape.kernel, shape.stride, shape.pad_before,
-                     shape.pad_after, bias ? " +bias" : "", residual ? " +residual" : "");
+  return fmt::format("conv {} {} {}x{}x{} {}>{} k{} s{} p{},{}{}{}{}",
+                     passes[static_cast<int>(pass)], name_of(type), shape.batch, shape.height,
+                     shape.width, shape.in_channels, shape.out_channels, shape.kernel, shape.stride,
+                     shape.pad_before, shape.pad_after, bias ? " +bias" : "",
+                     residual ? " +residual" : "", x_is_upsampled ? " upsampled" : "");
 }
 
 std::string MatmulProblem::key() const {

@@ -39,6 +39,8 @@ struct ConvProblem {
   DType type;
   bool bias = false;
   bool residual = false;
+  // A hint, which a variant may ignore: each pixel of x is one of a square of four equal ones.
+  bool x_is_upsampled = false;
 
   double flops() const { return shape.flops(); }
   // Names the problem in listings and in stored plan choices.
@@ -53,6 +55,7 @@ struct ConvOperands {
   const void* bias = nullptr;
   const void* residual = nullptr;
   void* workspace = nullptr;
+  const void* packed = nullptr;  // see `Plan::pack`
 };
 
 // A row-major matrix, or a batch of them. Strides count elements.
@@ -90,6 +93,7 @@ struct MatmulOperands {
   const void* addend = nullptr;
   void* workspace = nullptr;
   const void* a_right = nullptr;
+  const void* packed = nullptr;  // see `Plan::pack`
 };
 
 // What a variant is given. `serves` and `offer` get no addresses.
@@ -115,6 +119,12 @@ class Plan {
   // For the listing: its kernels and library calls, and what it moves beyond each operand once.
   virtual int launches() const { return 1; }
   virtual double extra_bytes() const { return 0; }
+
+  // A plan that rearranges its weights (`second`, or `b`) may offer to do that ahead, into this
+  // many bytes. `run` then gets them as `packed`, in place of the weights. A sampler packs only
+  // once.
+  virtual size_t packed_bytes() const { return 0; }
+  virtual void pack(const void* /*weights*/, void* /*packed*/) const {}
 };
 using ConvPlan = Plan<ConvOperands>;
 using MatmulPlan = Plan<MatmulOperands>;

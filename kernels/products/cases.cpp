@@ -138,8 +138,10 @@ Case case_of_call(Device& device, const Args& call, Effort effort) {
       .bytes = operand_bytes(call.problem),
       .workspace_limit = workspace_budget(device, call.problem)};
   for (const Variant<Args>* variant : kernel.serving(device, call)) {
-    made.variants.push_back(
-        {variant->name, variant->is_library, kernel.is_registered(variant->name)});
+    made.variants.push_back({.name = variant->name,
+                             .is_library = variant->is_library,
+                             .is_registered = kernel.is_registered(variant->name),
+                             .rounds_factors = variant->rounds_factors});
   }
   made.edge_cases = [&device, call] {
     std::vector<Case> cases;
@@ -154,7 +156,9 @@ Case case_of_call(Device& device, const Args& call, Effort effort) {
 }  // namespace
 
 Case case_of(Device& device, const ConvProblem& problem) {
-  return case_of_call(device, ConvCall{problem}, kUsualEffort);
+  ConvCall call = {problem};
+  call.problem.x_is_upsampled = false;  // a trial's x is noise
+  return case_of_call(device, call, kUsualEffort);
 }
 
 Case case_of(Device& device, const MatmulProblem& problem) {

@@ -56,7 +56,7 @@ Choice<typename Args::Operands> Libraries::choose_plan(
     return {choice.variant, choice.uses_dependent_launch, tried.plan};
   }
   const std::string known_as =
-      fmt::format("{} as {} on {}", work.shapes, choice.variant, device_.threads);
+      fmt::format("{} as {} on {}", call.problem.key(), choice.variant, device_.threads);
   for (const Variant<Args>* variant : kernel.serving(device_, call)) {
     if (plans.contains(known_as) || choice.variant != variant->name) continue;
     const auto plan = candidates_of(device_, *variant, call).at(0).list().at(0).build();

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/core/problems.h"
+#include "kernels/cpu/plans/plans.h"
 #include "kernels/products/libraries.h"
 
 namespace ddpm {
@@ -50,6 +51,12 @@ int slice_pixels(const ThinConv& conv, size_t room) {
                     : greater(most_parts(conv.wide_height, conv.wide_width), 1) * conv.wide_width;
 }
 
+// A CPU's patches should stay in its last cache.
+size_t room_for_patches(const Device& device, const ConvProblem& problem) {
+  return lesser<size_t>(workspace_budget(device, problem) / 2, (device.tuning.for_gpu ? 256 : 8)
+                                                                   << 20);
+}
+
 // The workspace holds a matrix with a row for each pixel, then one with a row for each wide
 // channel, then what the product itself needs.
 class PatchesPlan final : public ConvPlan {
@@ -61,8 +68,7 @@ class PatchesPlan final : public ConvPlan {
         direction_(problem.pass == ConvPass::weight_gradient                     ? kToFilter
                    : (problem.pass == ConvPass::forward) == conv_.has_thin_input ? kToWide
                                                                                  : kToThin),
-        pixels_(
-            slice_pixels(conv_, lesser<size_t>(workspace_budget(device, problem) / 2, 256 << 20))),
+        pixels_(slice_pixels(conv_, room_for_patches(device, problem))),
         slices_(conv_.batch * conv_.wide_height * conv_.wide_width / pixels_),
         pixel_bytes_(aligned(pixels_, direction_ == kToThin ? DType::f32 : problem.type)),
         filter_bytes_(aligned(conv_.wide_channels, DType::f32)),
@@ -80,6 +86,11 @@ class PatchesPlan final : public ConvPlan {
     return slices_ * (2.0 * pixel_bytes_ + product_->extra_bytes());
   }
 
+  size_t packed_bytes() const override {
+    return multiplies_the_filter_itself() ? product_->packed_bytes() : 0;
+  }
+  void pack(const void* weights, void* packed) const override { product_->pack(weights, packed); }
+
   void run(const ConvOperands& o) const override {
     auto* by_pixel = static_cast<std::byte*>(o.workspace);
     std::byte *by_channel = by_pixel + pixel_bytes_, *rest = by_channel + filter_bytes_;
@@ -93,9 +104,11 @@ class PatchesPlan final : public ConvPlan {
                    : nullptr;
       };
       if (direction_ == kToWide) {
-        make_patches(device_, conv_, range, o.first, by_pixel, slice == 0 ? o.second : nullptr,
-                     by_channel);
-        product_->run({by_pixel, by_channel, in_wide(o.result), bias, in_wide(residual), rest});
+        const bool pads = !multiplies_the_filter_itself();
+        make_patches(device_, conv_, range, o.first, by_pixel,
+                     pads && slice == 0 ? o.second : nullptr, by_channel);
+        product_->run({by_pixel, pads ? by_channel : o.second, in_wide(o.result), bias,
+                       in_wide(residual), rest, nullptr, o.packed});
       } else if (direction_ == kToThin) {
         product_->run({.a = in_wide(o.first), .b = o.second, .c = by_pixel, .workspace = rest});
         collect_terms(device_, conv_, range, reinterpret_cast<float*>(by_pixel), bias, residual,
@@ -114,6 +127,10 @@ class PatchesPlan final : public ConvPlan {
  private:
   enum Direction { kToWide, kToThin, kToFilter };
 
+  bool multiplies_the_filter_itself() const {
+    return direction_ == kToWide && conv_.has_thin_input &&
+           conv_.columns() == conv_.padded_columns();
+  }
   size_t aligned(size_t rows, DType type) const {
     return round_up(rows * conv_.padded_columns() * size_of(type), 256);
   }
@@ -149,8 +166,9 @@ class PatchesPlan final : public ConvPlan {
 
 bool patches_serve(const Device& device, const ConvCall& call) {
   const ConvShape& s = call.problem.shape;
-  return device.tuning.for_gpu &&
-         (is_thin(s, s.in_channels, s.out_channels) || is_thin(s, s.out_channels, s.in_channels));
+  if (device.tuning.for_gpu)
+    return is_thin(s, s.in_channels, s.out_channels) || is_thin(s, s.out_channels, s.in_channels);
+  return s.in_channels % 8 == 0 && !cpu::winograd_serves(s);
 }
 
 PlanPointer<ConvOperands> plan_with_patches(Device& device, const ConvProblem& problem) {

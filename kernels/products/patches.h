@@ -11,7 +11,8 @@
 //   weight gradient    dw = wideᵀ · patches of thin
 //
 // Any other convolution can go the same way, with its input as the thin map, a slice of the pixels
-// at a time. That is for the shapes where cuDNN has only its slow fallback engines.
+// at a time. That is for the shapes where cuDNN has only its slow fallback engines, and on the CPU
+// for those that Winograd's algorithm does not suit.
 #pragma once
 
 #include "kernels/core/products.h"
@@ -39,6 +40,11 @@ struct ThinConv {
   DDPM_BOTH int column_of(int tap, int channel) const {
     return has_thin_input ? tap * thin_channels + channel : channel * taps() + tap;
   }
+  // The wide row or column that reaches the thin one under this tap, or −1.
+  DDPM_BOTH int reaching(int own, int tap, int wide_size) const {
+    const int from = own - reach(tap), place = stride == 1 ? from : from / stride;
+    return from >= 0 && place * stride == from && place < wide_size ? place : -1;
+  }
   DDPM_BOTH int weight_at(int wide_channel, int column) const {
     return has_thin_input ? wide_channel * columns() + column
                           : column * wide_channels + wide_channel;
@@ -58,5 +64,11 @@ void collect_terms(Device& device, const ThinConv& conv, PixelRange pixels, cons
                    const void* bias, const void* residual, void* thin);
 // From padded_dw[wide channel, padded column] to the filter's layout and type.
 void unpad_filter(Device& device, const ThinConv& conv, const float* padded_dw, void* dw);
+
+// The first two on a CPU's vectors, for a thin input whose channels divide by 8.
+void make_patches_by_rows(Device& device, const ThinConv& conv, PixelRange pixels, const void* thin,
+                          void* patches);
+void collect_terms_by_rows(Device& device, const ThinConv& conv, PixelRange pixels,
+                           const float* terms, const void* bias, const void* residual, void* thin);
 
 }  // namespace ddpm

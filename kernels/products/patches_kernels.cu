@@ -1,5 +1,6 @@
 #include "kernels/core/pack.h"
 #include "kernels/core/parallel.h"
+#include "kernels/nn/elementwise.h"
 #include "kernels/products/patches.h"
 
 namespace ddpm {
@@ -79,11 +80,6 @@ struct CollectTerms : ThinConv {
     const int channel = at % thin_channels, image = line / thin_height;
     float sum = bias ? load<1>(Input{bias, type}, channel)[0] : 0;
     if (residual) sum += load<1>(Input{residual, type}, at)[0];
-    // The wide row or column that reaches the thin one under this tap, or −1.
-    const auto reaching = [&](int own, int tap, int size) {
-      const int from = own - reach(tap), place = stride == 1 ? from : from / stride;
-      return from >= 0 && place * stride == from && place < size ? place : -1;
-    };
     for (int r = 0; r < kernel; ++r) {
       const int i = reaching(line % thin_height, r, wide_height);
       for (int s = 0; i >= 0 && s < kernel; ++s) {
@@ -109,10 +105,16 @@ struct UnpadFilter : ThinConv {
   }
 };
 
+bool goes_by_rows(const Device& device, const ThinConv& conv) {
+  return !device.tuning.for_gpu && conv.has_thin_input && conv.thin_channels % kPack == 0;
+}
+
 }  // namespace
 
 void make_patches(Device& device, const ThinConv& conv, PixelRange pixels, const void* thin,
                   void* patches, const void* w, void* padded_w) {
+  if (goes_by_rows(device, conv) && w == nullptr)
+    return make_patches_by_rows(device, conv, pixels, thin, patches);
   const auto make = is_half(conv.type) ? make_patches_of<uint16_t> : make_patches_of<float>;
   make(device, conv, pixels, thin, patches, w, padded_w);
 }
@@ -122,13 +124,22 @@ void collect_terms(Device& device, const ThinConv& conv, PixelRange pixels, cons
   const int in_an_image = conv.wide_height * conv.wide_width;
   const int64_t values = int64_t{conv.thin_height} * conv.thin_width * conv.thin_channels;
   const bool goes_on = pixels.first % in_an_image != 0;
-  for_each(device, ceil_div(pixels.count, in_an_image) * values,
-           CollectTerms{conv, pixels, pixels.first / in_an_image * values, terms,
-                        goes_on ? nullptr : bias, goes_on ? thin : residual, thin});
+  if (goes_on) {
+    bias = nullptr;
+    residual = thin;
+  }
+  if (goes_by_rows(device, conv))
+    return collect_terms_by_rows(device, conv, pixels, terms, bias, residual, thin);
+  for_each(
+      device, ceil_div(pixels.count, in_an_image) * values,
+      CollectTerms{conv, pixels, pixels.first / in_an_image * values, terms, bias, residual, thin});
 }
 
 void unpad_filter(Device& device, const ThinConv& conv, const float* padded_dw, void* dw) {
-  for_each(device, int64_t{conv.wide_channels} * conv.columns(), UnpadFilter{conv, padded_dw, dw});
+  const int64_t count = int64_t{conv.wide_channels} * conv.columns();
+  if (goes_by_rows(device, conv))
+    return kernels::combine(device, {count, {dw, conv.type}, {padded_dw}});
+  for_each(device, count, UnpadFilter{conv, padded_dw, dw});
 }
 
 }  // namespace ddpm

@@ -3,8 +3,7 @@
 #include "kernels/core/problems.h"
 #include "kernels/cpu/im2col.h"
 #include "kernels/cpu/matmul.h"
-#include "kernels/cpu/panel_product.h"
-#include "kernels/cpu/winograd/winograd.h"
+#include "kernels/cpu/plans/plans.h"
 #include "kernels/mma/mma.h"
 #include "kernels/products/libraries.h"
 #include "kernels/products/parts.h"
@@ -62,53 +61,47 @@ constexpr Variant<ConvCall> kPatchesVariant = {
           {{"", [&device, call] { return plan_with_patches(device, call.problem); }}});
     }};
 
-constexpr Variant<ConvCall> kWinogradVariant = {
-    .name = "winograd",
-    .serves =
-        [](const Device& device, const ConvCall& call) {
-          return on_the_cpu(device, call) && cpu::winograd_serves(call.problem.shape);
-        },
-    .offer =
-        [](Device& device, const ConvCall& call) {
-          return only<ConvCall>(
-              call.problem.pass == ConvPass::weight_gradient
-                  ? cpu::plan_winograd_weight_gradient(call.problem, device.threads)
-                  : cpu::plan_winograd_filtering(call.problem, device.threads));
-        }};
+template <class Args, auto kPlan>
+Offer<Args> cpu_offer(Device& device, const Args& call) {
+  return only<Args>(kPlan(call.problem, device.threads));
+}
 
-constexpr Variant<ConvCall> kIm2colVariant = {
-    .name = "im2col",
-    .serves = on_the_cpu<ConvCall>,
-    .offer =
-        [](Device& device, const ConvCall& call) {
-          return only<ConvCall>(cpu::plan_im2col(call.problem, device.threads));
-        },
-    .is_library = true};
+bool winograd_serves(const Device& device, const ConvCall& call) {
+  return on_the_cpu(device, call) && cpu::winograd_serves(call.problem.shape);
+}
+// With few channels, as where a network meets its images, the transforms take the time, and short
+// sums do not average out their rounding.
+bool winograd_serves_in_bf16(const Device& device, const ConvCall& call) {
+  const ConvShape& shape = call.problem.shape;
+  return winograd_serves(device, call) && call.problem.type == DType::bf16 &&
+         lesser(shape.in_channels, shape.out_channels) >= 16 && cpu::has_fast_bf16();
+}
 
-constexpr Variant<MatmulCall> kPanelsVariant = {
-    .name = "panels",
-    .serves =
-        [](const Device& device, const MatmulCall& call) {
-          return on_the_cpu(device, call) && cpu::panels_serve(call.problem);
-        },
-    .offer =
-        [](Device& device, const MatmulCall& call) {
-          return only<MatmulCall>(cpu::plan_panels(call.problem, device.threads));
-        }};
-
-constexpr Variant<MatmulCall> kBlasVariant = {
-    .name = "blas",
-    .serves = on_the_cpu<MatmulCall>,
-    .offer =
-        [](Device& device, const MatmulCall& call) {
-          return only<MatmulCall>(cpu::plan_matmul(call.problem, device.threads));
-        },
-    .is_library = true};
+bool panels_serve(const Device& device, const MatmulCall& /*call*/) {
+  return device.capability == 0;
+}
+bool panels_serve_in_bf16(const Device& device, const MatmulCall& call) {
+  return panels_serve(device, call) && call.problem.input_type == DType::bf16 &&
+         cpu::has_fast_bf16();
+}
 
 constexpr Kernel<ConvCall> convolution_pass(const char* name) {
   return {name,
-          {{kPatchesVariant, vendor_variant<ConvCall>("cudnn"), kMmaVariant<ConvCall>,
-            kWinogradVariant, kIm2colVariant, kPartsVariant<ConvCall>}}};
+          {{kPatchesVariant,
+            vendor_variant<ConvCall>("cudnn"),
+            kMmaVariant<ConvCall>,
+            {.name = "winograd_bf16",
+             .serves = winograd_serves_in_bf16,
+             .offer = cpu_offer<ConvCall, cpu::plan_winograd_in_bf16>,
+             .rounds_factors = true},
+            {.name = "winograd",
+             .serves = winograd_serves,
+             .offer = cpu_offer<ConvCall, cpu::plan_winograd>},
+            {.name = "im2col",
+             .serves = on_the_cpu<ConvCall>,
+             .offer = cpu_offer<ConvCall, cpu::plan_im2col>,
+             .is_library = true},
+            kPartsVariant<ConvCall>}}};
 }
 
 }  // namespace
@@ -120,7 +113,16 @@ constexpr Kernel<ConvCall> conv_data_gradient = convolution_pass("conv_data_grad
 constexpr Kernel<ConvCall> conv_weight_gradient = convolution_pass("conv_weight_gradient");
 constexpr Kernel<MatmulCall> matmul = {
     "matmul",
-    {{vendor_variant<MatmulCall>("cublaslt"), kMmaVariant<MatmulCall>, kPanelsVariant, kBlasVariant,
+    {{vendor_variant<MatmulCall>("cublaslt"),
+      kMmaVariant<MatmulCall>,
+      {.name = "panels_bf16",
+       .serves = panels_serve_in_bf16,
+       .offer = cpu_offer<MatmulCall, cpu::plan_panels_in_bf16>},
+      {.name = "panels", .serves = panels_serve, .offer = cpu_offer<MatmulCall, cpu::plan_panels>},
+      {.name = "blas",
+       .serves = on_the_cpu<MatmulCall>,
+       .offer = cpu_offer<MatmulCall, cpu::plan_matmul>,
+       .is_library = true},
       kPartsVariant<MatmulCall>}}};
 
 }  // namespace kernels

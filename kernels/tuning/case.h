@@ -43,10 +43,11 @@ class Trial {
 
 struct CaseVariant {
   std::string name;
-  bool is_library = false;     // "plain" asks for it, and the others are measured against it
-  bool is_registered = false;  // from outside the library
-  bool is_trusted = false;     // where it has no rival, autotuning does not try it
-  bool competes = true;        // otherwise it runs only where it is asked for
+  bool is_library = false;      // "plain" asks for it, and the others are measured against it
+  bool is_registered = false;   // from outside the library
+  bool is_trusted = false;      // where it has no rival, autotuning does not try it
+  bool competes = true;         // otherwise it runs only where it is asked for
+  bool rounds_factors = false;  // as a Variant's
 };
 
 // It costs little to make and to keep. Only `prepare` takes memory.

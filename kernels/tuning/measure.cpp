@@ -120,7 +120,7 @@ class Measurement {
     if (is_known) row.digest = *options_.known_digest;
     if (!is_known && options_.checks && references_.empty()) references_ = trial_->references();
     if (!is_known) run_afresh();
-    if (!is_known && options_.checks) check(row, run);
+    if (!is_known && options_.checks) check(variant, row, run);
     if (row.accuracy.kind == Accuracy::kWrong && options_.timing == MeasureOptions::kRaced) return;
 
     if (options_.warms_up && variant.is_library && !variant.is_trusted) {
@@ -136,9 +136,11 @@ class Measurement {
     }
   }
 
-  void check(Row& row, const std::function<void()>& run) {
+  void check(const CaseVariant& variant, Row& row, const std::function<void()>& run) {
     for (const Reference& reference : references_) {
-      Accuracy accuracy = compare_result(device_, reference);
+      Accuracy accuracy = variant.rounds_factors
+                              ? compare_result(device_, for_rounded_sums(reference))
+                              : compare_result(device_, reference);
       if (references_.size() > 1 && accuracy.kind != Accuracy::kAccurate) {
         accuracy.reason += fmt::format(", in output {} of {}, which has {} values of {}",
                                        &reference - references_.data() + 1, references_.size(),
@@ -152,6 +154,12 @@ class Measurement {
     const std::function<void()> replay = device_.capture(run);
     replay();
     if (digest() != row.digest) row.accuracy = Accuracy::wrong("two runs give different bits");
+  }
+
+  Reference for_rounded_sums(Reference reference) const {
+    reference.limit =
+        error_limit(Compared::rounded_sums, arithmetic_of(device_, reference.result.type, true));
+    return reference;
   }
 
   uint64_t digest() const {

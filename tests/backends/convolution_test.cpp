@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "kernels/cpu/plans/plans.h"
 #include "kernels/products/libraries.h"
 #include "kernels/products/patches.h"
 #include "tests/support/devices.h"
@@ -58,13 +59,17 @@ class ConvTrial {
     return run(device_.libraries().plan(problem_), captured);
   }
 
-  std::vector<double> run(const PlanPointer<ConvOperands>& plan, bool captured = false) const {
+  std::vector<double> run(const PlanPointer<ConvOperands>& plan, bool captured = false,
+                          bool packs = false) const {
     const auto result = DeviceArray::poisoned(device_, problem_.type, sizes_.result);
     const auto workspace = poisoned_workspace(device_, plan->workspace_bytes());
+    const auto packed = poisoned_workspace(device_, plan->packed_bytes());
+    if (packs) plan->pack(second_.data(), packed.data());
     const std::function<void()> work = [&] {
-      plan->run({first_.data(), second_.data(), result.data(),
+      plan->run({first_.data(), packs ? nullptr : second_.data(), result.data(),
                  problem_.bias ? bias_.data() : nullptr,
-                 problem_.residual ? residual_.data() : nullptr, workspace.data()});
+                 problem_.residual ? residual_.data() : nullptr, workspace.data(),
+                 packs ? packed.data() : nullptr});
     };
     (captured ? device_.capture(work) : work)();
     return result.values();
@@ -121,8 +126,13 @@ class Convolution : public OnEachDevice {
       const ConvTrial trial(*device, problem);
       const auto expected = trial.expected();
       for (const auto& [name, plan] : plans_for(*device, ConvCall{problem})) {
-        ASSERT_TRUE(matches_on(*device, type, trial.run(plan), expected, name == "parts"))
-            << problem.key() << ", " << name;
+        const bool rounds_twice = name == "parts" || name == "winograd_bf16";
+        for (const bool packs : {false, true}) {
+          if (packs && plan->packed_bytes() == 0) continue;
+          ASSERT_TRUE(
+              matches_on(*device, type, trial.run(plan, false, packs), expected, rounds_twice))
+              << problem.key() << ", " << name << (packs ? ", packed" : "");
+        }
       }
     }
   }
@@ -247,18 +257,39 @@ TEST(CpuConvolution, ThreadCountChangesNoBit) {
        {ConvShape{8, 28, 28, 32, 32, 3, 1, 1, 1}, ConvShape{2, 4, 4, 256, 160, 3, 1, 1, 1},
         ConvShape{8, 28, 28, 16, 24, 4, 2, 1, 1}}) {
     for (const ConvPass pass : kConvPasses) {
-      for (const char* variant : {"winograd", "im2col"}) {
-        device->tuning.variants["all"] = variant;
-        const ConvProblem problem{shape, pass, DType::f32};
+      for (const DType type : {DType::f32, DType::bf16}) {
+        const ConvProblem problem{shape, pass, type};
         const ConvTrial trial(*device, problem);
-        device->threads = 1;
-        const auto alone = trial.run();
-        for (const int threads : {2, 3, 7}) {
+        std::map<std::string, std::vector<double>> alone;
+        for (const int threads : {1, 2, 3, 7}) {
           device->threads = threads;
-          ASSERT_TRUE(trial.run() == alone) << problem.key() << ", " << variant << ", " << threads;
+          for (const auto& [name, plan] : plans_of_each_variant(*device, ConvCall{problem})) {
+            const auto result = trial.run(plan);
+            ASSERT_TRUE(alone.emplace(name, result).first->second == result)
+                << problem.key() << ", " << name << ", " << threads;
+          }
         }
       }
     }
+  }
+}
+
+// Several blocks of tiles and panels of filters that no cache holds, all with ragged ends.
+TEST(CpuConvolution, WinogradErrsInBf16LittleMoreThanRoundingDoes) {
+  if (!cpu::has_fast_bf16()) GTEST_SKIP() << "this CPU has no fast bf16";
+  const auto device = open_device({.name = "cpu"});
+  for (const ConvPass pass : kConvPasses) {
+    const ConvProblem problem{{3, 19, 17, 139, 133, 3, 1, 1, 1}, pass, DType::bf16};
+    EXPECT_EQ(device->libraries().choose(problem).variant, "winograd_bf16");
+    const ConvTrial trial(*device, problem);
+    const std::vector<double> actual = trial.run(), expected = trial.expected();
+    double errors = 0, squares = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      errors += std::pow(actual[i] - expected[i], 2);
+      squares += std::pow(expected[i], 2);
+    }
+    // Rounding the factors gives 0.38%, and the result 0.17%. F(4, 3) would give 1%.
+    EXPECT_LT(std::sqrt(errors / squares), 0.0045) << problem.key();
   }
 }
 

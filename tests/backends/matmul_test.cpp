@@ -32,15 +32,19 @@ class MatmulTrial {
   // Returns the elements of c, and checks that the gaps between them were left alone.
   std::vector<double> run() const { return run(device_.libraries().plan(problem_), false); }
 
-  std::vector<double> run(const PlanPointer<MatmulOperands>& plan, bool in_place) const {
+  std::vector<double> run(const PlanPointer<MatmulOperands>& plan, bool in_place,
+                          bool packs = false) const {
     const DeviceArray c = in_place ? DeviceArray(device_, problem_.output_type, addend_.values())
                                    : DeviceArray::poisoned(device_, problem_.output_type, c_size_);
     std::vector<double> before = c.values();
     const auto workspace = poisoned_workspace(device_, plan->workspace_bytes());
     const void* addend = in_place ? c.data() : addend_.data();
+    const auto packed = poisoned_workspace(device_, plan->packed_bytes());
+    if (packs) plan->pack(b_.data(), packed.data());
     device_.capture([&] {
-      plan->run({a_.data(), b_.data(), c.data(), problem_.bias ? bias_.data() : nullptr,
-                 problem_.addend ? addend : nullptr, workspace.data(), a_right_.data()});
+      plan->run({a_.data(), packs ? nullptr : b_.data(), c.data(),
+                 problem_.bias ? bias_.data() : nullptr, problem_.addend ? addend : nullptr,
+                 workspace.data(), a_right_.data(), packs ? packed.data() : nullptr});
     })();
 
     const std::vector<double> after = c.values();
@@ -130,6 +134,9 @@ class Matmul : public OnEachDevice {
             matches_on(*device, output, trial.run(plan, in_place), expected, name == "parts"))
             << problem.key() << ", " << name << (in_place ? ", in place" : "");
       }
+      if (plan->packed_bytes() == 0) continue;
+      ASSERT_EQ(trial.run(plan, false, /*packs=*/true), trial.run(plan, false))
+          << problem.key() << ", " << name;
     }
   }
 
@@ -237,14 +244,20 @@ INSTANTIATE_TEST_SUITE_P(, MmaMatmul, ::testing::Values("cuda"), device_test_nam
 
 TEST(CpuMatmul, ThreadCountChangesNoBit) {
   const auto device = open_device({.name = "cpu"});
-  for (const MatmulProblem& problem :
+  for (MatmulProblem problem :
        {dense_product(900, 300, 300, false, true), dense_product(32, 96, 9000, true, false)}) {
-    const MatmulTrial trial(*device, problem);
-    device->threads = 1;
-    const auto alone = trial.run();
-    for (const int threads : {2, 3, 7}) {
-      device->threads = threads;
-      EXPECT_TRUE(trial.run() == alone) << problem.key() << ", " << threads;
+    for (const DType type : {DType::f32, DType::bf16}) {
+      problem.input_type = type;
+      const MatmulTrial trial(*device, problem);
+      std::map<std::string, std::vector<double>> alone;
+      for (const int threads : {1, 2, 3, 7}) {
+        device->threads = threads;
+        for (const auto& [name, plan] : plans_of_each_variant(*device, MatmulCall{problem})) {
+          const auto result = trial.run(plan, false);
+          EXPECT_TRUE(alone.emplace(name, result).first->second == result)
+              << problem.key() << ", " << name << ", " << threads;
+        }
+      }
     }
   }
 }

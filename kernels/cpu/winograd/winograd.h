@@ -1,24 +1,26 @@
-// 3×3 convolutions of stride 1 by Winograd's F(4×4, 3×3), with a quarter of the multiplications.
+// 3×3 convolutions of stride 1 by Winograd's algorithm.
 //
-// The image is cut into tiles of 4×4 outputs, each of which reads 6×6 inputs. Transformed, a tile
-// and a filter both have 36 positions, and the convolution is a product at each position:
+// In F(4×4, 3×3), the image is cut into tiles of 4×4 outputs, each of which reads 6×6 inputs.
+// Transformed, a tile and a filter both have 36 positions, and the convolution is a product at
+// each:
 //
 //   y = Aᵀ [ Σ_c (G g Gᵀ) ⊙ (Bᵀ x B) ] A
 //
-// The sum over channels makes that 36 matrix products of [tiles × in] by [in × out].
+// The sum over channels makes that 36 matrix products of [tiles × in] by [in × out], with a quarter
+// of the multiplications. F(2×2, 3×3) has 16 positions and needs 4/9 of them. But its filters are
+// smaller, and it magnifies rounding so little that its products can take bf16.
 #pragma once
 
-#include "kernels/core/products.h"
+#include "kernels/cpu/winograd/filtering.h"
+#include "kernels/cpu/winograd/weight_gradient.h"
 
-namespace ddpm::cpu {
+namespace ddpm::cpu::inline DDPM_TARGET::winograd {
 
-inline bool winograd_serves(const ConvShape& shape) {
-  return shape.kernel == 3 && shape.stride == 1;
+template <class T, class Word, class F>
+std::shared_ptr<const ConvPlan> plan(const ConvProblem& problem, int threads) {
+  if (problem.pass != ConvPass::weight_gradient)
+    return plan_filtering<T, Word, F>(problem, threads);
+  return std::make_shared<WeightGradient<T, Word, F>>(problem, threads);
 }
 
-// The forward pass or the data gradient.
-std::shared_ptr<const ConvPlan> plan_winograd_filtering(const ConvProblem& problem, int threads);
-std::shared_ptr<const ConvPlan> plan_winograd_weight_gradient(const ConvProblem& problem,
-                                                              int threads);
-
-}  // namespace ddpm::cpu
+}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
