@@ -17,6 +17,14 @@ constexpr Kernel<Args> packed_kernel(const char* name) {
             {"plain", [](Device& device, const Args& args) { Body<1>{args}.run(device); }}}}};
 }
 
+// The kernel, with a variant "rows" for the CPU's vectors ahead of its others.
+template <class Args>
+constexpr Kernel<Args> with_rows(const Kernel<Args>& kernel,
+                                 std::type_identity_t<void (*)(Device&, const Args&)> run) {
+  return kernel.preferring(
+      {"rows", run, [](const Device& device, const Args&) { return !device.tuning.for_gpu; }});
+}
+
 // The variant that is written as textbook CUDA. A build without nvcc does not have it.
 template <class Args>
 constexpr Variant<Args> simple_variant([[maybe_unused]] void (*run)(Device&, const Args&)) {

@@ -1,7 +1,9 @@
 #include "kernels/nn/affine_products.h"
 
 #include "kernels/core/pack.h"
+#include "kernels/core/packed.h"
 #include "kernels/core/parallel.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -119,7 +121,9 @@ void run_plain_affine(Device& device, const AffineProducts& args) {
 
 }  // namespace
 
-constinit const Kernel<AffineProducts> affine_products = {
-    "affine_products", {{{"tiled", run_tiled_affine}, {"plain", run_plain_affine}}}};
+constinit const Kernel<AffineProducts> affine_products =
+    with_rows(Kernel<AffineProducts>{"affine_products",
+                                     {{{"tiled", run_tiled_affine}, {"plain", run_plain_affine}}}},
+              by_rows);
 
 }  // namespace ddpm::kernels

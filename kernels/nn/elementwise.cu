@@ -2,6 +2,7 @@
 
 #include "kernels/core/math.h"
 #include "kernels/core/packed.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -79,11 +80,15 @@ struct AddRowBody : AddRow {
 
 }  // namespace
 
-constinit const Kernel<Combine> combine = packed_kernel<Combine, CombineBody>("combine");
+constinit const Kernel<Combine> combine =
+    with_rows(packed_kernel<Combine, CombineBody>("combine"), by_rows);
 constinit const Kernel<Multiply> multiply = packed_kernel<Multiply, MultiplyBody>("multiply");
-constinit const Kernel<Activation> silu = packed_kernel<Activation, SiluBody>("silu");
-constinit const Kernel<Activation> gelu = packed_kernel<Activation, GeluBody>("gelu");
-constinit const Kernel<Activation> gelu_tanh = packed_kernel<Activation, GeluTanhBody>("gelu_tanh");
+constinit const Kernel<Activation> silu =
+    with_rows(packed_kernel<Activation, SiluBody>("silu"), silu_by_rows);
+constinit const Kernel<Activation> gelu =
+    with_rows(packed_kernel<Activation, GeluBody>("gelu"), gelu_by_rows);
+constinit const Kernel<Activation> gelu_tanh =
+    with_rows(packed_kernel<Activation, GeluTanhBody>("gelu_tanh"), gelu_tanh_by_rows);
 constinit const Kernel<AddRow> add_row = packed_kernel<AddRow, AddRowBody>("add_row");
 
 }  // namespace ddpm::kernels

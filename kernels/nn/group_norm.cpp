@@ -7,6 +7,7 @@
 
 #include "kernels/core/parallel.h"
 #include "kernels/nn/group_norm_tiling.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -139,10 +140,19 @@ constexpr Variant<Args> tiled(const char* name) {
           }};
 }
 
+// Dropout's mask has a byte for eight channels.
+template <class Args>
+bool rows_serve(const Device& device, const Args& args) {
+  const GroupNormShape& shape = args.shape;
+  return !device.tuning.for_gpu && !shape.has_groups_of_one_value() &&
+         (args.dropout.threshold == 0 || (shape.channels | shape.first_channels) % kPack == 0);
+}
+
 template <class Args>
 constexpr Kernel<Args> norm_kernel(const char* name, void (*plain)(Device&, const Args&)) {
   return {name,
-          {{tiled<Stretch::none, Args>("tiled"),
+          {{{"rows", by_rows, rows_serve<Args>},
+            tiled<Stretch::none, Args>("tiled"),
             tiled<Stretch::wide, Args>("tiled_wide"),
             tiled<Stretch::wider, Args>("tiled_wider"),
             tiled<Stretch::narrow, Args>("tiled_narrow"),

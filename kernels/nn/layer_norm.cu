@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "kernels/core/packed.h"
-#include "kernels/cpu/tasks.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -178,51 +178,17 @@ struct ModulationBackwardBody : ModulationBackward {
       }
     });
   }
-
-  DDPM_BOTH void write(int image, int c, float sum_dy, float sum_dy_x_hat) const {
-    d_scale.add(image, c, modulation.gamma_at(c) * sum_dy_x_hat + modulation.beta_at(c) * sum_dy);
-    d_offset.add(image, c, sum_dy);
-    const float stretch = 1 + modulation.scale.at(image, c);
-    if (d_gamma) d_gamma[int64_t{image} * channels + c] = stretch * sum_dy_x_hat;
-    if (d_beta) d_beta[int64_t{image} * channels + c] = stretch * sum_dy;
-  }
 };
-
-// As softmax's variant of this name: neighbouring values, for a CPU's vectors.
-void layer_norm_by_rows(Device& device, const LayerNorm& args) {
-  cpu::for_each_task(device.threads, args.rows(), [&](int64_t row, int /*worker*/) {
-    const int channels = args.channels;
-    const float *x = args.x.as<float>() + row * channels, *gamma = args.modulation.gamma,
-                *beta = args.modulation.beta;
-    float* y = args.y.as<float>() + row * channels;
-    float sum = 0, squares = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int c = 0; c < channels; ++c) sum += x[c];
-    const float mean = sum / channels;
-#pragma omp simd reduction(+ : squares)
-    for (int c = 0; c < channels; ++c) squares += (x[c] - mean) * (x[c] - mean);
-    const float inverse_sigma = 1 / sqrtf(squares / channels + args.epsilon);
-    args.statistics[row] = {mean, inverse_sigma};
-    for (int c = 0; c < channels; ++c) y[c] = gamma[c] * ((x[c] - mean) * inverse_sigma) + beta[c];
-  });
-}
-
-bool is_affine_in_f32(const Device& device, const LayerNorm& args) {
-  const Modulation& m = args.modulation;
-  return !device.tuning.for_gpu && args.x.type == DType::f32 && args.y.type == DType::f32 &&
-         m.gamma && m.beta && !m.scale.row(0) && !m.offset.row(0);
-}
 
 }  // namespace
 
 constinit const Kernel<LayerNorm> layer_norm =
-    packed_kernel<LayerNorm, LayerNormBody>("layer_norm")
-        .preferring({"rows", layer_norm_by_rows, is_affine_in_f32});
-constinit const Kernel<LayerNormBackward> layer_norm_backward =
-    packed_kernel<LayerNormBackward, LayerNormBackwardBody>("layer_norm_backward");
+    with_rows(packed_kernel<LayerNorm, LayerNormBody>("layer_norm"), by_rows);
+constinit const Kernel<LayerNormBackward> layer_norm_backward = with_rows(
+    packed_kernel<LayerNormBackward, LayerNormBackwardBody>("layer_norm_backward"), by_rows);
 constinit const Kernel<GatedResidual> gated_residual =
-    packed_kernel<GatedResidual, GatedResidualBody>("gated_residual");
-constinit const Kernel<ModulationBackward> modulation_backward =
-    packed_kernel<ModulationBackward, ModulationBackwardBody>("modulation_backward");
+    with_rows(packed_kernel<GatedResidual, GatedResidualBody>("gated_residual"), by_rows);
+constinit const Kernel<ModulationBackward> modulation_backward = with_rows(
+    packed_kernel<ModulationBackward, ModulationBackwardBody>("modulation_backward"), by_rows);
 
 }  // namespace ddpm::kernels

@@ -71,6 +71,14 @@ struct ModulationBackward : TokenShape {
   Input x, dy;
   PerChannel<float> d_scale = {}, d_offset = {};  // added to
   float *d_gamma = nullptr, *d_beta = nullptr;    // [batch, channels], to be summed over the batch
+
+  DDPM_BOTH void write(int image, int c, float sum_dy, float sum_dy_x_hat) const {
+    d_scale.add(image, c, modulation.gamma_at(c) * sum_dy_x_hat + modulation.beta_at(c) * sum_dy);
+    d_offset.add(image, c, sum_dy);
+    const float stretch = 1 + modulation.scale.at(image, c);
+    if (d_gamma) d_gamma[int64_t{image} * channels + c] = stretch * sum_dy_x_hat;
+    if (d_beta) d_beta[int64_t{image} * channels + c] = stretch * sum_dy;
+  }
 };
 extern const Kernel<ModulationBackward> modulation_backward;
 

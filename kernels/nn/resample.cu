@@ -1,6 +1,7 @@
 #include "kernels/nn/resample.h"
 
 #include "kernels/core/packed.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -84,8 +85,10 @@ struct FoldBody : FoldFilter {
 
 }  // namespace
 
-constinit const Kernel<Resample> upsample = packed_kernel<Resample, UpsampleBody>("upsample");
-constinit const Kernel<Resample> downsample = packed_kernel<Resample, DownsampleBody>("downsample");
+constinit const Kernel<Resample> upsample =
+    with_rows(packed_kernel<Resample, UpsampleBody>("upsample"), upsample_by_rows);
+constinit const Kernel<Resample> downsample =
+    with_rows(packed_kernel<Resample, DownsampleBody>("downsample"), downsample_by_rows);
 constinit const Kernel<FoldFilter> fold_filter = {"fold_filter",
                                                   {{{"plain", FoldBody<true>::run}}}};
 constinit const Kernel<FoldFilter> unfold_filter = {"unfold_filter",

@@ -4,7 +4,7 @@
 
 #include "kernels/core/math.h"
 #include "kernels/core/packed.h"
-#include "kernels/cpu/tasks.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -71,32 +71,11 @@ struct SoftmaxBackwardBody : SoftmaxBackward {
   }
 };
 
-// A CPU's vectors want neighbouring values, where a warp's lanes take turns.
-void softmax_by_rows(Device& device, const Softmax& args) {
-  cpu::for_each_task(device.threads, args.rows, [&](int64_t row, int /*worker*/) {
-    const int columns = args.columns;
-    const float* scores = args.scores + row * columns;
-    float* out = args.probabilities.as<float>() + row * columns;
-    float largest = -FLT_MAX, total = 0;
-#pragma omp simd reduction(max : largest)
-    for (int c = 0; c < columns; ++c) largest = scores[c] > largest ? scores[c] : largest;
-#pragma omp simd reduction(+ : total)
-    for (int c = 0; c < columns; ++c) total += out[c] = fast_exp(scores[c] - largest);
-    const float factor = 1 / total;
-    for (int c = 0; c < columns; ++c) out[c] *= factor;
-  });
-}
-
-bool rows_serve(const Device& device, const Softmax& args) {
-  return !device.tuning.for_gpu && args.probabilities.type == DType::f32;
-}
-
 }  // namespace
 
 constinit const Kernel<Softmax> softmax =
-    packed_kernel<Softmax, SoftmaxBody, kSoftmaxPack>("softmax").preferring(
-        {"rows", softmax_by_rows, rows_serve});
-constinit const Kernel<SoftmaxBackward> softmax_backward =
-    packed_kernel<SoftmaxBackward, SoftmaxBackwardBody, kSoftmaxPack>("softmax_backward");
+    with_rows(packed_kernel<Softmax, SoftmaxBody, kSoftmaxPack>("softmax"), by_rows);
+constinit const Kernel<SoftmaxBackward> softmax_backward = with_rows(
+    packed_kernel<SoftmaxBackward, SoftmaxBackwardBody, kSoftmaxPack>("softmax_backward"), by_rows);
 
 }  // namespace ddpm::kernels

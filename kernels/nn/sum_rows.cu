@@ -1,6 +1,7 @@
 #include "kernels/nn/sum_rows.h"
 
 #include "kernels/core/packed.h"
+#include "kernels/nn/rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -101,6 +102,7 @@ static_assert(sizeof(SumRowsBody<1>) <= 4096);
 
 }  // namespace
 
-constinit const Kernel<SumRows> sum_rows = packed_kernel<SumRows, SumRowsBody>("sum_rows");
+constinit const Kernel<SumRows> sum_rows =
+    with_rows(packed_kernel<SumRows, SumRowsBody>("sum_rows"), by_rows);
 
 }  // namespace ddpm::kernels

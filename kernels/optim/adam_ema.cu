@@ -4,6 +4,7 @@
 
 #include "kernels/core/math.h"
 #include "kernels/core/packed.h"
+#include "kernels/optim/adam_rows.h"
 
 namespace ddpm::kernels {
 namespace {
@@ -18,7 +19,7 @@ struct GradSquaresBody : GradSquares {
   }
 
   DDPM_BOTH void operator()(const Block& block) const {
-    const int64_t length = round_up(ceil_div(count, kNormParts), kWarp * kFloatPack);
+    const int64_t length = part_length();
     const int64_t begin = block.index * length, end = lesser(begin + length, count);
     const float total = block.sum([&](int thread) {
       float sum = 0;
@@ -104,12 +105,7 @@ struct AdamEmaBody : AdamEma {
     } else {
       Pack<V> m = load<V>(first_moments + at), v = load<V>(second_moments + at);
       DDPM_UNROLL
-      for (int i = 0; i < V; ++i) {
-        const float g = now.clip * raw[i];
-        m[i] += one_minus_beta1 * (g - m[i]);
-        v[i] += one_minus_beta2 * (g * g - v[i]);
-        w[i] -= now.step_size * m[i] / (sqrtf(v[i]) * now.inverse_root_correction + epsilon);
-      }
+      for (int i = 0; i < V; ++i) w[i] -= adam_move(now, raw[i], m[i], v[i]);
       store(first_moments + at, m);
       store(second_moments + at, v);
     }
@@ -123,10 +119,10 @@ struct AdamEmaBody : AdamEma {
 }  // namespace
 
 constinit const Kernel<GradSquares> grad_squares =
-    packed_kernel<GradSquares, GradSquaresBody, kFloatPack>("grad_squares");
+    with_rows(packed_kernel<GradSquares, GradSquaresBody, kFloatPack>("grad_squares"), by_rows);
 constinit const Kernel<AdamPrepare> adam_prepare = {"adam_prepare",
                                                     {{{"plain", AdamPrepareBody::run}}}};
 constinit const Kernel<AdamEma> adam_ema =
-    packed_kernel<AdamEma, AdamEmaBody, kFloatPack>("adam_ema");
+    with_rows(packed_kernel<AdamEma, AdamEmaBody, kFloatPack>("adam_ema"), by_rows);
 
 }  // namespace ddpm::kernels

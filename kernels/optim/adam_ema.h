@@ -2,6 +2,8 @@
 // step to step is computed on the device, so that the launches can be replayed.
 #pragma once
 
+#include <cmath>
+
 #include "kernels/core/kernel.h"
 
 namespace ddpm::kernels {
@@ -13,6 +15,9 @@ struct GradSquares {
   int64_t count;
   const float* gradients;
   float* parts;
+
+  // A whole number of a warp's 16-byte loads.
+  DDPM_BOTH int64_t part_length() const { return round_up(ceil_div(count, kNormParts), 128); }
 };
 extern const Kernel<GradSquares> grad_squares;
 
@@ -77,6 +82,14 @@ struct AdamEma {
   Output rounded_weights;  // or null
   const Role* roles;       // or null, if all are updated as vectors are
   float weight_decay, muon_ratio;
+
+  // Updates one value's moments, and returns what to take off its weight.
+  DDPM_BOTH float adam_move(const AdamState& now, float gradient, float& m, float& v) const {
+    const float g = now.clip * gradient;
+    m += one_minus_beta1 * (g - m);
+    v += one_minus_beta2 * (g * g - v);
+    return now.step_size * m / (sqrtf(v) * now.inverse_root_correction + epsilon);
+  }
 };
 extern const Kernel<AdamEma> adam_ema;
 

@@ -296,6 +296,7 @@ TEST_P(FusedGroupNorm, DropoutDependsOnlyOnSeedStepStreamAndImage) {
 }
 
 TEST_P(FusedGroupNorm, WholePacksTakeTheTiledKernel) {
+  device->tuning.for_gpu = true;
   for (const NormSize& size : kNormSizes) {
     const Tensor gamma = Tensor::zeros({size.channels()});
     const Program program([&] {
@@ -308,6 +309,24 @@ TEST_P(FusedGroupNorm, WholePacksTakeTheTiledKernel) {
 }
 
 DDPM_ON_EACH_DEVICE(FusedGroupNorm);
+
+// Three images go to a thread each, or their chunks are shared out.
+TEST(CpuGroupNorm, ThreadCountChangesNoBit) {
+  const auto device = open_device({.name = "cpu"});
+  const DeviceScope scope(device);
+  std::vector<std::vector<float>> alone;
+  for (const int threads : {1, 2, 3, 7}) {
+    device->threads = threads;
+    const Tensor x = Tensor::randn({3, 300, 40}, 1).requires_grad(),
+                 gamma = Tensor::randn({40}, 2).requires_grad();
+    const Tensor y = group_norm(x, gamma, Tensor::randn({40}, 3), 4, kNormEpsilon,
+                                {.silu = true, .dropout = 0.2F, .randomness = Randomness(4)});
+    y.backward(Tensor::randn(y.shape(), 5));
+    const std::vector results = {y.to_vector(), x.grad().to_vector(), gamma.grad().to_vector()};
+    if (alone.empty()) alone = results;
+    EXPECT_TRUE(results == alone) << threads;
+  }
+}
 
 TEST(GroupNormErrors, NameWhatDoesNotFit) {
   const Tensor x = Tensor::zeros({2, 3, 8}), gamma = Tensor::zeros({8});

@@ -109,6 +109,7 @@ TEST_P(Lockstep, AWrongCounterIsCaught) {
 }
 
 TEST_P(Lockstep, ResultsThatAreNotFiniteOnBothSidesDoNotAgree) {
+  device->tuning.for_gpu = true;  // which leaves one variant
   const auto table = table_of([] { silu(Tensor::from({1, NAN, 3}, {3})); });
   EXPECT_THAT(rows_that(true, table), ElementsAre());
   EXPECT_THAT(rows_that(false, table), ElementsAre("silu/plain"));

@@ -169,7 +169,8 @@ TEST_P(Programs, TemporariesShareTheArena) {
   });
   EXPECT_EQ(program.arena_bytes(), 2 * x.bytes());
   EXPECT_EQ(program.launches().at(9).bytes, 2 * x.bytes());
-  EXPECT_NE(program.listing().find("silu/packed"), std::string::npos);
+  EXPECT_NE(program.listing().find(device->tuning.for_gpu ? "silu/packed" : "silu/rows"),
+            std::string::npos);
 }
 
 TEST_P(Programs, MisuseIsNamedAndEndsTheRecording) {
