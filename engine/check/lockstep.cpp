@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "engine/program/internals.h"
 #include "engine/program/launch_case.h"
@@ -44,12 +45,15 @@ std::shared_ptr<Device> open_reference(Precision precision, int threads) {
 
 void compare_launches(const MakeProgram& make, std::vector<Agreement>& table,
                       const std::vector<VariantName>& only) {
-  const Device& device = *current_device();
+  Device& device = *current_device();
   const std::shared_ptr<Device> cpu = open_reference(device.precision, device.threads);
   cpu->tuning.for_gpu = device.tuning.for_gpu;
   cpu->multiprocessors = device.multiprocessors;
   cpu->shared_memory_bytes = device.shared_memory_bytes;
+  // The reference has no packed weights to hand over.
+  const bool packed = std::exchange(device.tuning.packs_weights, false);
   const std::shared_ptr<Program> tested = make();
+  device.tuning.packs_weights = packed;
   for (const LaunchInfo& launch : tested->launches()) {
     if (launch.name == kernels::attention.name) cpu->tuning.variants[launch.shapes] = "direct";
   }

@@ -12,16 +12,23 @@ constexpr int64_t kLeastPixelsToFold = 2048;
 struct ConvTensors {
   Tensor first, second, result;  // as in ConvOperands
   Tensor bias = {}, residual = {};
+  bool x_is_upsampled = false;
 };
 
 void launch_conv(const ConvShape& shape, ConvPass pass, const ConvTensors& t,
                  StreamId stream = StreamId::main) {
-  const ConvProblem problem = {shape, pass, t.result.type(), static_cast<bool>(t.bias),
-                               static_cast<bool>(t.residual)};
-  launch_planned(problem, stream, [=](Operands& use) {
-    return ConvOperands{use.read(t.first).data, use.read(t.second).data, use.write(t.result).data,
-                        use.read(t.bias).data, use.read(t.residual).data};
-  });
+  const ConvProblem problem = {shape,
+                               pass,
+                               t.result.type(),
+                               static_cast<bool>(t.bias),
+                               static_cast<bool>(t.residual),
+                               t.x_is_upsampled};
+  const bool second_is_a_weight = pass != ConvPass::weight_gradient;
+  launch_planned(
+      problem, stream, t.second, second_is_a_weight, [=](Operands& use, const Tensor& second) {
+        return ConvOperands{use.read(t.first).data, use.read(second).data, use.write(t.result).data,
+                            use.read(t.bias).data, use.read(t.residual).data};
+      });
 }
 
 ConvShape checked_conv_shape(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -46,19 +53,19 @@ ConvShape checked_conv_shape(const Tensor& x, const Tensor& weight, const Tensor
 }
 
 void add_filter_gradient(const ConvShape& shape, const Tensor& x, const Tensor& weight,
-                         const Tensor& dy) {
+                         const Tensor& dy, bool x_is_upsampled) {
   const GradientTarget dw = gradient_target(weight);
   // cuDNN cannot write an fp32 gradient from 16-bit inputs.
   const bool direct = dy.type() == DType::f32 && !dw.accumulate;
   const Tensor result = direct ? dw.values : Tensor::empty(weight.shape(), dy.type());
-  launch_conv(shape, ConvPass::weight_gradient, {dy, x, result}, StreamId::side);
+  launch_conv(shape, ConvPass::weight_gradient,
+              {.first = dy, .second = x, .result = result, .x_is_upsampled = x_is_upsampled},
+              StreamId::side);
   if (!direct) launch_gradient_cast(result, dw);
 }
 
-}  // namespace
-
-Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-              const ConvOptions& options) {
+Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const ConvOptions& options, bool x_is_upsampled) {
   const ConvShape shape = checked_conv_shape(x, weight, bias, options);
   const Tensor y = Tensor::empty(
       {shape.batch, shape.out_height(), shape.out_width(), shape.out_channels}, x.type());
@@ -66,7 +73,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   require_alike("conv2d", residual, y);
   const Tensor w = weight_as(weight, x.type());
   const Tensor b = weight_as(bias, x.type());
-  launch_conv(shape, ConvPass::forward, {x, w, y, b, residual});
+  launch_conv(shape, ConvPass::forward, {x, w, y, b, residual, x_is_upsampled});
 
   return with_gradient(y, {x, weight, bias, residual}, [=](const Gradient& dy) {
     add_gradient(residual, dy);
@@ -76,9 +83,16 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
       add_gradient(x, {dx});
     }
     // After dx, so that this arithmetic runs beside the memory-bound kernel that follows.
-    if (weight.needs_grad()) add_filter_gradient(shape, x, weight, dy.values);
+    if (weight.needs_grad()) add_filter_gradient(shape, x, weight, dy.values, x_is_upsampled);
     add_bias_gradient(bias, dy);
   });
+}
+
+}  // namespace
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
+  return convolve(x, weight, bias, options, /*x_is_upsampled=*/false);
 }
 
 // A transposed convolution is the data gradient of a convolution that goes the other way, from
@@ -87,9 +101,9 @@ Tensor upsample_conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias
   const ConvShape small = checked_conv_shape(x, weight, bias, {});
   DDPM_REQUIRE(small.kernel == 3, "upsample_conv2d: the weight {} is not 3×3", describe(weight));
   // On the CPU, Winograd's algorithm saves more on the 3×3 form.
-  if (!current_device()->tuning.for_gpu || x.count() / x.dim(3) < kLeastPixelsToFold) {
-    return conv2d(upsample(x), weight, bias);
-  }
+  if (!current_device()->tuning.for_gpu)
+    return convolve(upsample(x), weight, bias, {}, /*x_is_upsampled=*/true);
+  if (x.count() / x.dim(3) < kLeastPixelsToFold) return conv2d(upsample(x), weight, bias);
   const int outs = small.out_channels, ins = small.in_channels;
   const ConvShape reverse = {small.batch, 2 * small.height, 2 * small.width, outs, ins, 4, 2, 1, 1};
   const Tensor folded = Tensor::empty({ins, 4, 4, outs}, x.type());

@@ -35,15 +35,16 @@ void launch_product(const Product& p) {
       .join = p.a_right ? p.k - p.a_right.dim(-1) : 0};
   const size_t a_bytes = p.batch * p.m * p.k * in_size - p.a_right.bytes();
   const size_t c_bytes = p.batch * p.m * p.n * out_size;
-  launch_planned(problem, p.stream, [=](Operands& use) {
-    return MatmulOperands{
-        .a = advanced(use.read_part(p.a.tensor, a_bytes).data, a_skip),
-        .b = advanced(use.read_part(p.b.tensor, p.batch * p.k * p.n * in_size).data, b_skip),
-        .c = advanced(use.write_part(p.c.tensor, c_bytes).data, c_skip),
-        .bias = use.read(p.bias).data,
-        .addend = advanced(use.read_part(p.addend, c_bytes).data, c_skip),
-        .a_right = use.read(p.a_right).data};
-  });
+  launch_planned(problem, p.stream, p.b.tensor, p.b_is_a_weight,
+                 [=](Operands& use, const Tensor& b) {
+                   return MatmulOperands{
+                       .a = advanced(use.read_part(p.a.tensor, a_bytes).data, a_skip),
+                       .b = advanced(use.read_part(b, p.batch * p.k * p.n * in_size).data, b_skip),
+                       .c = advanced(use.write_part(p.c.tensor, c_bytes).data, c_skip),
+                       .bias = use.read(p.bias).data,
+                       .addend = advanced(use.read_part(p.addend, c_bytes).data, c_skip),
+                       .a_right = use.read(p.a_right).data};
+                 });
 }
 
 Tensor workspace_of(size_t bytes) {

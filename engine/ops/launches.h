@@ -5,6 +5,7 @@
 #include "engine/ops.h"
 #include "engine/ops/sums.h"
 #include "engine/program/combine.h"
+#include "engine/program/loop_invariants.h"
 #include "engine/program/recording.h"
 #include "kernels/products/cases.h"
 #include "kernels/products/libraries.h"
@@ -41,25 +42,44 @@ struct Product {
   Tensor bias = {};
   Tensor addend = {};  // laid out as c's tensor
   StreamId stream = StreamId::main;
-  Tensor a_right = {};  // the last columns of a, if they are a tensor of their own
+  Tensor a_right = {};         // the last columns of a, if they are a tensor of their own
+  bool b_is_a_weight = false;  // and the whole of its tensor
 };
 void launch_product(const Product& product);
 
 // Absent for 0 bytes.
 Tensor workspace_of(size_t bytes);
 
-// Chooses the variant of a convolution or a product, and submits it. `operands(use)` gives all but
-// the workspace.
+// In a loop that hoists it, a launch of its own packs the weights. Absent otherwise.
+template <class PlanOperands>
+Tensor packed_weights(const PlanPointer<PlanOperands>& plan, const Tensor& weights) {
+  if (!is_recording_a_loop() || !current_device()->tuning.packs_weights) return {};
+  Tensor packed = workspace_of(plan->packed_bytes());
+  if (!packed) return {};
+  submit({LaunchInfo{.name = "pack_weights"}, [=](Operands& use) -> Launch::Work {
+            return [plan, from = use.read(weights).data, to = use.write(packed).data](Device&) {
+              plan->pack(from, to);
+            };
+          }});
+  return packed;
+}
+
+// Chooses the variant of a convolution or a product, and submits it. `operands(use, second)` gives
+// all but the workspace and the packed weights. `second` is the second factor, unless it is packed.
 template <class Problem, class Bind>
-void launch_planned(const Problem& problem, StreamId stream, Bind operands) {
+void launch_planned(const Problem& problem, StreamId stream, Tensor second, bool is_weight,
+                    Bind operands) {
   Device& device = *current_device();
   const auto choice = device.libraries().choose(problem);
   const auto work = std::make_shared<Case>(case_of(device, problem));
   work->chosen = choice.variant;
   const size_t reserved = device.libraries().assumes_most_memory ? work->workspace_limit : 0;
   const Tensor workspace = workspace_of(greater(choice.plan->workspace_bytes(), reserved));
-  const auto bind = [plan = choice.plan, operands, workspace](Operands& use) -> Launch::Work {
-    auto bound = operands(use);
+  const Tensor packed = is_weight ? packed_weights(choice.plan, second) : Tensor{};
+  if (packed) second = {};
+  const auto bind = [=, plan = choice.plan](Operands& use) -> Launch::Work {
+    auto bound = operands(use, second);
+    bound.packed = use.read(packed).data;
     bound.workspace = use.scratch(workspace);
     return [plan, bound](Device&) { plan->run(bound); };
   };

@@ -59,7 +59,8 @@ Tensor linear(const Joined& x, const Tensor& weight, const Tensor& bias, const T
                   .c = rows_of(y),
                   .bias = b,
                   .addend = residual,
-                  .a_right = x.second});
+                  .a_right = x.second,
+                  .b_is_a_weight = true});
   return with_gradient(y, {x.first, x.second, weight, bias, residual}, [=](const Gradient& dy) {
     add_gradient(residual, dy);
     linear_backward(x, weight, dy.values);

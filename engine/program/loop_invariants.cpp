@@ -4,8 +4,22 @@
 #include <unordered_set>
 
 namespace ddpm {
+namespace {
 
-std::vector<RecordedLaunch> hoist_loop_invariants(std::vector<RecordedLaunch>& launches) {
+thread_local uint64_t recording_of_a_loop = 0;
+
+}  // namespace
+
+bool is_recording_a_loop() {
+  return active_recording() != 0 && active_recording() == recording_of_a_loop;
+}
+
+RecordedLoop record_loop(const std::function<void()>& record_one_turn) {
+  std::vector<RecordedLaunch> launches = record_launches([&] {
+    recording_of_a_loop = active_recording();
+    record_one_turn();
+  });
+
   // What a launch that stays writes is not invariant, which can keep earlier launches in as well.
   std::unordered_set<const Storage*> changing;
   const auto is_invariant = [&](const RecordedLaunch& launch) {
@@ -37,8 +51,7 @@ std::vector<RecordedLaunch> hoist_loop_invariants(std::vector<RecordedLaunch>& l
       if (!changing.contains(touch.storage)) touch.storage->temporary_of = 0;
     }
   }
-  launches = std::move(rest);
-  return invariant;
+  return {std::move(invariant), std::move(rest)};
 }
 
 }  // namespace ddpm

@@ -5,8 +5,15 @@
 
 namespace ddpm {
 
-// Removes and returns, in order, the launches that read only loop-invariant memory (see Storage) or
-// each other's results. Those results get memory of their own.
-std::vector<RecordedLaunch> hoist_loop_invariants(std::vector<RecordedLaunch>& launches);
+struct RecordedLoop {
+  // The launches that read only loop-invariant memory (see Storage) or each other's results. Those
+  // results get memory of their own.
+  std::vector<RecordedLaunch> once;
+  std::vector<RecordedLaunch> each_turn;
+};
+RecordedLoop record_loop(const std::function<void()>& record_one_turn);
+
+// Then an op does well to put what it does to its weights in a launch of its own.
+bool is_recording_a_loop();
 
 }  // namespace ddpm

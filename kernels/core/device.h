@@ -32,6 +32,8 @@ struct Tuning {
   bool for_gpu = false;
   // Let the side and all-reduce streams run beside the main one.
   bool overlap = true;
+  // Let a sampler pack its weights once, which takes memory. See `Plan::pack`.
+  bool packs_weights = true;
   // Kernel name (or "all") to the variant to use where that variant can serve. "conv" stands for
   // all three passes, and the `key()` of a convolution or a product for that one shape.
   std::map<std::string, std::string> variants;

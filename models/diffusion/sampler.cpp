@@ -121,11 +121,10 @@ Sampler::Sampler(const Denoiser& denoiser, const Diffusion& diffusion, ImageShap
   TensorInternals::storage(s.every_t)->is_loop_invariant = true;
   s.row = Tensor::zeros({s.network_batch()}, DType::i32);
 
-  std::vector<RecordedLaunch> step =
-      record_launches([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
-  std::vector<RecordedLaunch> steady = hoist_loop_invariants(step);
+  auto [once, step] =
+      record_loop([&] { s.record_step(denoiser, variance_output(diffusion, variance)); });
   s.program = ProgramInternals::make(std::move(step));
-  if (!steady.empty()) s.once_a_draw = ProgramInternals::make(std::move(steady));
+  if (!once.empty()) s.once_a_draw = ProgramInternals::make(std::move(once));
 }
 
 Sampler::Sampler(Sampler&&) noexcept = default;
