@@ -14,9 +14,7 @@ Tensor UNet::operator()(const DenoiserInput& input) const {
   check_image_sides(config_.side_multiple(), static_cast<int>(input.x.dim(1)),
                     static_cast<int>(input.x.dim(2)));
   Conditioning conditioning = {project_time(input), input.randomness};
-  if (current_device()->tuning.for_gpu) {
-    conditioning.merged = merge_projections(single_heads_, current_device()->activation_type());
-  }
+  conditioning.merged = merge_projections(single_heads_, current_device()->activation_type());
   const auto apply = [&](const Layer& layer, const Joined& x, double divisor = 1) {
     const auto scaled = [&](const Tensor& y) {
       return divisor == 1 ? y : static_cast<float>(1 / divisor) * y;

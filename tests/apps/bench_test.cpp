@@ -49,9 +49,11 @@ TEST_F(Bench, TheFloorAddsUpEachLaunchsLongerLimit) {
 
 // PyTorch counts 12.44 GFLOP for an image. The CPU does not fold the upsampling, so it does them
 // all.
-TEST_F(Bench, FlopsAreThoseThatPyTorchCounts) {
+TEST_F(Bench, FlopsAreThoseThatPyTorchCountsLessTheMergedProjections) {
+  // Two of 256 × 256 in each attention layer: five layers of 256 tokens, and one of 16.
+  const double merged = 2 * 2.0 * 256 * 256 * (5 * 256 + 16);
   EXPECT_NEAR(ddpm("bench sample --model cifar10 --batch 1 --plan --device cpu").at("flops"),
-              12.44e9, 0.01e9);
+              12.44e9 - merged, 0.01e9);
 }
 
 TEST_F(Bench, TheProfileAndTheListingCoverEveryLaunch) {
@@ -112,7 +114,7 @@ TEST_F(Bench, KernelsAreFilteredSortedCheckedAndSetBesideTheLibrary) {
     share = row.at("share_of_step");
     EXPECT_LT(row.at("error"), 1e-4);
     EXPECT_GT(row.at("share_of_floor"), 0);
-    EXPECT_EQ(row.at("ratio_to_library") == 1, row.at("variant") != "winograd") << row;
+    EXPECT_EQ(row.at("ratio_to_library") == 1, row.at("variant") == "im2col") << row;
   }
   expect_refusal(bench + "--kernel magic", "no launch has");
 }

@@ -42,13 +42,29 @@ TEST_P(LoopInvariants, NewWeightsShowInTheNextDraw) {
     const Model model = micro_model(with_labels);
     Sampler sampler = sampler_of(model.denoiser(), with_labels);
     EXPECT_THAT(sampler.program().listing(),
-                ::testing::Not(::testing::ContainsRegex("sinus|fold")));
+                ::testing::Not(::testing::ContainsRegex("sinus|fold|pack_weights|affine")));
     const std::vector<float> first = sampler.draw();
     model.parameters().initialize(2);
     const std::vector<float> second = sampler.draw();
     EXPECT_GT(relative_error(second, first), 0.01);
     EXPECT_LT(relative_error(second, sampler_of(unaided(model), with_labels).draw()), 1e-5);
   }
+}
+
+TEST_P(LoopInvariants, PackedWeightsTakeMemoryAndGiveTheSameImages) {
+  if (device->tuning.for_gpu) GTEST_SKIP() << "a GPU's plans read the weights as they are";
+  const Model model = micro_model(false);
+  const auto draw = [&](bool packs) {
+    device->tuning.packs_weights = packs;
+    Sampler sampler = sampler_of(model.denoiser());
+    double bytes = 0;
+    for (const LaunchInfo& launch : sampler.program().launches()) bytes += launch.bytes;
+    return std::pair(sampler.draw(), bytes);
+  };
+  const auto [packed, packed_bytes] = draw(true);
+  const auto [plain, plain_bytes] = draw(false);
+  EXPECT_LT(relative_error(packed, plain), 1e-5);
+  EXPECT_GT(packed_bytes, plain_bytes);
 }
 
 TEST_P(LoopInvariants, ADenoiserThatChangesTheTimestepsIsNotGivenTheTable) {
