@@ -4,6 +4,8 @@
 #include "apps/overwrites.h"
 #include "engine/data/number_columns.h"
 #include "engine/io/text.h"
+#include "kernels/core/option_name.h"
+#include "kernels/cpu/plans/plans.h"
 
 namespace ddpm::app {
 namespace {
@@ -42,6 +44,15 @@ void spare_inputs(const SampleFlags& flags, const SamplePlan& plan, PipelineFold
   for (const ImageInput& end : request.interpolate) outputs.spare("--interpolate", end.path);
   outputs.spare_condition(request.condition);
   outputs.spare_model(model);
+}
+
+void suggest_bf16(ImageSampler& sampler, const Job& job) {
+  constexpr double kLongForACore = 1e13;  // FLOPs: about half a minute
+  const Device& device = *current_device();
+  if (device.is_cuda() || !cpu::has_fast_bf16()) return;
+  if (sampler.flops() < kLongForACore * device.threads * job.group.size()) return;
+  job.notice(option_message(
+      "this will take a while; `precision = bf16` is about 1.5 times as fast on this CPU"));
 }
 
 }  // namespace
@@ -155,6 +166,7 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
     writer = open_image_writer(*flags.out, shape, plan.count, plan.grid_columns, details);
 
   ImageSampler sampler = ImageSampler::fitting(model.on(flags.device, job), plan, job);
+  if (!flags.device.precision) suggest_bf16(sampler, job);
   sampler.draw_images(job, [&](std::span<const float> own) {
     if (take) take(own);
     const std::vector<float> all = gather_values(job.group, std::vector(own.begin(), own.end()));

@@ -17,8 +17,8 @@ struct DeviceRequest {
   bool operator==(const DeviceRequest&) const = default;
 };
 
-// Opens the device, makes it current, and says which it is. A new training run takes fp16 on a card
-// without bf16, unless the request names a precision.
+// Opens the device, makes it current, and says which it is. Unless the request names a precision, a
+// new training run takes fp16 on a card without bf16, and bf16 on a CPU where that is faster.
 void start_device(const DeviceRequest& request, const Job& job, bool starts_a_run = false);
 
 }  // namespace ddpm

@@ -129,6 +129,12 @@ ImageSampler ImageSampler::fitting(const Model& model, const SamplePlan& plan, c
 
 int64_t ImageSampler::passes() const { return round_up(plan_.count, batch_) * steps(); }
 
+double ImageSampler::flops() {
+  double of_a_step = 0;
+  for (const LaunchInfo& launch : sampler_.program().launches()) of_a_step += launch.flops;
+  return of_a_step * static_cast<double>(passes()) / batch_;
+}
+
 std::vector<float> ImageSampler::to_network(const std::vector<float>& pictures) {
   return encoder_ ? encoder_->means(pictures) : pictures;
 }

@@ -8,9 +8,8 @@
 
 namespace ddpm {
 
-// Every rank is called in each round, with its own images of it, which may be none. They
-// are in the data's units. The rounds, and
-// within them the ranks, are in the images' order.
+// Every rank is called in each round, with its own images of it, which may be none. They are in the
+// data's units. The rounds, and within them the ranks, are in the images' order.
 using TakeImages = std::function<void(std::span<const float>)>;
 
 class ImageSampler {
@@ -24,6 +23,8 @@ class ImageSampler {
   int steps() const { return sampler_.steps(); }
   // How often one process takes an image through the network.
   int64_t passes() const;
+  // Of those passes.
+  double flops();
 
   // Collective. Progress is shown after every step.
   void draw_images(const Job& job, const TakeImages& take, const char* activity = "sampling");

@@ -321,7 +321,8 @@ std::vector<TrainOption> make_table() {
       .sets("seed", &O::seed);
   add("device", word, changeable, "auto|cpu|cuda|cuda:N [auto]");
   add("precision", word, changeable,
-      "[bf16; fp32 on the CPU; on a card without bf16, fp16 for training and otherwise fp32]")
+      "[bf16 on a GPU, and for training on AMD Zen 4 and later; fp16 for training on a card "
+      "without bf16; otherwise fp32]")
       .one_of(kPrecisions);
   add("threads", integer, not_stored, "CPU threads [every core]").from(1, 4096);
 

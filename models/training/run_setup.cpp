@@ -140,13 +140,16 @@ ModelSource resolve_model(Settings& settings, const Job& job) {
   return source;
 }
 
-// A new run takes fp16 on a card without bf16. That is stored, since it is no default on resuming.
+// The precision is stored if it is not the device's own, which a resumed run would otherwise take.
 void open_device_for(Settings& settings, const RunRequest& request, bool is_new, const Job& job) {
   start_device(
       {setting<std::string>(settings, "device"), setting<std::string>(settings, "precision"),
        setting<int64_t>(settings, "threads"), request.variants},
       job, is_new);
-  if (current_device()->precision == Precision::fp16) settings["precision"] = "fp16";
+  const Device& device = *current_device();
+  if (device.precision == Precision::fp16 ||
+      (device.precision == Precision::bf16 && !device.is_cuda()))
+    settings["precision"] = kPrecisions.of(device.precision);
 }
 
 DataSource data_source(const Settings& settings, const RunPaths& paths) {

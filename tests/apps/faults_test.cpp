@@ -225,7 +225,7 @@ TEST_F(Faults, ARunWhoseMemoryIsUsedUpSaves) {
 TEST_F(Faults, AVersion1CheckpointResumes) {
   const Path stored = golden_path("checkpoint-v1");
   fs::copy(stored, folder / "v1", fs::copy_options::recursive);
-  ddpm("train --out v1/run --resume --data v1/data --steps 6 --precision fp32 --device auto");
+  ddpm("train --out v1/run --resume --data v1/data --steps 6 --device cpu");  // and stays in fp32
   std::vector<float> resumed;
   for (const Json& entry : metrics("v1/run")) resumed.push_back(entry.at("loss"));
   const auto expected = read_json(stored / "expected.json").at("losses").get<std::vector<float>>();

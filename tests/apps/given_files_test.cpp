@@ -144,7 +144,7 @@ TEST_F(GivenFiles, StepsThatStartFarFromNoiseGiveWayUnlessAskedFor) {
 
 // The data's pixels scatter by 0.036 about each image's mean.
 TEST_F(GivenFiles, FewStepsWithNoSamplerDrawCleanImagesUnderTheLargeVariance) {
-  train("--steps 200 --predict v --variance large --out run");
+  train("--steps 200 --precision fp32 --predict v --variance large --out run");
   const auto scatter = [&](const std::string& flags) {
     const std::vector<float> image = draw("--model run " + flags);
     double sum = 0, squares = 0;

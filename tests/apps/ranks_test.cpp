@@ -9,7 +9,7 @@ using Ranks = ProgramTest;
 
 #ifdef DDPM_MPIEXEC
 TEST_F(Ranks, GiveOneRanksResultAndResumeOnAnotherNumber) {
-  const std::string flags = "--device cpu --conditional --eval-every 6 ";
+  const std::string flags = "--device cpu --precision fp32 --conditional --eval-every 6 ";
   const double held_out = train(flags + "--steps 6 --out one").at("held_out_loss");
   train(flags + "--steps 3 --out several", mpi_launcher(2));
   const Json resumed =

@@ -41,8 +41,8 @@ TEST_F(RecipeFlags, ResumeToTheSameBitsAndRepeatFromTheirFile) {
 
 #ifdef DDPM_MPIEXEC
 TEST_F(RecipeFlags, GiveOneRanksResultOnTwo) {
-  train(kEveryPart + "--device cpu --out one");
-  train(kEveryPart + "--device cpu --out two", mpi_launcher(2));
+  train(kEveryPart + "--device cpu --precision fp32 --out one");
+  train(kEveryPart + "--device cpu --precision fp32 --out two", mpi_launcher(2));
   EXPECT_LT(relative_error(losses("two"), losses("one")), 1e-5);
   EXPECT_LT(relative_error(state_at("two", 12, "adam_m"), state_at("one", 12, "adam_m")), 1e-3);
 }

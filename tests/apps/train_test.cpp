@@ -3,6 +3,8 @@
 
 #include "tests/apps/program.h"
 
+#include "kernels/cpu/plans/plans.h"
+
 namespace ddpm::test {
 namespace {
 
@@ -202,6 +204,36 @@ TEST_F(Fp16, StepsThatTheScaleSkipsAreNoDivergenceAndTheScaleSurvivesAResume) {
   ddpm("train --resume --out parts --steps 30");
   EXPECT_TRUE(state_at("parts", 30) == state_at("whole", 30));
   EXPECT_EQ(metrics("parts"), log);
+}
+
+using CpuPrecision = ProgramTest;
+
+TEST_F(CpuPrecision, ANewRunTakesTheFasterOneAndKeepsIt) {
+  const std::string faster = cpu::has_fast_bf16() ? "bf16" : "fp32";
+  train("--device cpu --steps 8 --out asked --precision " + faster);
+  train("--device cpu --steps 3 --out usual");
+  ddpm("train --resume --out usual --steps 8");
+  EXPECT_TRUE(state_at("usual", 8) == state_at("asked", 8));
+  for (const char* command : {"sample --steps 2 --out a.png", "eval --data data --count 4"}) {
+    EXPECT_THAT(shell(fmt::format("$DDPM {} --model usual --device cpu", command)).err,
+                ::testing::AllOf(HasSubstr("), fp32"), ::testing::Not(HasSubstr("bf16"))));
+  }
+}
+
+TEST_F(CpuPrecision, ALongSamplingNamesTheFasterFlag) {
+  train("--device cpu --steps 1 --out run");
+  // It is stopped once it has written its first picture.
+  const auto said = [&](const std::string& flags) {
+    return shell(
+               "rm -rf many; $DDPM sample --model run --device cpu --threads 1 --count 9000000 "
+               "--batch 4 --steps 20 --out many/ " +
+               flags +
+               " & while kill -0 $! && ! find many* -name '*.png' 2> /dev/null | grep -q .; do "
+               "sleep 0.05; done; kill $!; wait")
+        .err;
+  };
+  EXPECT_EQ(said("").find("--precision bf16") != std::string::npos, cpu::has_fast_bf16());
+  EXPECT_THAT(said("--precision fp32"), ::testing::Not(HasSubstr("bf16")));
 }
 
 TEST_F(Fp16, FollowsFp32) {
