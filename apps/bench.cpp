@@ -71,12 +71,13 @@ Action define_bench(CLI::App& command) {
     std::string workload;
     bool list = false;
   };
-  static constexpr Names<Workload, 3> kWorkloads = {{"train", "sample", "kernels"}};
+  static constexpr Names<Workload, 4> kWorkloads = {{"train", "sample", "decode", "kernels"}};
   const auto flags = std::make_shared<Flags>();
   BenchRequest& r = flags->request;
   command.add_option("workload", flags->workload, kWorkloads.list())->required();
-  command.add_option("--model", r.model,
-                     preset_names() + ", a config.json or a model folder [cifar10]");
+  command.add_option(
+      "--model", r.model,
+      preset_names() + ", a config.json or a model folder [cifar10]; for decode, an autoencoder");
   command.add_option("--batch", r.batch, "Images per step [the preset's]")
       ->transform(whole_number(1, 1 << 20));
   command.add_option("--recipe", r.recipe,

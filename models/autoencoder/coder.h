@@ -20,6 +20,9 @@ class Coder {
         int64_t most_images, int longest_whole_side = kLongestWholeSide);
 
   int64_t batch() const { return input_.dim(0); }
+  // Of one batch, or of one tile.
+  Program& program() { return program_.value(); }
+  int64_t parameter_count() const { return parameters_->count(); }
 
   // Latents are in a model's scale. Each encoded pixel has their means, and then their deviations.
   std::vector<float> operator()(std::span<const float> images);

@@ -11,6 +11,7 @@
 #include "kernels/core/option_name.h"
 #include "kernels/tuning/timer.h"
 #include "models/architectures.h"
+#include "models/autoencoder/coder.h"
 #include "models/checks/random_images.h"
 #include "models/diffusion/names.h"
 #include "models/job/batch_fit.h"
@@ -42,7 +43,7 @@ struct BenchedModel {
   TrainerOptions training;
 };
 
-// A TrainingStep or a Sampler, behind what timing needs of either.
+// A TrainingStep, a Sampler or a decoder, behind what timing needs of each.
 class Stepper {
  public:
   Stepper(const BenchedModel& benched, bool trains, int batch, const Model& model,
@@ -62,7 +63,11 @@ class Stepper {
     program().prepare();
   }
 
-  Program& program() { return trainer_ ? trainer_->program() : sampler_->program(); }
+  explicit Stepper(Coder decoder) : decoder_(std::move(decoder)) {}
+
+  Program& program() {
+    return trainer_ ? trainer_->program() : sampler_ ? sampler_->program() : decoder_->program();
+  }
 
   // A sampler has only so many steps in it.
   void make_room_for(int steps) {
@@ -83,6 +88,7 @@ class Stepper {
  private:
   std::optional<TrainingStep> trainer_;
   std::optional<Sampler> sampler_;
+  std::optional<Coder> decoder_;
 };
 
 BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
@@ -103,22 +109,11 @@ BenchedModel benchmarked_model(const BenchRequest& request, const Job& job) {
   return {spec, training};
 }
 
-PlanFigures plan_figures(const BenchRequest& request, const BenchedModel& benched, int batch,
-                         const Job& job) {
-  const auto planner = std::make_shared<PlanningDevice>(current_device());
-  const DeviceScope scope(planner);
-  const Model model(benched.spec);
-  Stepper stepper(benched, request.workload != Workload::sample, batch, model, job.group);
-  const std::vector<LaunchInfo> launches = stepper.program().launches();
-  PlanFigures figures = {model.parameters().count(),
-                         batch,
-                         0,
-                         0,
-                         0,
-                         stepper.program().arena_bytes(),
-                         planner->peak_bytes(),
-                         stepper.program().listing()};
-  for (const LaunchInfo& launch : launches) {
+PlanFigures figures_of(const Program& program, int64_t parameters, int64_t batch,
+                       size_t total_bytes) {
+  PlanFigures figures = {parameters,       batch, 0, 0, 0, program.arena_bytes(), total_bytes,
+                         program.listing()};
+  for (const LaunchInfo& launch : program.launches()) {
     figures.launches += launch.count;
     figures.flops += launch.flops;
     figures.bytes_moved += launch.bytes;
@@ -126,6 +121,15 @@ PlanFigures plan_figures(const BenchRequest& request, const BenchedModel& benche
                                                  launch.bytes / kH200.bytes_per_second);
   }
   return figures;
+}
+
+PlanFigures plan_figures(const BenchRequest& request, const BenchedModel& benched, int batch,
+                         const Job& job) {
+  const auto planner = std::make_shared<PlanningDevice>(current_device());
+  const DeviceScope scope(planner);
+  const Model model(benched.spec);
+  Stepper stepper(benched, request.workload != Workload::sample, batch, model, job.group);
+  return figures_of(stepper.program(), model.parameters().count(), batch, planner->peak_bytes());
 }
 
 StepTiming time_steps(const BenchRequest& request, Stepper& stepper, const Job& job) {
@@ -201,29 +205,10 @@ KernelTimings time_kernels(const BenchRequest& request, Stepper& training, Stepp
   return timings;
 }
 
-}  // namespace
-
-BenchResult benchmark(const BenchRequest& request, const Job& job) {
-  const BenchedModel benched = benchmarked_model(request, job);
+BenchResult benchmark_denoiser(const BenchRequest& request, const BenchedModel& benched,
+                               const Job& job) {
   const bool trains = request.workload != Workload::sample;
-  DDPM_REQUIRE(request.workload != Workload::kernels || job.group.size() == 1,
-               "kernels are timed in one process");
-  DDPM_REQUIRE_OPTIONS(request.workload == Workload::kernels ||
-                           (request.filter.kernels.empty() && request.filter.shapes.empty()),
-                       "`kernel` and `shape` belong to the workload \"kernels\"");
-  DDPM_REQUIRE_OPTIONS(trains || !request.recipe,
-                       "`recipe` belongs to the workloads \"train\" and \"kernels\"");
-  const bool plans_an_h200 = request.plan_only && request.device.device != "cpu";
-  if (plans_an_h200) {
-    set_current_device(std::make_shared<PlanningDevice>());
-    current_device()->precision =
-        kPrecisions.parse(request.device.precision.value_or("bf16"), option_name("precision"));
-  } else {
-    start_device(request.device, job);
-  }
-  Device& device = *current_device();
-  device.tuning.variants = request.device.variants;
-  device.tuning.overlap = request.overlap;
+  const Device& device = *current_device();
   const int64_t global_batch = request.batch.value_or(benched.training.batch);
   check_batch_split({.batch = static_cast<int>(global_batch)}, job.group.size());
   const int batch = fitting_batch(global_batch / job.group.size(), 0, job, [&](int size) {
@@ -231,8 +216,6 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
   });
   BenchResult result = {device.name(), kPrecisions.of(device.precision),
                         plan_figures(request, benched, batch, job)};
-  // The rate of a product is that of the 16-bit types.
-  if (!plans_an_h200 || !is_half(device.activation_type())) result.plan.floor_milliseconds = 0;
   if (request.plan_only) return result;
 
   const Model model(benched.spec);
@@ -244,6 +227,67 @@ BenchResult benchmark(const BenchRequest& request, const Job& job) {
   }
   Stepper sampling(benched, false, batch, model, job.group);
   result.kernels = time_kernels(request, stepper, sampling);
+  return result;
+}
+
+BenchResult benchmark_decoder(const BenchRequest& request, const Job& job) {
+  const auto autoencoder = Autoencoder::open(request.model, job);
+  const AutoencoderConfig& config = autoencoder->config();
+  ImageShape picture = request.size.value_or(ImageShape{256, 256});
+  picture.channels = config.picture_channels;
+  DDPM_REQUIRE_OPTIONS(
+      std::max(picture.height, picture.width) <= kLongestWholeSide &&
+          picture.height % config.downscale() == 0 && picture.width % config.downscale() == 0,
+      "`size` must be a multiple of {}, and at most {}", config.downscale(), kLongestWholeSide);
+  const auto make = [&] {
+    return Coder(autoencoder, Coder::Direction::decode, picture, request.batch.value_or(1));
+  };
+  BenchResult result = {current_device()->name(), kPrecisions.of(current_device()->precision)};
+  {
+    const auto planner = std::make_shared<PlanningDevice>(current_device());
+    const DeviceScope scope(planner);
+    Coder planned = make();
+    result.plan = figures_of(planned.program(), planned.parameter_count(), planned.batch(),
+                             planner->peak_bytes());
+  }
+  if (request.plan_only) return result;
+
+  Coder decoder = make();
+  decoder(Tensor::randn({decoder.batch() * config.latent_shape(picture).values()}, request.seed)
+              .to_vector());
+  Stepper stepper(std::move(decoder));
+  result.step = time_steps(request, stepper, job);
+  return result;
+}
+
+}  // namespace
+
+BenchResult benchmark(const BenchRequest& request, const Job& job) {
+  const bool decodes = request.workload == Workload::decode;
+  const auto benched = decodes ? std::nullopt : std::optional(benchmarked_model(request, job));
+  DDPM_REQUIRE(request.workload != Workload::kernels || job.group.size() == 1,
+               "kernels are timed in one process");
+  DDPM_REQUIRE_OPTIONS(request.workload == Workload::kernels ||
+                           (request.filter.kernels.empty() && request.filter.shapes.empty()),
+                       "`kernel` and `shape` belong to the workload \"kernels\"");
+  DDPM_REQUIRE_OPTIONS((!decodes && request.workload != Workload::sample) || !request.recipe,
+                       "`recipe` belongs to the workloads \"train\" and \"kernels\"");
+  DDPM_REQUIRE_OPTIONS(!decodes || !request.channels, "an autoencoder has its own `channels`");
+  const bool plans_an_h200 = request.plan_only && request.device.device != "cpu";
+  if (plans_an_h200) {
+    set_current_device(std::make_shared<PlanningDevice>());
+    current_device()->precision =
+        kPrecisions.parse(request.device.precision.value_or("bf16"), option_name("precision"));
+  } else {
+    start_device(request.device, job, /*starts_a_run=*/request.workload == Workload::train);
+  }
+  Device& device = *current_device();
+  device.tuning.variants = request.device.variants;
+  device.tuning.overlap = request.overlap;
+  BenchResult result =
+      benched ? benchmark_denoiser(request, *benched, job) : benchmark_decoder(request, job);
+  // The rate of a product is that of the 16-bit types.
+  if (!plans_an_h200 || !is_half(device.activation_type())) result.plan.floor_milliseconds = 0;
   return result;
 }
 

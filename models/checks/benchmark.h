@@ -7,7 +7,7 @@
 
 namespace ddpm {
 
-enum class Workload { train, sample, kernels };
+enum class Workload { train, sample, decode, kernels };
 
 struct BenchRequest {
   Workload workload = Workload::train;

@@ -29,6 +29,17 @@ class Latents : public ProgramTest {
   }
 };
 
+TEST_F(Latents, BenchTimesTheDecoder) {
+  const std::string bench = "bench decode --model dit/vae --runs 1 --steps 1 ";
+  const Json one = ddpm(bench + "--size 8 --profile"),
+             three = ddpm(bench + "--size 8 --batch 3 --plan");
+  EXPECT_GT(one.at("ms"), 0);
+  EXPECT_FALSE(one.at("profile").empty());
+  EXPECT_NEAR(three.at("flops").get<double>() / one.at("flops").get<double>(), 3, 0.01);
+  expect_refusal(bench + "--size 2048", "at most 1024");
+  expect_refusal("bench decode --model dit/transformer", "contains no autoencoder");
+}
+
 TEST_F(Latents, DiffusersPipelinesGiveItsPictures) {
   for (const auto& [name, flags] : {std::pair{"dit", "--label 1 --guidance 2"}, {"ldm", ""}}) {
     for (const int side : {4, 6}) {
