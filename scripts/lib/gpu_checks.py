@@ -1,6 +1,5 @@
 """The parts of gpu-check."""
 
-import filecmp
 import importlib.util
 import json
 import sys
@@ -14,7 +13,6 @@ from lib.report import CommandFailed, Report
 
 ROOT = Path(__file__).resolve().parents[2]
 MEMORY_BOUND = "noise_add eps_mse reverse_step group_norm group_norm_backward adam_ema".split()
-WEIGHTS = "model/unet/diffusion_pytorch_model.safetensors"
 DEVICE_TESTS = ("backends", "kernels", "engine", "models")
 
 # memcheck reports reads in cuBLAS that never happen. Our kernels have ddpm in their mangled names.
@@ -50,6 +48,11 @@ class Checks:
 
     def steps(self, count: int) -> str:
         return f"--steps {max(count // 200, 2) if self.rehearsing else count}"
+
+    def half_precision(self) -> str:
+        """A card older than Ampere has only fp16."""
+        usual = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")
+        return "bf16" if usual["precision"] == "bf16" or self.rehearsing else "fp16"
 
     def gtest(self, folder: str, chosen: str, *wrapper: object, label: str = "") -> None:
         name, results = f"{folder}_tests{label}", self.scratch / "gtest.json"
@@ -102,11 +105,7 @@ class Checks:
     def quality(self) -> None:
         recipe = f"--model tiny --recipe paper {self.steps(2000)}"
         loss = {"fp32": self.train("fp32", f"{recipe} --precision fp32")["held_out_loss"]}
-        # The card's own 16-bit type: one older than Ampere has only fp16.
-        half = self.ddpm("precision", "bench", "sample --model tiny --batch 1 --runs 1")[
-            "precision"
-        ]
-        half = "bf16" if half == "bf16" or self.rehearsing else "fp16"
+        half = self.half_precision()
         loss[half] = self.train(half, f"{recipe} --precision {half}")["held_out_loss"]
         self.judge(
             abs(loss[half] / loss["fp32"] - 1) <= 0.02, f"{half} is within 2% of fp32: {loss}"
@@ -125,19 +124,65 @@ class Checks:
             self.report.folder / "samples.png",
         )
 
-    def repeatability(self) -> None:
-        recipe = f"--model {self.model} --size 32 --batch 16 --preview-every 0 --eval-every 0"
-        self.train("whole", f"{recipe} --steps 20")
-        self.train("streamed", f"{recipe} --steps 20 --stream")
-        self.train("resumed", f"{recipe} --steps 7")
-        self.train("resumed", "--resume --steps 20")
-        for name in ("streamed", "resumed"):
-            same = filecmp.cmp(
-                self.scratch / name / WEIGHTS, self.scratch / "whole" / WEIGHTS, False
-            )
-            self.judge(same, f"a {name} run has the bits of an unbroken one")
-        moved = self.train("resumed", "--resume --steps 21 --device cpu --precision fp32")
+    def repeats(self, model: str) -> None:
+        recipe = f"--model {model} --size 32 --batch 16 --preview-every 0 --eval-every 0"
+        self.train(f"{model}-whole", f"{recipe} --steps 20")
+        self.train(f"{model}-streamed", f"{recipe} --steps 20 --stream")
+        self.train(f"{model}-resumed", f"{recipe} --steps 7")
+        self.train(f"{model}-resumed", "--resume --steps 20")
+
+        def weights(run: str) -> bytes:
+            (file,) = self.scratch.glob(f"{model}-{run}/model/*/diffusion_pytorch_model.*")
+            return file.read_bytes()
+
+        for run in ("streamed", "resumed"):
+            same = weights(run) == weights("whole")
+            self.judge(same, f"a {run} run of {model} has the bits of an unbroken one")
+        moved = self.train(f"{model}-resumed", "--resume --steps 21 --device cpu --precision fp32")
         self.judge(moved["step"] == 21, "the run goes on on the CPU")
+
+    def repeatability(self) -> None:
+        self.repeats(self.model)
+
+    def transformer(self) -> None:
+        flags = ["--device", self.device, "--model", "dit-tiny" if self.rehearsing else "dit-s"]
+        self.report.passes("ddpm check", self.build / "ddpm", "check", *flags, "--batch", 2)
+        self.repeats("dit-tiny")
+
+    def autoencoder(self) -> None:
+        import numpy as np  # only this part needs it
+
+        from lib.random_autoencoder import write_autoencoder
+
+        side = 64 if self.rehearsing else 256
+        folder, data, given = (self.scratch / name for name in ("vae", "all.npy", "two.npy"))
+        write_autoencoder(folder)
+        pictures = np.random.default_rng(0).uniform(-1, 1, (16, 3, side, side)).astype(np.float32)
+        np.save(data, pictures)
+        np.save(given, pictures[:2])
+        flags = "--model dit-tiny --batch 4 --steps 2 --preview-every 0 --eval-every 0"
+        paths = ["--autoencoder", folder, "--data", data, "--out", self.scratch / "latent"]
+        model = self.ddpm("latent", "train", flags, *paths)["model"]
+
+        def redrawn(flags: str) -> Any:
+            """Encoded, taken through two steps, and decoded."""
+            paths = ["--model", model, "--image", given, "--out", self.scratch / "redrawn.npy"]
+            self.ddpm(
+                "redrawn", "sample", f"--sampler ddim --steps 20 --strength 0.1 {flags}", *paths
+            )
+            return np.load(self.scratch / "redrawn.npy")
+
+        expected = redrawn("--device cpu --precision fp32 --variant all=plain")
+        # The limits of a whole step in `ddpm check`. A card without bf16 decodes in fp32.
+        for precision, limit in {"fp32": 1e-4, "bf16": 4e-2}.items():
+            if precision == "bf16" and self.half_precision() != "bf16":
+                continue
+            difference = redrawn(f"--precision {precision}") - expected
+            error = float(np.linalg.norm(difference) / np.linalg.norm(expected))
+            claim = f"pictures in {precision} differ from the CPU's by {error:.1e}, at most {limit}"
+            self.judge(error <= limit, claim)
+        timed = self.ddpm("decode", "bench", f"decode --size {side} --profile", "--model", folder)
+        self.report.note(f"decoding a picture of {side} pixels takes {timed['ms']:.3f} ms")
 
     def speed(self) -> None:
         flags = f"--model {self.model} --size 32 --channels 3"
@@ -216,6 +261,8 @@ PARTS: dict[str, Callable[[Checks], None]] = {
         Checks.sanitizers,
         Checks.quality,
         Checks.repeatability,
+        Checks.transformer,
+        Checks.autoencoder,
         Checks.speed,
         Checks.kernels,
         Checks.peer,
