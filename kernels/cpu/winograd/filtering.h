@@ -183,8 +183,8 @@ class FilteringByTiles final : public Filtering<T, Word, F> {
     const int64_t filter_floats = this->panels_ * this->filter_layout_.floats();
     small_filters_ = filter_floats * sizeof(float) <= (512 << 10);
     const int64_t count = this->grid_.count;
-    const int64_t rounds = ceil_div(count, kMostTiles * lesser(threads, kMostWorkers));
-    block_ = round_up(ceil_div(count, rounds * lesser(threads, kMostWorkers)), 2);
+    const int64_t team = lesser(threads, kMostWorkers), rounds = ceil_div(count, kMostTiles * team);
+    block_ = greater<int64_t>(round_up(ceil_div(count, rounds * team), 2), kBlockRows);
     blocks_ = ceil_div(count, block_);
     const int workers = count_workers(threads, blocks_);
     filter_copies_ = small_filters_ ? workers : 1;
@@ -228,7 +228,7 @@ class FilteringByTiles final : public Filtering<T, Word, F> {
   }
 
  private:
-  static constexpr int64_t kMostTiles = F::kPositions == 16 ? 72 : 48;  // in a block
+  static constexpr int64_t kMostTiles = F::kPositions == 16 ? 72 : 24;  // in a block
 
   bool small_filters_;
   int64_t block_, blocks_, filter_copies_;
