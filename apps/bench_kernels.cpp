@@ -47,7 +47,7 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
   const std::span<const Column> columns =
       ceilings ? std::span<const Column>(kTimeColumns) : kCountColumns;
   outcome.text +=
-      fmt::format("\n{:<22}{:<14}{:>5}{:>8}{:>9}", "kernel", "variant", "uses", "% step", "error");
+      fmt::format("\n{:<22}{:<16}{:>5}{:>8}{:>9}", "kernel", "variant", "uses", "% step", "error");
   for (const Column& column : columns) outcome.text += fmt::format("{:>10}", column.title);
   outcome.text += fmt::format("  {} shapes (* is chosen)\n", inputs);
 
@@ -74,7 +74,7 @@ void add_kernels(Outcome& outcome, const char* inputs, const std::vector<Variant
     if (!row.counters.empty()) add_counts(out, row);
 
     outcome.text += fmt::format(
-        "{:<22}{:<14}{:>5}{:>8.1f}{:>9}", row.kernel, row.variant + (row.is_chosen ? "*" : ""),
+        "{:<22}{:<16}{:>5}{:>8.1f}{:>9}", row.kernel, row.variant + (row.is_chosen ? "*" : ""),
         row.uses, 100 * row.share_of_step, row.error ? fmt::format("{:.1e}", *row.error) : "");
     for (const auto& [key, title, factor, digits] : columns) {
       outcome.text += out.contains(key)

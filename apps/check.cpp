@@ -12,7 +12,7 @@ namespace {
 void add_table(Outcome& outcome, const std::string& precision,
                const std::vector<Agreement>& table) {
   outcome.text +=
-      fmt::format("\n{:<22}{:<10}{:>6}{:>10}{:>10}\n", precision, "", "times", "error", "limit");
+      fmt::format("\n{:<22}{:<14}{:>6}{:>10}{:>10}\n", precision, "", "times", "error", "limit");
   for (const Agreement& row : table) {
     outcome.json["checks"].push_back({{"precision", precision},
                                       {"name", row.name},
@@ -22,7 +22,7 @@ void add_table(Outcome& outcome, const std::string& precision,
                                       {"limit", row.limit},
                                       {"ok", row.passes()},
                                       {"note", row.note}});
-    outcome.text += fmt::format("{:<22}{:<10}{:>6}{:>10.1e}{:>10.0e}  {}\n", row.name, row.variant,
+    outcome.text += fmt::format("{:<22}{:<14}{:>6}{:>10.1e}{:>10.0e}  {}\n", row.name, row.variant,
                                 row.comparisons, row.error, row.limit,
                                 row.passes() ? "ok" : "FAILED " + row.note);
   }
