@@ -53,9 +53,9 @@ Tensor workspace_of(size_t bytes);
 // In a loop that hoists it, a launch of its own packs the weights. Absent otherwise.
 template <class PlanOperands>
 Tensor packed_weights(const PlanPointer<PlanOperands>& plan, const Tensor& weights) {
-  if (!is_recording_a_loop() || !current_device()->tuning.packs_weights) return {};
-  Tensor packed = workspace_of(plan->packed_bytes());
-  if (!packed) return {};
+  const size_t bytes = current_device()->tuning.packs_weights ? plan->packed_bytes() : 0;
+  if (bytes == 0 || !take_room_in_loop(bytes)) return {};
+  Tensor packed = workspace_of(bytes);
   submit({LaunchInfo{.name = "pack_weights"}, [=](Operands& use) -> Launch::Work {
             return [plan, from = use.read(weights).data, to = use.write(packed).data](Device&) {
               plan->pack(from, to);

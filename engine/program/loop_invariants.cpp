@@ -3,20 +3,27 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "kernels/cpu/host_limits.h"
+
 namespace ddpm {
 namespace {
 
-thread_local uint64_t recording_of_a_loop = 0;
+thread_local struct {
+  uint64_t recording = 0;
+  size_t room = 0;
+} current_loop;
 
 }  // namespace
 
-bool is_recording_a_loop() {
-  return active_recording() != 0 && active_recording() == recording_of_a_loop;
+bool take_room_in_loop(size_t bytes) {
+  if (active_recording() != current_loop.recording || bytes > current_loop.room) return false;
+  current_loop.room -= bytes;
+  return true;
 }
 
 RecordedLoop record_loop(const std::function<void()>& record_one_turn) {
   std::vector<RecordedLaunch> launches = record_launches([&] {
-    recording_of_a_loop = active_recording();
+    current_loop = {active_recording(), cpu::available_memory() / 8};
     record_one_turn();
   });
 

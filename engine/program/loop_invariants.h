@@ -13,7 +13,8 @@ struct RecordedLoop {
 };
 RecordedLoop record_loop(const std::function<void()>& record_one_turn);
 
-// Then an op does well to put what it does to its weights in a launch of its own.
-bool is_recording_a_loop();
+// Whether a loop is being recorded, and may keep this many more bytes to save work in its turns. It
+// gets an eighth of the host's free memory, so that what would fit without them nearly always does.
+bool take_room_in_loop(size_t bytes);
 
 }  // namespace ddpm

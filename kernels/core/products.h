@@ -121,8 +121,7 @@ class Plan {
   virtual double extra_bytes() const { return 0; }
 
   // A plan that rearranges its weights (`second`, or `b`) may offer to do that ahead, into this
-  // many bytes. `run` then gets them as `packed`, in place of the weights. A sampler packs only
-  // once.
+  // many bytes. `run` then gets them as `packed`, in place of the weights, and gives the same bits.
   virtual size_t packed_bytes() const { return 0; }
   virtual void pack(const void* /*weights*/, void* /*packed*/) const {}
 };

@@ -3,6 +3,8 @@
 
 #include "tests/apps/program.h"
 
+#include "kernels/cpu/host_limits.h"
+
 namespace ddpm::test {
 namespace {
 
@@ -54,6 +56,17 @@ TEST_F(Bench, FlopsAreThoseThatPyTorchCountsLessTheMergedProjections) {
   const double merged = 2 * 2.0 * 256 * 256 * (5 * 256 + 16);
   EXPECT_NEAR(ddpm("bench sample --model cifar10 --batch 1 --plan --device cpu").at("flops"),
               12.44e9 - merged, 0.01e9);
+}
+
+TEST_F(Bench, ASamplerPacksFewerWeightsWhenMemoryIsShort) {
+  const auto planned = [&](const std::string& limit) -> double {
+    return ddpm("bench sample --model cifar10 --batch 16 --plan --device cpu --threads 1", limit)
+        .at("total_bytes");
+  };
+  EXPECT_LT(planned("ulimit -d 1000000;"), 350e6);  // with every layer packed, it is twice that
+  if (cpu::available_memory() > size_t{4} << 30) {
+    EXPECT_GT(planned(""), 550e6);
+  }
 }
 
 TEST_F(Bench, TheProfileAndTheListingCoverEveryLaunch) {

@@ -127,12 +127,12 @@ class Convolution : public OnEachDevice {
       const auto expected = trial.expected();
       for (const auto& [name, plan] : plans_for(*device, ConvCall{problem})) {
         const bool rounds_twice = name == "parts" || name == "winograd_bf16";
-        for (const bool packs : {false, true}) {
-          if (packs && plan->packed_bytes() == 0) continue;
-          ASSERT_TRUE(
-              matches_on(*device, type, trial.run(plan, false, packs), expected, rounds_twice))
-              << problem.key() << ", " << name << (packs ? ", packed" : "");
-        }
+        const std::vector<double> actual = trial.run(plan);
+        ASSERT_TRUE(matches_on(*device, type, actual, expected, rounds_twice))
+            << problem.key() << ", " << name;
+        if (plan->packed_bytes() == 0) continue;
+        ASSERT_TRUE(trial.run(plan, false, /*packs=*/true) == actual)
+            << problem.key() << ", " << name;
       }
     }
   }

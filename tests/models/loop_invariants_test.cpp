@@ -63,7 +63,7 @@ TEST_P(LoopInvariants, PackedWeightsTakeMemoryAndGiveTheSameImages) {
   };
   const auto [packed, packed_bytes] = draw(true);
   const auto [plain, plain_bytes] = draw(false);
-  EXPECT_LT(relative_error(packed, plain), 1e-5);
+  EXPECT_EQ(packed, plain);
   EXPECT_GT(packed_bytes, plain_bytes);
 }
 

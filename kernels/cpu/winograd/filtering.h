@@ -104,19 +104,23 @@ class Filtering : public ConvPlan {
     Float* at(int position) const { return data + position * layout.position_stride; }
   };
 
-  // At each position, products = tiles · filters.
-  void multiply_positions(int64_t rows, int64_t columns, int64_t words, Operand<const float> tiles,
-                          Operand<const float> filters, Operand<float> products, bool accumulate,
-                          Prefetcher ahead) const {
+  // At each position, products = tiles · filters, summed `step` words at a time.
+  void multiply_positions(int64_t rows, int64_t columns, int64_t words, int64_t step,
+                          Operand<const float> tiles, Operand<const float> filters,
+                          Operand<float> products, bool accumulate, Prefetcher ahead) const {
     for (int position = 0; position < F::kPositions; ++position) {
       if (skips_zeros_ && F::is_zero_if_upsampled(position)) {
         std::fill_n(products.at(position), rows * products.layout.row_stride, 0.0F);
         continue;
       }
-      multiply<Word>({rows, columns, words, tiles.at(position), tiles.layout.row_stride, 1,
-                      filters.at(position), filters.layout.row_stride, products.at(position),
-                      products.layout.row_stride, accumulate},
-                     ahead);
+      for (int64_t word = 0; word < words; word += step) {
+        multiply<Word>(
+            {rows, columns, lesser(step, words - word), tiles.at(position) + word,
+             tiles.layout.row_stride, 1, filters.at(position) + word * filters.layout.row_stride,
+             filters.layout.row_stride, products.at(position), products.layout.row_stride,
+             accumulate || word > 0},
+            ahead);
+      }
     }
   }
 
@@ -217,7 +221,7 @@ class FilteringByTiles final : public Filtering<T, Word, F> {
            ++panel, filters += this->filter_layout_.floats()) {
         const Range outputs = this->panel_channels(panel);
         this->multiply_positions(
-            block.size(), outputs.size(), this->words_, {tiles, tile_layout_},
+            block.size(), outputs.size(), this->words_, this->words_, {tiles, tile_layout_},
             {filters, this->filter_layout_}, {products, product_layout_}, /*accumulate=*/false,
             {{small_filters_ ? Footprint{} : this->filters_ahead(filters),
               panel == 0 ? written : Footprint{}, next.part(this->panels_, panel)},
@@ -228,7 +232,8 @@ class FilteringByTiles final : public Filtering<T, Word, F> {
   }
 
  private:
-  static constexpr int64_t kMostTiles = F::kPositions == 16 ? 72 : 24;  // in a block
+  // In a block. Cores with narrower vectors have smaller caches too.
+  static constexpr int64_t kMostTiles = F::kPositions == 16 ? 72 : kVectorWidth == 16 ? 48 : 24;
 
   bool small_filters_;
   int64_t block_, blocks_, filter_copies_;
@@ -238,7 +243,7 @@ class FilteringByTiles final : public Filtering<T, Word, F> {
 
 // For few tiles and many channels, where the filters are most of the data: transform all tiles
 // once. A task then takes a panel of filters, which it reads only once. If they are not packed, it
-// transforms a few rows at a time, which never leave the cache.
+// transforms a few rows at a time, which never leave the cache. Both ways give the same bits.
 template <class T, class Word, class F>
 class FilteringByPanels final : public Filtering<T, Word, F> {
  public:
@@ -271,15 +276,15 @@ class FilteringByPanels final : public Filtering<T, Word, F> {
         const float* packed =
             static_cast<const float*>(operands.packed) + panel * this->filter_layout_.floats();
         this->multiply_positions(
-            all_tiles.size(), outputs.size(), this->words_, {tiles, tile_layout_},
+            all_tiles.size(), outputs.size(), this->words_, kStepWords, {tiles, tile_layout_},
             {packed, this->filter_layout_}, {products, product_layout_}, /*accumulate=*/false,
-            {{this->filters_ahead(packed)}, this->blocks_in_a_panel(all_tiles.size())});
+            {{this->filters_ahead(packed)}, steps_ * this->blocks_in_a_panel(all_tiles.size())});
       }
       for (int64_t step = 0; step < steps_ && operands.packed == nullptr; ++step) {
         const Range inputs = step_channels(step);
         this->transform_filters(operands.second, inputs, outputs, step_layout_, filters);
         this->multiply_positions(
-            all_tiles.size(), outputs.size(), ceil_div(inputs.size(), Word::kTerms),
+            all_tiles.size(), outputs.size(), ceil_div(inputs.size(), Word::kTerms), kStepWords,
             {tiles + step * kStepWords, tile_layout_}, {filters, step_layout_},
             {products, product_layout_}, /*accumulate=*/step > 0,
             {{step + 1 < steps_
@@ -292,8 +297,7 @@ class FilteringByPanels final : public Filtering<T, Word, F> {
   }
 
  private:
-  static constexpr int64_t kStepWords = F::kPositions == 16 ? 64 : 32,
-                           kStepTerms = kStepWords * Word::kTerms;
+  static constexpr int64_t kStepWords = 64, kStepTerms = kStepWords * Word::kTerms;
 
   Range step_channels(int64_t step) const {
     return Range::clipped(step * kStepTerms, kStepTerms, this->input_.channels);
