@@ -10,7 +10,8 @@
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/tasks.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
 
 template <class Word, class In, class Out>
 class PanelProduct final : public MatmulPlan {
@@ -288,4 +289,5 @@ std::shared_ptr<const MatmulPlan> plan_panels_of(const MatmulProblem& problem, i
   return std::make_shared<PanelProduct<Word, In, In>>(problem, threads);
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

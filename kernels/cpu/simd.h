@@ -32,7 +32,8 @@
 #define DDPM_AVX512
 #endif
 
-namespace ddpm::cpu::inline DDPM_TARGET {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
 
 #if defined(DDPM_AVX512)
 constexpr int kVectorWidth = 16, kVectorRegisters = 32;
@@ -234,4 +235,5 @@ DDPM_INLINE void transpose(std::array<Floats, kVectorWidth>& rows) {
   }
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

@@ -5,7 +5,8 @@
 #include "kernels/core/math.h"
 #include "kernels/cpu/simd.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
 
 constexpr float kLog2E = 1.44269504F;
 
@@ -56,4 +57,5 @@ DDPM_INLINE Floats of_each_element(Floats values) {
   return load_vector(each);
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

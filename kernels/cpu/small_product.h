@@ -5,7 +5,8 @@
 #include "kernels/cpu/prefetcher.h"
 #include "kernels/cpu/words.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
 
 // A block of sums of this size leaves a few registers for the operands.
 constexpr int kBlockRows = 6, kBlockVectors = kVectorRegisters == 32 ? 4 : 2;
@@ -88,4 +89,5 @@ inline int64_t count_blocks(int64_t rows, int64_t columns) {
   return ceil_div(rows, columns < kPanelWidth ? 8 : kBlockRows) * ceil_div(columns, kPanelWidth);
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

@@ -4,7 +4,8 @@
 
 #include "kernels/cpu/simd.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
 
 struct FloatWord {
   using Term = float;
@@ -89,4 +90,5 @@ void pack_words(StoredMatrix<T> from, int64_t terms, int64_t columns, float* to,
   });
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

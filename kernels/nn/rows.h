@@ -14,13 +14,13 @@ namespace ddpm::kernels {
 
 void by_rows(Device& device, const GroupNorm& args);
 void by_rows(Device& device, const GroupNormBackward& args);
-void by_rows(Device& device, const LayerNorm& args);
-void by_rows(Device& device, const LayerNormBackward& args);
-void by_rows(Device& device, const GatedResidual& args);
-void by_rows(Device& device, const ModulationBackward& args);
-void by_rows(Device& device, const Softmax& args);
-void by_rows(Device& device, const SoftmaxBackward& args);
-void by_rows(Device& device, const Combine& args);
+void by_rows(Device& device, const LayerNorm& all);
+void by_rows(Device& device, const LayerNormBackward& all);
+void by_rows(Device& device, const GatedResidual& all);
+void by_rows(Device& device, const ModulationBackward& all);
+void by_rows(Device& device, const Softmax& all);
+void by_rows(Device& device, const SoftmaxBackward& all);
+void by_rows(Device& device, const Combine& all);
 void by_rows(Device& device, const SumRows& args);
 void by_rows(Device& device, const AffineProducts& args);
 void silu_by_rows(Device& device, const Activation& args);

@@ -6,6 +6,6 @@
 namespace ddpm::kernels {
 
 void by_rows(Device& device, const GradSquares& args);
-void by_rows(Device& device, const AdamEma& args);
+void by_rows(Device& device, const AdamEma& all);
 
 }  // namespace ddpm::kernels

@@ -7,7 +7,9 @@
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/winograd/tiles.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET::winograd {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
+namespace winograd {
 
 // The steps of the algorithm. The two plans below put them in different orders.
 template <class T, class Word, class F>
@@ -321,4 +323,6 @@ std::shared_ptr<const ConvPlan> plan_filtering(const ConvProblem& problem, int t
   return std::make_shared<FilteringByTiles<T, Word, F>>(problem, input, output, threads);
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
+}  // namespace winograd
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

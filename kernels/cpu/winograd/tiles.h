@@ -9,7 +9,9 @@
 #include "kernels/cpu/tasks.h"
 #include "kernels/cpu/winograd/transforms.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET::winograd {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
+namespace winograd {
 
 // One matrix for each position of a transformed tile. Rows are padded with zeros to whole vectors.
 template <class F>
@@ -186,4 +188,6 @@ class TileReader {
   std::array<int64_t, kPixels> down_, across_, offsets_;  // of each pixel, from the corner
 };
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
+}  // namespace winograd
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

@@ -5,7 +5,9 @@
 
 #include "kernels/cpu/words.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET::winograd {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
+namespace winograd {
 
 template <int size>
 using Line = std::array<Floats, size>;
@@ -182,4 +184,6 @@ DDPM_INLINE void transform_to_words(const Read& read, const Write& write) {
   }
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
+}  // namespace winograd
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

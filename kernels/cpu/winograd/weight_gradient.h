@@ -10,7 +10,9 @@
 #include "kernels/cpu/small_product.h"
 #include "kernels/cpu/winograd/tiles.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET::winograd {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
+namespace winograd {
 
 template <class T, class Word, class F>
 class WeightGradient final : public ConvPlan {
@@ -138,4 +140,6 @@ class WeightGradient final : public ConvPlan {
   Buffer inputs_, gradients_, sums_, partial_;
 };
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
+}  // namespace winograd
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu

@@ -14,7 +14,9 @@
 #include "kernels/cpu/winograd/filtering.h"
 #include "kernels/cpu/winograd/weight_gradient.h"
 
-namespace ddpm::cpu::inline DDPM_TARGET::winograd {
+namespace ddpm::cpu {
+inline namespace DDPM_TARGET {
+namespace winograd {
 
 template <class T, class Word, class F>
 std::shared_ptr<const ConvPlan> plan(const ConvProblem& problem, int threads) {
@@ -23,4 +25,6 @@ std::shared_ptr<const ConvPlan> plan(const ConvProblem& problem, int threads) {
   return std::make_shared<WeightGradient<T, Word, F>>(problem, threads);
 }
 
-}  // namespace ddpm::cpu::inline DDPM_TARGET::winograd
+}  // namespace winograd
+}  // namespace DDPM_TARGET
+}  // namespace ddpm::cpu
