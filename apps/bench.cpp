@@ -78,7 +78,7 @@ Action define_bench(CLI::App& command) {
   command.add_option(
       "--model", r.model,
       preset_names() + ", a config.json or a model folder [cifar10]; for decode, an autoencoder");
-  command.add_option("--batch", r.batch, "Images per step [the preset's]")
+  command.add_option("--batch", r.batch, "Images per step [the preset's; 1 for decode]")
       ->transform(whole_number(1, 1 << 20));
   command.add_option("--recipe", r.recipe,
                      "paper|fast: the recipe whose training step is timed [paper]");

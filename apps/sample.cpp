@@ -51,8 +51,9 @@ void suggest_bf16(ImageSampler& sampler, const Job& job) {
   const Device& device = *current_device();
   if (device.is_cuda() || !cpu::has_fast_bf16()) return;
   if (sampler.flops() < kLongForACore * device.threads * job.group.size()) return;
-  job.notice(option_message(
-      "this will take a while; `precision = bf16` is about 1.5 times as fast on this CPU"));
+  job.notice(
+      option_message("this will take a while; `precision = bf16` is about 1.5 times as fast on "
+                     "this CPU, and changes the images by about 1%"));
 }
 
 }  // namespace
@@ -180,6 +181,7 @@ Outcome run_sampling(const SampleFlags& flags, OpenedModel& model, const Job& jo
            {"sampler", kSamplers.of(plan.options.kind)},
            {"spacing", kSpacings.of(plan.options.spacing)},
            {"steps", sampler.steps()},
+           {"precision", kPrecisions.of(current_device()->precision)},
            {"out", flags.out.value_or("")}}};
 }
 

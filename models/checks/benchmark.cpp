@@ -231,6 +231,9 @@ BenchResult benchmark_denoiser(const BenchRequest& request, const BenchedModel& 
 }
 
 BenchResult benchmark_decoder(const BenchRequest& request, const Job& job) {
+  DDPM_REQUIRE_OPTIONS(
+      ("|" + preset_names() + "|").find("|" + request.model + "|") == std::string::npos,
+      "decoding needs a `model` that has an autoencoder, such as stabilityai/sd-vae-ft-mse");
   const auto autoencoder = Autoencoder::open(request.model, job);
   const AutoencoderConfig& config = autoencoder->config();
   ImageShape picture = request.size.value_or(ImageShape{256, 256});
@@ -242,7 +245,11 @@ BenchResult benchmark_decoder(const BenchRequest& request, const Job& job) {
   const auto make = [&] {
     return Coder(autoencoder, Coder::Direction::decode, picture, request.batch.value_or(1));
   };
-  BenchResult result = {current_device()->name(), kPrecisions.of(current_device()->precision)};
+  BenchResult result;
+  result.device = current_device()->name();
+  result.precision = current_device()->precision == Precision::fp16
+                         ? "fp32"
+                         : kPrecisions.of(current_device()->precision);  // as in Coder
   {
     const auto planner = std::make_shared<PlanningDevice>(current_device());
     const DeviceScope scope(planner);

@@ -36,6 +36,7 @@ TEST_F(Latents, BenchTimesTheDecoder) {
   EXPECT_GT(one.at("ms"), 0);
   EXPECT_FALSE(one.at("profile").empty());
   EXPECT_NEAR(three.at("flops").get<double>() / one.at("flops").get<double>(), 3, 0.01);
+  expect_refusal("bench decode", "has an autoencoder, such as");
   expect_refusal(bench + "--size 2048", "at most 1024");
   expect_refusal("bench decode --model dit/transformer", "contains no autoencoder");
 }
