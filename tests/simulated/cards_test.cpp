@@ -68,7 +68,7 @@ TEST_P(OnCard, TheFastRecipeTrainsAsOnTheCpuResumesAndSamples) {
     GTEST_SKIP() << "a build without MPI or NCCL";
 #endif
   }
-  ddpm(recipe + "--steps 1 --device cpu --out cpu");
+  ddpm(recipe + "--steps 1 --device cpu --precision fp32 --out cpu");
   simulated(
       recipe + fmt::format("--steps {0} --save-every 1 --keep {0} --precision {1} --out whole{2}",
                            steps, GetParam().precision, variants),
@@ -185,7 +185,7 @@ TEST_F(SimulatedTest, Fp16IsTheDefaultOnlyForNewRunsOnACardWithoutBf16) {
   EXPECT_THAT(says(kMicroRun + std::string(" --steps 1 --out new")), HasSubstr(", fp16"));
   EXPECT_THAT(says("train --resume --steps 2 --out new"), HasSubstr(", fp16"));
   EXPECT_THAT(says("sample --model new --steps 1 --count 1 --out x.npy"), HasSubstr(", fp32"));
-  train("--steps 1 --device cpu --out stored");
+  train("--steps 1 --device cpu --precision fp32 --out stored");
   EXPECT_THAT(says("train --resume --steps 2 --out stored"), HasSubstr(", fp32"));
 }
 
@@ -242,7 +242,7 @@ TEST_F(SimulatedTest, ALatentTransformersStepAndDecodingFollowTheCpus) {
       "--steps 2 --warmup 0 --preview-every 0 --eval-every 0 --out ",
       pipeline);
   put_data("data", 8);
-  ddpm(step + "cpu --device cpu");
+  ddpm(step + "cpu --device cpu --precision fp32");
   simulated(step + "card");
   EXPECT_LT(relative_error(losses("card"), losses("cpu")), 0.02);
   EXPECT_LT(relative_error(state_at("card", 2, "adam_m"), state_at("cpu", 2, "adam_m")), 0.1);
@@ -267,7 +267,7 @@ TEST_F(SimulatedTest, ConditionsAndUnitsFollowTheCpus) {
       "--flip "
       "--model micro.json --channels 2 --batch 4 --steps 2 --warmup 0 --preview-every 0 "
       "--eval-every 0 --out ";
-  ddpm(run + "cpu --device cpu");
+  ddpm(run + "cpu --device cpu --precision fp32");
   simulated(run + "card");
   simulated(run + "streamed --stream");
   EXPECT_LT(relative_error(losses("card"), losses("cpu")), 0.02);

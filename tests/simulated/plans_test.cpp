@@ -101,7 +101,7 @@ TEST_F(FlawedPlans, ProductsOfPatchesTakeThePlaceOfFallbackEngines) {
   train_beside("none", "card");
   EXPECT_EQ(count_cached("products of patches"), 1);
   EXPECT_EQ(count_cached("engine=0"), 0);
-  train("--steps 2 --device cpu --out cpu");
+  train("--steps 2 --device cpu --precision fp32 --out cpu");
   EXPECT_LT(relative_error(state_at("card", 2, "adam_m"), state_at("cpu", 2, "adam_m")), 1e-4);
 }
 
