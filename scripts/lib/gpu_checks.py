@@ -125,7 +125,9 @@ class Checks:
         )
 
     def repeats(self, model: str) -> None:
-        recipe = f"--model {model} --size 32 --batch 16 --preview-every 0 --eval-every 0"
+        # The other recipe's decay depends on the last step, which the resumed run changes.
+        recipe = f"--model {model} --recipe paper --size 32 --batch 16 --preview-every 0"
+        recipe += " --eval-every 0"
         self.train(f"{model}-whole", f"{recipe} --steps 20")
         self.train(f"{model}-streamed", f"{recipe} --steps 20 --stream")
         self.train(f"{model}-resumed", f"{recipe} --steps 7")
@@ -172,14 +174,19 @@ class Checks:
             )
             return np.load(self.scratch / "redrawn.npy")
 
-        expected = redrawn("--device cpu --precision fp32 --variant all=plain")
-        # The limits of a whole step in `ddpm check`. A card without bf16 decodes in fp32.
-        for precision, limit in {"fp32": 1e-4, "bf16": 4e-2}.items():
-            if precision == "bf16" and self.half_precision() != "bf16":
-                continue
-            difference = redrawn(f"--precision {precision}") - expected
-            error = float(np.linalg.norm(difference) / np.linalg.norm(expected))
-            claim = f"pictures in {precision} differ from the CPU's by {error:.1e}, at most {limit}"
+        plainly = "--device cpu --variant all=plain --precision"
+        expected = redrawn(f"{plainly} fp32")
+
+        def error_of(flags: str) -> float:
+            return float(np.linalg.norm(redrawn(flags) - expected) / np.linalg.norm(expected))
+
+        limits = {"fp32": 1e-4}  # as for a whole step in `ddpm check`
+        if self.half_precision() == "bf16":  # a card without it decodes in fp32
+            # Random weights magnify rounding, so the plain kernels' own error sets the limit.
+            limits["bf16"] = 2 * error_of(f"{plainly} bf16")
+        for precision, limit in limits.items():
+            error = error_of(f"--precision {precision}")
+            claim = f"pictures in {precision} err by {error:.1e}, at most {limit:.1e}"
             self.judge(error <= limit, claim)
         timed = self.ddpm("decode", "bench", f"decode --size {side} --profile", "--model", folder)
         self.report.note(f"decoding a picture of {side} pixels takes {timed['ms']:.3f} ms")

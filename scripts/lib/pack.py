@@ -1,6 +1,7 @@
 """One archive that runs gpu-check on Ubuntu 24.04 with only NVIDIA's libraries and PyTorch."""
 
 import gzip
+import lzma
 import math
 import os
 import re
@@ -111,8 +112,11 @@ def pack(report: Report, archive: Path, data: Path, architectures: str) -> None:
         top = Path(scratch) / "ddpm-gpu-check"
         gather(top, data)
         report.note((top / LABEL).read_text().strip())
-        # This preset's window spans two programs, which are mostly the same code.
-        with tarfile.open(archive, "w:xz", preset=8) as tar:
-            tar.add(top, top.name)
+        # The programs are mostly the same code, so the window must reach from one to the next.
+        largest = max(path.stat().st_size for path in top.rglob("*"))
+        xz = {"id": lzma.FILTER_LZMA2, "mf": lzma.MF_HC4, "nice_len": 273, "depth": 24}
+        with lzma.open(archive, "wb", filters=[xz | {"dict_size": 2 * largest}]) as packed:
+            with tarfile.open(fileobj=packed, mode="w") as tar:
+                tar.add(top, top.name)
     size = archive.stat().st_size
     report.judge(size <= LARGEST, f"{archive} has {size / 2**20:.1f} MiB, at most {LARGEST >> 20}")
