@@ -94,7 +94,7 @@ class Checks:
         self.gtest("apps", "-Faults.*AnyCall*")
 
     def sanitizers(self) -> None:
-        sanitizer = find_sanitizer(self.report)
+        sanitizer = find_sanitizer(self.report, self.rehearsing)
         for tool, only in SANITIZERS.items():
             wrapper = [sanitizer, "--tool", tool, *only, "--error-exitcode", 1]
             if self.rehearsing:

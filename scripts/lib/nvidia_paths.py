@@ -46,12 +46,13 @@ def make_loadable(program: Path, report: Report) -> bool:
     return not missing
 
 
-def find_sanitizer(report: Report) -> Path:
+def find_sanitizer(report: Report, rehearsing: bool) -> Path:
     """Fetches compute-sanitizer if the machine has none."""
     fetched = ROOT / ".cuda/sanitizer/bin"
     places = f"{os.environ['PATH']}:/usr/local/cuda/bin:{fetched}"
     if found := shutil.which("compute-sanitizer", path=places):
         return Path(found)
     report.note("There is no compute-sanitizer. Fetching it, about 10 MB.")
-    report.run(ROOT / "scripts/fetch-cuda", "--sanitizer")
+    version = ["--cuda", "13.0"] if rehearsing else []  # otherwise the driver decides
+    report.run(ROOT / "scripts/fetch-cuda", "--sanitizer", *version)
     return fetched / "compute-sanitizer"
